@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.25)
+project(kiln VERSION 0.1.0 LANGUAGES CXX)
+
+option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# Contraction would let the compiler choose where to round.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
+                    $<$<BOOL:${KILN_WERROR}>:-Werror>)
+
+# Reports a missing dependency by the name of the package that has it.
+function(kiln_require found debian_package)
+  if(NOT ${found})
+    message(SEND_ERROR "Kiln needs the package ${debian_package}. "
+                       "Install it, or run ./dev build, which does.")
+  endif()
+endfunction()
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG QUIET)
+kiln_require(absl_FOUND libabsl-dev)
+find_package(asmjit CONFIG QUIET)
+kiln_require(asmjit_FOUND libasmjit-dev)
+# Debian's CMake configuration for cpuinfo names a wrong path.
+find_library(KILN_CPUINFO_LIBRARY cpuinfo)
+kiln_require(KILN_CPUINFO_LIBRARY libcpuinfo-dev)
+
+# Every header is reached as kiln/..., so that no core/ or ops/ lands on a user's include path.
+set(KILN_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${KILN_INCLUDE_DIR}/kiln)
+foreach(path core jit storage ops ops/kiln.h tests bench)
+  cmake_path(GET path FILENAME name)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${KILN_INCLUDE_DIR}/kiln/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
+add_library(kiln STATIC ${kiln_sources})
+add_library(kiln::kiln ALIAS kiln)
+target_compile_features(kiln PUBLIC cxx_std_20)
+target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${KILN_INCLUDE_DIR}>)
+target_link_libraries(kiln
+  PUBLIC absl::function_ref absl::hash absl::inlined_vector absl::span absl::status absl::statusor
+         absl::str_format absl::strings
+  PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads)
+
+if(KILN_BUILD_CLI)
+  add_subdirectory(bench)
+endif()
+if(KILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

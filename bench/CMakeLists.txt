@@ -1,0 +1,1 @@
+# The kiln program and the benchmarks.

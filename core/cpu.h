@@ -1,0 +1,48 @@
+#ifndef KILN_CORE_CPU_H_
+#define KILN_CORE_CPU_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "kiln/core/isa.h"
+
+namespace kiln {
+
+class IsaSet {
+ public:
+  constexpr bool Has(Isa isa) const { return (bits_ >> static_cast<int>(isa) & 1) != 0; }
+  constexpr void Add(Isa isa) { bits_ |= 1U << static_cast<int>(isa); }
+
+ private:
+  uint32_t bits_ = 1;  // kPortable runs everywhere.
+};
+
+struct CpuFacts {
+  std::string name;
+  IsaSet isas;           // Those that both the CPU and the operating system support.
+  int64_t l1_bytes = 0;  // Data cache of one core. None of the three is zero after detection.
+  int64_t l2_bytes = 0;
+  int64_t l3_bytes = 0;
+  int cores = 1;
+};
+
+// Detected once.
+const CpuFacts& HostCpu();
+
+struct IsaChoice {
+  Isa isa = Isa::kPortable;  // The most capable of `usable`.
+  IsaSet usable;
+  std::string reason;
+};
+
+// What may be used of `cpu` under an optional cap. A pure function.
+IsaChoice SelectIsa(const CpuFacts& cpu, std::optional<Isa> cap);
+
+// Asks the kernel, once, to let this process use AMX tiles. Call it only when about to use them:
+// the permission enlarges every signal frame.
+bool RequestAmxPermission();
+
+}  // namespace kiln
+
+#endif  // KILN_CORE_CPU_H_

@@ -1,0 +1,75 @@
+#ifndef KILN_OPS_CONTEXT_H_
+#define KILN_OPS_CONTEXT_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "kiln/core/isa.h"
+#include "kiln/ops/executor.h"
+
+namespace kiln {
+
+struct ContextOptions {
+  // The host's parallel-for. It must outlive the context and its plans. Null gives Kiln's own pool.
+  Executor* executor = nullptr;
+  // At most this many threads. Zero takes KILN_THREADS, or else all that the executor or the
+  // process's affinity and CPU quota allow.
+  int threads = 0;
+  // Use nothing beyond this ISA. Unset takes KILN_ISA, or else the best that the CPU has.
+  std::optional<Isa> isa = std::nullopt;
+  // Past this much generated code, new shapes share a finite set of general kernels.
+  int64_t code_budget_bytes = int64_t{32} << 20;
+  // Treat denormal inputs and results as zero. This changes results that involve them.
+  bool flush_denormals = false;
+};
+
+struct ContextInfo {
+  std::string cpu;
+  Isa isa = Isa::kPortable;
+  std::string isa_reason;
+  int64_t l1_bytes = 0;
+  int64_t l2_bytes = 0;
+  int64_t l3_bytes = 0;
+  int cores = 0;
+  int threads = 0;
+};
+
+struct KernelCacheStats {
+  int64_t hits = 0;
+  int64_t misses = 0;  // Each generated one kernel.
+  int64_t bytes = 0;   // Executable memory held, in whole pages.
+  int64_t compile_nanoseconds = 0;
+};
+
+class Engine;
+
+// The threads, the ISA and the generated code that operations use. Copies share them, and plans
+// keep them alive. Safe to use from many threads at once.
+class Context {
+ public:
+  // A bad option or environment variable shows in status(), and fails every operation.
+  explicit Context(const ContextOptions& options = {});
+
+  // The context of calls that name none. It has default options and is never destroyed.
+  static const Context& Default();
+
+  absl::Status status() const;
+  ContextInfo info() const;
+  KernelCacheStats cache_stats() const;
+
+  // Opaque outside the library.
+  Engine& engine() const { return *engine_; }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+// Such as "0.1.0".
+const char* Version();
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_CONTEXT_H_

@@ -1,0 +1,69 @@
+#ifndef KILN_OPS_MATMUL_H_
+#define KILN_OPS_MATMUL_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kiln/ops/context.h"
+#include "kiln/ops/epilogue.h"
+#include "kiln/ops/packed_weights.h"
+#include "kiln/storage/input.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+struct MatMulOptions {
+  float alpha = 1;  // Zero never reads A or W.
+  float beta = 0;   // Zero never reads C.
+  Epilogue epilogue = {};
+};
+
+// C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C).
+//
+// Any strides will do, and the batch axes of A and W broadcast against those of C. C may share no
+// element with A or W. After a wrong argument nothing has been written.
+absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
+                    const MatMulOptions& options = {});
+absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
+                    const MatMulOptions& options = {});
+
+// How a call would run, without running it. It reads no element, so the views may be null.
+struct Explanation {
+  std::string summary;  // The kernel family, tile and blocking, and how each operand is read.
+  std::string listing;  // The assembly of every kernel and packer that the call uses.
+};
+absl::StatusOr<Explanation> ExplainMatMul(const Context& context, const Input& a, const Input& w,
+                                          const MutableView& c, const MatMulOptions& options = {});
+
+// Packed weights with their epilogue, ready for any number of rows. Immutable, cheap to copy, and
+// safe to run from many threads at once.
+class MatMulPlan {
+ public:
+  // `operands` are the views that the epilogue's PerCall slots stand for. Once a thread has run a
+  // shape, running it again takes no lock, allocates nothing and compiles nothing.
+  absl::Status Run(const Input& a, const MutableView& c,
+                   absl::Span<const TensorView> operands = {}) const;
+
+  // Which kernel runs for this many row-major rows, and why.
+  std::string Describe(int64_t rows) const;
+
+ private:
+  struct State;
+  friend absl::StatusOr<MatMulPlan> PlanMatMul(const Context&, const PackedWeights&,
+                                               const MatMulOptions&);
+  explicit MatMulPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+// The plan shares the context and the weights, so neither has to outlive it.
+absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeights& weights,
+                                      const MatMulOptions& options = {});
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_MATMUL_H_

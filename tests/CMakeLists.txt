@@ -1,0 +1,21 @@
+find_package(GTest CONFIG QUIET)
+kiln_require(GTest_FOUND libgtest-dev)
+find_path(KILN_GMOCK_INCLUDE_DIR gmock/gmock.h)
+kiln_require(KILN_GMOCK_INCLUDE_DIR libgmock-dev)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(kiln_test_support OBJECT ${support_sources})
+target_link_libraries(kiln_test_support PUBLIC kiln GTest::gmock GTest::gtest_main)
+target_precompile_headers(kiln_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>
+                          <absl/status/statusor.h> <absl/strings/str_format.h>)
+# The code under test is in the library; optimising the tests only slows the build.
+target_compile_options(kiln_test_support PUBLIC -O1)
+
+# One program per folder, because each pays for a link and, under Bochs, for a boot.
+foreach(folder core jit storage ops)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE kiln_test_support)
+  target_precompile_headers(${folder}_test REUSE_FROM kiln_test_support)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+endforeach()
