@@ -6,7 +6,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/arithmetic.h"
 #include "kiln/core/dtype.h"
 #include "kiln/core/layout.h"
 
@@ -39,15 +41,32 @@ class BasicView {
   int64_t cols() const { return extent(rank() - 1); }
 
   // The same elements with the last two axes exchanged. Below rank 2 there is nothing to exchange.
+  // Here and below, what is made from an image has the default format and keeps the row pitch.
   BasicView Transposed() const;
 
+  // These four fail on an invalid view, and where the low-bit format cannot express the result.
+
+  // Every `step`-th index of `range` along one axis. A negative step starts from the range's last.
+  absl::StatusOr<BasicView> Sliced(int axis, Range range, int64_t step = 1) const;
+  // One index of an axis, which is removed. Needs a rank of at least 2.
+  absl::StatusOr<BasicView> Indexed(int axis, int64_t index) const;
+  // Axis i of the result is axis axes[i] of this view.
+  absl::StatusOr<BasicView> Permuted(absl::Span<const int> axes) const;
+  // Repeats along new leading axes and along axes of extent 1, as NumPy does.
+  absl::StatusOr<BasicView> BroadcastTo(absl::Span<const int64_t> extents) const;
+
  private:
+  // The view of `layout` that starts `offset` elements into this one.
+  absl::StatusOr<BasicView> Derive(int64_t offset, Layout layout) const;
+
   Byte* data_ = nullptr;
   Layout layout_;
 };
 
 using TensorView = BasicView<const std::byte>;
 using MutableView = BasicView<std::byte>;
+extern template class BasicView<const std::byte>;
+extern template class BasicView<std::byte>;
 
 template <typename T>
 using ViewOf = std::conditional_t<std::is_const_v<T>, TensorView, MutableView>;
@@ -73,7 +92,9 @@ ViewOf<T> View(T* data, int64_t size) {
 // A tensor of any rank; row-major if `strides` is empty.
 template <typename T>
 ViewOf<T> ViewNd(T* data, absl::Span<const int64_t> extents,
-                 absl::Span<const int64_t> strides = {});
+                 absl::Span<const int64_t> strides = {}) {
+  return {data, Layout::Strided(DTypeOf<T>(), extents, strides)};
+}
 
 }  // namespace kiln
 
