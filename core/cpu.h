@@ -13,6 +13,7 @@ class IsaSet {
  public:
   constexpr bool Has(Isa isa) const { return (bits_ >> static_cast<int>(isa) & 1) != 0; }
   constexpr void Add(Isa isa) { bits_ |= 1U << static_cast<int>(isa); }
+  constexpr void Remove(Isa isa) { bits_ &= ~(1U << static_cast<int>(isa)); }
 
  private:
   uint32_t bits_ = 1;  // kPortable runs everywhere.
@@ -39,9 +40,16 @@ struct IsaChoice {
 // What may be used of `cpu` under an optional cap. A pure function.
 IsaChoice SelectIsa(const CpuFacts& cpu, std::optional<Isa> cap);
 
+// `cpu`, with a modest default for each fact that detection left empty. A pure function.
+CpuFacts WithDefaults(CpuFacts cpu);
+
 // Asks the kernel, once, to let this process use AMX tiles. Call it only when about to use them:
 // the permission enlarges every signal frame.
 bool RequestAmxPermission();
+
+// `choice`, given the answer to that request: a refusal leaves the best ISA without AMX. A pure
+// function.
+IsaChoice ApplyAmxPermission(IsaChoice choice, bool granted);
 
 }  // namespace kiln
 
