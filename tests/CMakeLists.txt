@@ -19,3 +19,19 @@ foreach(folder core jit storage ops)
   target_precompile_headers(${folder}_test REUSE_FROM kiln_test_support)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endforeach()
+
+add_test(NAME includes COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+                               -P ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.cmake)
+
+# A folder with a CMakeLists.txt of its own holds tests that need more than GoogleTest, such as
+# Python or another library. A cross build has none of that.
+if(NOT CMAKE_CROSSCOMPILING)
+  file(GLOB folder_lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  if(NOT KILN_BUILD_CLI)
+    list(REMOVE_ITEM folder_lists ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+  endif()
+  foreach(folder_list IN LISTS folder_lists)
+    cmake_path(GET folder_list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endif()
