@@ -4,41 +4,47 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
 #include "kiln/core/float16.h"
 
 namespace kiln {
 namespace {
 
-template <typename T>
-T Load(const std::byte* base, int64_t offset) {
-  T value;
-  std::memcpy(&value, base + offset * int64_t{sizeof(T)}, sizeof(T));
-  return value;
+// Calls body(type) with the type as a constant, so that loops inside it test nothing about it.
+template <typename Body>
+void WithConstant(DType type, Body body) {
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    ((static_cast<size_t>(type) == kIndex
+          ? body(std::integral_constant<DType, static_cast<DType>(kIndex)>())
+          : void()),
+     ...);
+  }(std::make_index_sequence<kDTypes.size()>());
 }
 
-template <typename T>
-void Store(std::byte* base, int64_t offset, T value) {
-  std::memcpy(base + offset * int64_t{sizeof(T)}, &value, sizeof(T));
-}
-
-uint32_t LoadBits(const std::byte* base, int bits, int64_t offset) {
-  if (bits == 32) return Load<uint32_t>(base, offset);
-  if (bits == 16) return Load<uint16_t>(base, offset);
-  const int64_t position = offset * bits;
-  return (Load<uint8_t>(base, position >> 3) >> (position & 7)) & ((1U << bits) - 1);
-}
-
-void StoreBits(std::byte* base, int bits, int64_t offset, uint32_t value) {
-  if (bits == 32) {
-    Store(base, offset, value);
-  } else if (bits == 16) {
-    Store(base, offset, static_cast<uint16_t>(value));
+template <int kBits>
+uint32_t LoadBits(const std::byte* base, int64_t offset) {
+  const int64_t position = offset * kBits;
+  if constexpr (kBits < 8) {
+    return (static_cast<uint32_t>(base[position >> 3]) >> (position & 7)) & ((1U << kBits) - 1);
   } else {
-    const int64_t position = offset * bits;
-    const uint32_t mask = ((1U << bits) - 1) << (position & 7);
-    const uint32_t others = bits == 8 ? 0 : Load<uint8_t>(base, position >> 3) & ~mask;
-    Store(base, position >> 3, static_cast<uint8_t>(others | ((value << (position & 7)) & mask)));
+    static_assert(std::endian::native == std::endian::little);
+    uint32_t pattern = 0;
+    std::memcpy(&pattern, base + (position >> 3), kBits / 8);
+    return pattern;
+  }
+}
+
+template <int kBits>
+void StoreBits(std::byte* base, int64_t offset, uint32_t pattern) {
+  const int64_t position = offset * kBits;
+  std::byte& first = base[position >> 3];
+  if constexpr (kBits < 8) {
+    const auto mask = static_cast<std::byte>(((1U << kBits) - 1) << (position & 7));
+    first = (first & ~mask) | (static_cast<std::byte>(pattern << (position & 7)) & mask);
+  } else {
+    std::memcpy(&first, &pattern, kBits / 8);
   }
 }
 
@@ -51,29 +57,64 @@ float RoundToOdd(double value) {
   return std::bit_cast<float>(std::abs(nearest) < std::abs(value) ? bits + 1 : bits - 1);
 }
 
-uint32_t Encode(DType type, double value) {
-  if (type == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (type == DType::kF16) return ToFloat16(RoundToOdd(value)).bits;
-  if (type == DType::kBF16) return ToBFloat16(RoundToOdd(value)).bits;
+template <DType kType>
+double Decode(uint32_t pattern) {
+  if (kType == DType::kF32) return std::bit_cast<float>(pattern);
+  if (kType == DType::kF16) return ToFloat(Float16{static_cast<uint16_t>(pattern)});
+  if (kType == DType::kBF16) return ToFloat(BFloat16{static_cast<uint16_t>(pattern)});
+  if (!IsSigned(kType)) return pattern;
+  constexpr int kUnusedBits = 32 - BitsOf(kType);
+  return static_cast<int32_t>(pattern << kUnusedBits) >> kUnusedBits;
+}
+
+template <DType kType>
+uint32_t Encode(double value) {
+  if (kType == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (kType == DType::kF16) return ToFloat16(RoundToOdd(value)).bits;
+  if (kType == DType::kBF16) return ToBFloat16(RoundToOdd(value)).bits;
   if (std::isnan(value)) return 0;
-  return static_cast<uint32_t>(std::llrint(
-      std::clamp(value, static_cast<double>(MinOf(type)), static_cast<double>(MaxOf(type)))));
+  // The sum's last place is 1, so its low bits are the rounded integer, in two's complement.
+  const double sum = std::clamp<double>(value, MinOf(kType), MaxOf(kType)) + 0x1.8p52;
+  return static_cast<uint32_t>(std::bit_cast<uint64_t>(sum));
 }
 
 }  // namespace
 
 double ReadElement(const std::byte* base, DType type, int64_t element_offset) {
-  const uint32_t bits = LoadBits(base, BitsOf(type), element_offset);
-  if (type == DType::kF32) return std::bit_cast<float>(bits);
-  if (type == DType::kF16) return ToFloat(Float16{static_cast<uint16_t>(bits)});
-  if (type == DType::kBF16) return ToFloat(BFloat16{static_cast<uint16_t>(bits)});
-  const int unused = 32 - BitsOf(type);
-  return IsSigned(type) ? static_cast<int32_t>(bits << unused) >> unused
-                        : static_cast<int32_t>(bits);
+  double value = 0;
+  ReadElements(base, type, element_offset, 0, {&value, 1});
+  return value;
 }
 
 void WriteElement(std::byte* base, DType type, int64_t element_offset, double value) {
-  StoreBits(base, BitsOf(type), element_offset, Encode(type, value));
+  WriteElements(base, type, element_offset, 0, {&value, 1});
+}
+
+void ReadElements(const std::byte* base, DType type, int64_t element_offset, int64_t stride,
+                  absl::Span<double> values) {
+  WithConstant(type, [=]<DType kType>(std::integral_constant<DType, kType>) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      values[i] = Decode<kType>(LoadBits<BitsOf(kType)>(base, element_offset + i * stride));
+    }
+  });
+}
+
+void WriteElements(std::byte* base, DType type, int64_t element_offset, int64_t stride,
+                   absl::Span<const double> values) {
+  WithConstant(type, [=]<DType kType>(std::integral_constant<DType, kType>) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      StoreBits<BitsOf(kType)>(base, element_offset + i * stride, Encode<kType>(values[i]));
+    }
+  });
+}
+
+void ReadElementBits(const std::byte* base, DType type, int64_t element_offset, int64_t stride,
+                     absl::Span<uint32_t> patterns) {
+  WithConstant(type, [=]<DType kType>(std::integral_constant<DType, kType>) {
+    for (int64_t i = 0; i < std::ssize(patterns); ++i) {
+      patterns[i] = LoadBits<BitsOf(kType)>(base, element_offset + i * stride);
+    }
+  });
 }
 
 }  // namespace kiln

@@ -1,0 +1,58 @@
+#include "kiln/storage/block_quantized_storage.h"
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_format.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln {
+
+absl::StatusOr<std::unique_ptr<BlockQuantizedStorage>> BlockQuantizedStorage::Create(
+    BlockFormat format, std::shared_ptr<const Blob> blocks) {
+  if (!IsKnown(format) || blocks == nullptr) {
+    return absl::InvalidArgumentError("Block-quantised storage needs a BlockFormat and a blob.");
+  }
+  const BlockFormatInfo& info = InfoOf(format);
+  if (blocks->size() % info.block_bytes != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("A %s block has %d bytes, so %d bytes are not whole blocks.", info.name,
+                        info.block_bytes, blocks->size()));
+  }
+  return absl::WrapUnique(new BlockQuantizedStorage(format, std::move(blocks)));
+}
+
+std::string BlockQuantizedStorage::ToString() const {
+  return absl::StrFormat("BlockQuantized{%s, %d bytes}", InfoOf(format_).name, byte_size());
+}
+
+absl::StatusOr<std::unique_ptr<Storage>> BlockQuantizedStorage::DeepClone() const {
+  return std::make_unique<BlockQuantizedStorage>(*this);
+}
+
+absl::Status BlockQuantizedStorage::CheckLayout(const Layout& layout) const {
+  const BlockFormatInfo& info = InfoOf(format_);
+  KILN_ASSIGN_OR_RETURN(const int64_t count, layout.ElementCount());
+  const bool is_row_major =
+      count == 0 || layout == Layout::Strided(layout.dtype, layout.shape(), {});
+  if (layout.rank == 0 || !is_row_major || layout.shape().back() % info.block_length != 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "A %s tensor is row-major and its last extent is a multiple of %d, unlike %s.", info.name,
+        info.block_length, layout.ToString()));
+  }
+  if (count / info.block_length != byte_size() / info.block_bytes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%s takes %d blocks of %s, but the blob has %d.", layout.ToString(),
+                        count / info.block_length, info.name, byte_size() / info.block_bytes));
+  }
+  return absl::OkStatus();
+}
+
+bool BlockQuantizedStorage::Equals(const Storage& other) const {
+  const auto& that = static_cast<const BlockQuantizedStorage&>(other);
+  return format_ == that.format_ && (blocks_ == that.blocks_ || *blocks_ == *that.blocks_);
+}
+
+void BlockQuantizedStorage::Hash(absl::HashState state) const {
+  absl::HashState::combine(std::move(state), format_, *blocks_);
+}
+
+}  // namespace kiln

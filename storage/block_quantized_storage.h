@@ -1,0 +1,45 @@
+#ifndef KILN_STORAGE_BLOCK_QUANTIZED_STORAGE_H_
+#define KILN_STORAGE_BLOCK_QUANTIZED_STORAGE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "kiln/core/block_format.h"
+#include "kiln/storage/blob.h"
+#include "kiln/storage/storage.h"
+
+namespace kiln {
+
+// Rows of quantised blocks in one immutable blob, which clones share. The tensor has the logical
+// shape and element type; its last axis runs along the blocks. There is no dense view.
+class BlockQuantizedStorage final : public Storage {
+ public:
+  static absl::StatusOr<std::unique_ptr<BlockQuantizedStorage>> Create(
+      BlockFormat format, std::shared_ptr<const Blob> blocks);
+
+  BlockFormat format() const { return format_; }
+  const Blob& blocks() const { return *blocks_; }
+
+  int64_t byte_size() const override { return blocks_->size(); }
+  std::string ToString() const override;
+  absl::StatusOr<std::unique_ptr<Storage>> DeepClone() const override;
+  // The tensor must be contiguous, with rows of whole blocks that fill the blob exactly.
+  absl::Status CheckLayout(const Layout& layout) const override;
+
+ private:
+  BlockQuantizedStorage(BlockFormat format, std::shared_ptr<const Blob> blocks)
+      : format_(format), blocks_(std::move(blocks)) {}
+
+  bool Equals(const Storage& other) const override;
+  void Hash(absl::HashState state) const override;
+
+  BlockFormat format_;
+  std::shared_ptr<const Blob> blocks_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_STORAGE_BLOCK_QUANTIZED_STORAGE_H_
