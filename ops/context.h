@@ -42,9 +42,11 @@ struct KernelCacheStats {
   int64_t misses = 0;  // Each generated one kernel.
   int64_t bytes = 0;   // Executable memory held, in whole pages.
   int64_t compile_nanoseconds = 0;
+  int64_t failures = 0;  // Kernels that could not be generated, and are served by compiled-in ones.
 };
 
 class Engine;
+class PackerProvider;
 
 // The threads, the ISA and the generated code that operations use. Copies share them, and plans
 // keep them alive. Safe to use from many threads at once.
@@ -59,6 +61,9 @@ class Context {
   absl::Status status() const;
   ContextInfo info() const;
   KernelCacheStats cache_stats() const;
+
+  // The generated packers, for Input::Panel.
+  PackerProvider& packers() const;
 
   // Opaque outside the library.
   Engine& engine() const { return *engine_; }

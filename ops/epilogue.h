@@ -47,10 +47,33 @@ class Epilogue {
 
   Epilogue& Bias(const Operand& y) { return Add(y); }
   Epilogue& Add(const Operand& y) { return Append(EpilogueOp::kAdd, y); }
+  Epilogue& Subtract(const Operand& y) { return Append(EpilogueOp::kSubtract, y); }
+  Epilogue& SubtractFrom(const Operand& y) { return Append(EpilogueOp::kSubtractFrom, y); }
+  Epilogue& Multiply(const Operand& y) { return Append(EpilogueOp::kMultiply, y); }
+  // Adds p * q, rounding once. With p of [M, 1] and q of [N], that is an outer product.
+  Epilogue& AddProduct(const Operand& p, const Operand& q) {
+    return Append(EpilogueOp::kAddProduct, p, q);
+  }
+
+  // These and the activations keep a NaN a NaN.
+  Epilogue& Min(const Operand& y) { return Append(EpilogueOp::kMin, y); }
+  Epilogue& Max(const Operand& y) { return Append(EpilogueOp::kMax, y); }
+  Epilogue& Clamp(const Operand& low, const Operand& high) { return Max(low).Min(high); }
+  Epilogue& Relu() { return Append(EpilogueOp::kRelu); }
+
+  // For floats only.
+  Epilogue& LeakyRelu(const Operand& slope) { return Append(EpilogueOp::kLeakyRelu, slope); }
+  Epilogue& Sigmoid() { return Append(EpilogueOp::kSigmoid); }
+  Epilogue& Tanh() { return Append(EpilogueOp::kTanh); }
+  Epilogue& Silu() { return Append(EpilogueOp::kSilu); }
+  Epilogue& Gelu() { return Append(EpilogueOp::kGelu); }
+  Epilogue& GeluTanh() { return Append(EpilogueOp::kGeluTanh); }
 
   absl::Span<const Step> steps() const { return steps_; }
 
  private:
+  friend class OperandStore;
+
   Epilogue& Append(EpilogueOp op, const Operand& first = {}, const Operand& second = {}) {
     steps_.push_back({op, {first, second}});
     return *this;

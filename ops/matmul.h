@@ -10,6 +10,7 @@
 #include "absl/types/span.h"
 #include "kiln/ops/context.h"
 #include "kiln/ops/epilogue.h"
+#include "kiln/ops/explanation.h"
 #include "kiln/ops/packed_weights.h"
 #include "kiln/storage/input.h"
 #include "kiln/storage/view.h"
@@ -31,11 +32,7 @@ absl::Status MatMul(const Context& context, const Input& a, const Input& w, cons
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
                     const MatMulOptions& options = {});
 
-// How a call would run, without running it. It reads no element, so the views may be null.
-struct Explanation {
-  std::string summary;  // The kernel family, tile and blocking, and how each operand is read.
-  std::string listing;  // The assembly of every kernel and packer that the call uses.
-};
+// How a call would run, without running it. It reads no element, so A, W and C may be null.
 absl::StatusOr<Explanation> ExplainMatMul(const Context& context, const Input& a, const Input& w,
                                           const MutableView& c, const MatMulOptions& options = {});
 

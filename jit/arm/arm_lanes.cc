@@ -1,0 +1,166 @@
+// The vector arithmetic of the Arm emitter.
+
+#include "kiln/jit/arm/arm_emitter.h"
+#include "kiln/jit/dot_recipe.h"
+
+namespace kiln {
+namespace {
+
+namespace a64 = asmjit::a64;
+using Inst = a64::Inst;
+
+// A whole vector, as elements of this size.
+a64::Vec Elements(Vec vec, int bytes) {
+  const a64::VecV v(vec.id);
+  if (bytes == 1) return v.b16();
+  if (bytes == 2) return v.h8();
+  return bytes == 4 ? v.s4() : v.d2();
+}
+
+// For the operations that are one instruction, d = op(a, b).
+asmjit::InstId InstructionFor(LaneOp op) {
+  switch (op) {
+      // clang-format off
+    case LaneOp::kAddF32: return Inst::kIdFadd_v;
+    case LaneOp::kSubF32: return Inst::kIdFsub_v;
+    case LaneOp::kMulF32: return Inst::kIdFmul_v;
+    case LaneOp::kDivF32: return Inst::kIdFdiv_v;
+    case LaneOp::kMinF32: return Inst::kIdFmin_v;
+    case LaneOp::kMaxF32: return Inst::kIdFmax_v;
+    case LaneOp::kAddProductF32: return Inst::kIdFmla_v;
+    case LaneOp::kAddI32: return Inst::kIdAdd_v;
+    case LaneOp::kSubI32: return Inst::kIdSub_v;
+    case LaneOp::kMulI32: return Inst::kIdMul_v;
+    case LaneOp::kMinI32: return Inst::kIdSmin_v;
+    case LaneOp::kMaxI32: return Inst::kIdSmax_v;
+    case LaneOp::kGreaterI32: return Inst::kIdCmgt_v;
+    case LaneOp::kAnd: return Inst::kIdAnd_v;
+    case LaneOp::kOr: return Inst::kIdOrr_v;
+    case LaneOp::kXor: return Inst::kIdEor_v;
+    default: return Inst::kIdNone;
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+void ArmEmitter::Zero(Vec d) { as_.movi(V(d).b16(), 0); }
+
+void ArmEmitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
+  std::optional<ScopedVec> holder;
+  switch (op) {
+    case LaneOp::kCopy:
+      if (b.kind == VecSource::Kind::kRegister)
+        as_.mov(V(d).b16(), V(b.vec).b16());
+      else if (b.kind == VecSource::Kind::kMemory)
+        Load(d, b.address, vector_bytes());
+      else
+        as_.ldr(V(d).q(), a64::ptr(LabelOf(b)));
+      break;
+    case LaneOp::kToF32:
+    case LaneOp::kRoundToI32:
+      as_.emit(op == LaneOp::kToF32 ? Inst::kIdScvtf_v : Inst::kIdFcvtns_v, V(d).s4(), V(a).s4());
+      break;
+    case LaneOp::kHornerF32: {
+      // fmla accumulates into its addend, so that needs a register of its own.
+      const ScopedVec sum = TakeVec();
+      Lanewise(LaneOp::kCopy, sum, sum, b);
+      as_.fmla(V(sum).s4(), V(d).s4(), V(a).s4());
+      as_.mov(V(d).b16(), V(sum).b16());
+      break;
+    }
+    case LaneOp::kOrderedF32: {
+      const ScopedVec larger = TakeVec();
+      Lanewise(LaneOp::kMaxF32, larger, a, b);
+      as_.fcmeq(V(d).s4(), V(larger).s4(), V(larger).s4());
+      break;
+    }
+    case LaneOp::kMulHighI32: {
+      const Vec factor = InRegister(b, holder);
+      const ScopedVec upper = TakeVec();
+      as_.smull(V(d).d2(), V(a).s2(), V(factor).s2());
+      as_.smull2(V(upper).d2(), V(a).s4(), V(factor).s4());
+      as_.uzp2(V(d).s4(), V(d).s4(), V(upper).s4());
+      break;
+    }
+    case LaneOp::kShiftLeft:
+    case LaneOp::kShiftRightLogical:
+    case LaneOp::kShiftRightSigned:
+      Shift(op, d, a, b);
+      break;
+    default: {
+      const int bytes = op == LaneOp::kAnd || op == LaneOp::kOr || op == LaneOp::kXor ? 1 : 4;
+      as_.emit(InstructionFor(op), Elements(d, bytes), Elements(a, bytes),
+               Elements(InRegister(b, holder), bytes));
+    }
+  }
+}
+
+void ArmEmitter::Shift(LaneOp op, Vec d, Vec a, VecSource count) {
+  const bool is_signed = op == LaneOp::kShiftRightSigned;
+  if (count.kind == VecSource::Kind::kSplat) {
+    const asmjit::InstId right = is_signed ? Inst::kIdSshr_v : Inst::kIdUshr_v;
+    as_.emit(op == LaneOp::kShiftLeft ? Inst::kIdShl_v : right, V(d).s4(), V(a).s4(), count.bits);
+    return;
+  }
+  // By a register there is only a left shift, which takes negative counts.
+  const ScopedVec left = TakeVec();
+  Lanewise(LaneOp::kCopy, left, left, count);
+  if (op != LaneOp::kShiftLeft) as_.neg(V(left).s4(), V(left).s4());
+  as_.emit(is_signed ? Inst::kIdSshl_v : Inst::kIdUshl_v, V(d).s4(), V(a).s4(), V(left).s4());
+}
+
+void ArmEmitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
+  std::optional<ScopedVec> holder;
+  as_.sub(Elements(d, element_bytes), Elements(d, element_bytes),
+          Elements(InRegister(b, holder), element_bytes));
+}
+
+void ArmEmitter::Widen(Vec d, DType type) {
+  if (type == DType::kF16) {
+    as_.fcvtl(V(d).s4(), V(d).h4());
+    return;
+  }
+  const asmjit::InstId extend = IsSigned(type) ? Inst::kIdSshll_v : Inst::kIdUshll_v;
+  if (BytesOf(type) == 1) as_.emit(extend, V(d).h8(), V(d).b8(), 0);
+  as_.emit(extend, V(d).s4(), V(d).h4(), 0);
+}
+
+void ArmEmitter::Narrow(Vec d, DType type) {
+  if (type == DType::kF16) {
+    as_.fcvtn(V(d).h4(), V(d).s4());
+    return;
+  }
+  as_.emit(type == DType::kU16 ? Inst::kIdSqxtun_v : Inst::kIdSqxtn_v, V(d).h4(), V(d).s4());
+  if (BytesOf(type) == 1)
+    as_.emit(IsSigned(type) ? Inst::kIdSqxtn_v : Inst::kIdSqxtun_v, V(d).b8(), V(d).h8());
+}
+
+void ArmEmitter::SumWithinLanes(Vec d, DType type) {
+  const asmjit::InstId add_pairs = IsSigned(type) ? Inst::kIdSaddlp_v : Inst::kIdUaddlp_v;
+  if (BytesOf(type) == 1) as_.emit(add_pairs, V(d).h8(), V(d).b16());
+  as_.emit(add_pairs, V(d).s4(), V(d).h8());
+}
+
+void ArmEmitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
+  as_.emit(high ? Inst::kIdZip2_v : Inst::kIdZip1_v, Elements(d, unit_bytes),
+           Elements(a, unit_bytes), Elements(b, unit_bytes));
+}
+
+void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {
+  std::optional<ScopedVec> holder;
+  as_.tbl(V(d).b16(), V(d).b16(), V(InRegister(indices, holder)).b16());
+}
+
+void ArmEmitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) {
+  if (recipe == Recipe::kFma)
+    as_.fmla(V(acc).s4(), V(b).s4(), V(a).s(word));
+  else
+    as_.sdot(V(acc).s4(), V(b).b16(), V(a).b4(word));
+}
+
+std::unique_ptr<DotRecipe> ArmEmitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame& /*frame*/) {
+  return nullptr;
+}
+
+}  // namespace kiln

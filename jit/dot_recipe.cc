@@ -1,0 +1,103 @@
+#include "kiln/jit/dot_recipe.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace kiln {
+namespace {
+
+// Each step multiplies one 32-bit word of each row of A by every vector of B. The shorter side
+// stays in registers while the longer streams past it, so a 6x2 tile needs 12 + 2 + 1 registers and
+// fits in AVX2's sixteen.
+class OuterProduct final : public DotRecipe {
+ public:
+  explicit OuterProduct(TileFrame& frame)
+      : f_(frame),
+        e_(frame.e),
+        recipe_(frame.key.kernel_family().recipe),
+        hold_a_(e_.splat_words() > 1 || f_.acc.rows() < f_.acc.vectors()),
+        held_(e_.TakeVecs(hold_a_ ? f_.acc.rows() : f_.acc.vectors())),
+        streamed_(e_.TakeVecs(std::clamp(e_.free_vecs(), 1, 2))) {}
+
+  void EmitStep(int step, int steps) override {
+    if (hold_a_)
+      EmitHoldingA(step, steps);
+    else
+      EmitHoldingB(step);
+  }
+
+ private:
+  void EmitHoldingA(int step, int steps) {
+    const int words = f_.a.baked_step_bytes() == 4 ? e_.splat_words() : 1;
+    for (int row = 0; row < f_.acc.rows() && step % words == 0; ++row) {
+      e_.LoadSplats(held_[row], f_.a.At(row, step), std::min(words, steps - step));
+    }
+    // With a second register, each load comes a vector early, which an in-order core needs.
+    const int ahead = static_cast<int>(streamed_.size()) - 1;
+    for (int vector = -ahead; vector < f_.acc.vectors(); ++vector) {
+      if (vector + ahead < f_.acc.vectors())
+        f_.LoadB(Streamed(vector + ahead), vector + ahead, step);
+      for (int row = 0; row < f_.acc.rows() && vector >= 0; ++row) {
+        e_.Accumulate(recipe_, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
+      }
+    }
+  }
+
+  void EmitHoldingB(int step) {
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) f_.LoadB(held_[vector], vector, step);
+    for (int row = 0; row < f_.acc.rows(); ++row) {
+      e_.LoadSplats(Streamed(row), f_.a.At(row, step), 1);
+      for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+        e_.Accumulate(recipe_, f_.acc(row, vector), held_[vector], Streamed(row), 0);
+      }
+    }
+  }
+
+  Vec Streamed(int index) const { return streamed_[index % streamed_.size()]; }
+
+  TileFrame& f_;
+  Emitter& e_;
+  Recipe recipe_;
+  bool hold_a_;
+  std::vector<ScopedVec> held_;
+  std::vector<ScopedVec> streamed_;
+};
+
+// Depthwise convolution: each column has its own A, so A is loaded as vectors, like B.
+class LanewiseProduct final : public DotRecipe {
+ public:
+  explicit LanewiseProduct(TileFrame& frame) : f_(frame) {}
+
+  void EmitStep(int step, int /*steps*/) override {
+    Emitter& e = f_.e;
+    const ScopedVec b = e.TakeVec();
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+      f_.LoadB(b, vector, step);
+      for (int row = 0; row < f_.acc.rows(); ++row) {
+        const Address a = f_.a.At(row, step) + int64_t{vector} * e.vector_bytes();
+        if (f_.acc.ColumnsIn(vector) == e.lanes()) {
+          e.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, a);
+          continue;
+        }
+        const ScopedVec tail = e.TakeVec();
+        e.Load(tail, a, 4 * f_.acc.ColumnsIn(vector));
+        e.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, tail);
+      }
+    }
+  }
+
+ private:
+  TileFrame& f_;
+};
+
+}  // namespace
+
+std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
+  const Recipe recipe = frame.key.kernel_family().recipe;
+  if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
+  if (recipe == Recipe::kFma || recipe == Recipe::kByteDot)
+    return std::make_unique<OuterProduct>(frame);
+  return frame.e.NewOwnRecipe(recipe, frame);
+}
+
+}  // namespace kiln

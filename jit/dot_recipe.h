@@ -1,0 +1,27 @@
+#ifndef KILN_JIT_DOT_RECIPE_H_
+#define KILN_JIT_DOT_RECIPE_H_
+
+#include <memory>
+
+#include "kiln/jit/tile_frame.h"
+
+namespace kiln {
+
+// Emits the arithmetic of the depth loop: what varies with the instruction and the input types.
+class DotRecipe {
+ public:
+  virtual ~DotRecipe() = default;
+
+  // Emits acc += A[:, step] * B[step, :]. It is called for step = 0 .. steps - 1 in each turn of
+  // the loop, and may do the work of later steps of that turn early.
+  virtual void EmitStep(int step, int steps) = 0;
+  // Around the depth loop of a segment, for recipes that keep their sums in another arrangement.
+  virtual void BeginSegment() {}
+  virtual void EndSegment() {}
+};
+
+std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame);
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_DOT_RECIPE_H_

@@ -1,0 +1,83 @@
+#ifndef KILN_JIT_TILE_FRAME_H_
+#define KILN_JIT_TILE_FRAME_H_
+
+#include <algorithm>
+#include <vector>
+
+#include "kiln/core/arithmetic.h"
+#include "kiln/core/tile_abi.h"
+#include "kiln/jit/emitter.h"
+
+namespace kiln {
+
+// A tile's accumulators: for each row, its columns in vectors of 32-bit lanes.
+class Accumulators {
+ public:
+  Accumulators(Emitter& e, int rows, int cols)
+      : rows_(rows),
+        cols_(cols),
+        lanes_(e.lanes()),
+        vectors_(static_cast<int>(CeilDiv(cols, lanes_))),
+        vecs_(e.TakeVecs(rows * vectors_)) {}
+
+  int rows() const { return rows_; }
+  int vectors() const { return vectors_; }
+  // How many of a vector's lanes are real columns.
+  int ColumnsIn(int vector) const { return std::min(lanes_, cols_ - vector * lanes_); }
+  Vec operator()(int row, int vector) const { return vecs_[row * vectors_ + vector]; }
+
+ private:
+  int rows_;
+  int cols_;
+  int lanes_;
+  int vectors_;
+  std::vector<ScopedVec> vecs_;
+};
+
+// The pointers that walk one operand's lines (rows of A, panels of B) through the depth loop. A
+// distance that the key bakes becomes an offset; one that it leaves open costs a register for each
+// line, or an addition for each step.
+class DepthCursor {
+ public:
+  struct Distance {
+    int baked;
+    Address argument;
+  };
+
+  DepthCursor(Emitter& e, int lines, Distance line, Distance step);
+
+  // The register of a line that has its own. Line 0 always has.
+  Gp pointer(int line) const { return pointers_[line]; }
+  // Points the other lines at where they lie from line 0.
+  void SpreadFromFirst();
+
+  Address At(int line, int step) const;
+  int baked_step_bytes() const { return step_.baked; }
+  void AfterStep();
+  void AfterTurn(int steps);
+
+ private:
+  Emitter& e_;
+  Distance line_;
+  Distance step_;
+  std::vector<ScopedGp> pointers_;
+};
+
+// What a dot recipe works with.
+class TileFrame {
+ public:
+  TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators);
+
+  // Loads the part of B that belongs to one vector of columns.
+  void LoadB(Vec d, int vector, int step);
+
+  Emitter& e;
+  const TileKey& key;
+  const Accumulators& acc;
+  DepthCursor a;
+  DepthCursor b;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_TILE_FRAME_H_

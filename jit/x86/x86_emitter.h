@@ -1,0 +1,85 @@
+#ifndef KILN_JIT_X86_X86_EMITTER_H_
+#define KILN_JIT_X86_X86_EMITTER_H_
+
+#include <asmjit/x86.h>
+
+#include <vector>
+
+#include "kiln/jit/asmjit_emitter.h"
+
+namespace kiln {
+
+// AVX2 on sixteen ymm registers, or AVX-512 on thirty-two zmm, under the System V ABI. rax and k7
+// are the emitter's own scratch.
+class X86Emitter final : public AsmjitEmitter {
+ public:
+  X86Emitter(bool avx512, bool with_listing);
+
+  void Jump(Label label) override;
+  void JumpIfBits(Gp value, int mask, bool any_set, Label label) override;
+  void SubtractAndJump(Gp value, int amount, bool negative, Label label) override;
+
+  void Set(Gp d, int64_t value) override;
+  void Set(Gp d, Gp source) override;
+  void Load(Gp d, Address source) override;
+  void Store(Address d, Gp source) override;
+  void Add(Gp d, int64_t value) override;
+  void Add(Gp d, Gp source) override;
+  void Add(Gp d, Address source) override;
+  void Multiply(Gp d, Address source) override;
+  void AddWord(Address d, Address source) override;
+
+  void Prefetch(Address address, Gp offset, bool into_l1) override;
+  void Load(Vec d, Address source, int bytes) override;
+  void Store(Address d, Vec source, int first, int bytes) override;
+  void StoreStreaming(Address d, Vec source) override;
+  void LoadPiece(Vec d, int first, Address source, int bytes) override;
+  void InsertBlock(Vec d, int block, VecSource source) override;
+  void Broadcast(Vec d, Address word) override;
+
+  void Zero(Vec d) override;
+  void Lanewise(LaneOp op, Vec d, Vec a, VecSource b) override;
+  void SubtractElements(Vec d, VecSource b, int element_bytes) override;
+  void Widen(Vec d, DType type) override;
+  void Narrow(Vec d, DType type) override;
+  void SumWithinLanes(Vec d, DType type) override;
+  void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
+  void ShuffleBytes(Vec d, VecSource indices) override;
+
+  void LoadSplats(Vec d, Address source, int words) override;
+  void Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) override;
+  std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
+
+  // For the recipes that are particular to x86.
+  asmjit::x86::Assembler& assembler() { return as_; }
+  asmjit::x86::Vec Whole(Vec vec) const { return Part(vec, vector_bytes()); }
+  asmjit::Operand OperandOf(const VecSource& source);
+  static asmjit::x86::Mem At(Address address) {
+    return asmjit::x86::ptr(asmjit::x86::gpq(address.base.id),
+                            static_cast<int32_t>(address.offset));
+  }
+
+ private:
+  // The narrowest register that holds the first `bytes` bytes of `vec`.
+  static asmjit::x86::Vec Part(Vec vec, int bytes);
+
+  void EmitExit() override;
+  void EmitEntry() override;
+  int FrameBytes() const;
+  // A mask register with its first `count` bits set.
+  asmjit::x86::KReg FirstBits(int count);
+  void SetFirstBits(asmjit::x86::KReg mask, int count);
+  void StorePiece(Address d, Vec source, int first, int bytes);
+  void Compare(LaneOp op, Vec d, Vec a, VecSource b);
+  void MinOrMax(asmjit::InstId instruction, Vec d, Vec a, VecSource b);
+  void MultiplyHigh(Vec d, Vec a, VecSource b);
+
+  asmjit::x86::Assembler as_;
+  bool avx512_;
+  bool streamed_ = false;
+  std::vector<int> masks_;  // The bit counts of k1, k2, ..., which the entry sets.
+};
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_X86_X86_EMITTER_H_

@@ -1,0 +1,186 @@
+// The vector arithmetic of the x86 emitter.
+
+#include <array>
+#include <bit>
+
+#include "kiln/jit/dot_recipe.h"
+#include "kiln/jit/x86/x86_emitter.h"
+
+namespace kiln {
+namespace {
+
+namespace x86 = asmjit::x86;
+namespace Inst = x86::Inst;
+
+constexpr uint32_t kOneInEachByte = 0x01010101;
+constexpr uint32_t kOneInEachHalf = 0x00010001;
+
+// For the operations that are one instruction, d = op(a, b).
+asmjit::InstId InstructionFor(LaneOp op, bool by_constant) {
+  switch (op) {
+      // clang-format off
+    case LaneOp::kAddF32: return Inst::kIdVaddps;
+    case LaneOp::kSubF32: return Inst::kIdVsubps;
+    case LaneOp::kMulF32: return Inst::kIdVmulps;
+    case LaneOp::kDivF32: return Inst::kIdVdivps;
+    case LaneOp::kAddProductF32: return Inst::kIdVfmadd231ps;
+    case LaneOp::kHornerF32: return Inst::kIdVfmadd213ps;
+    case LaneOp::kAddI32: return Inst::kIdVpaddd;
+    case LaneOp::kSubI32: return Inst::kIdVpsubd;
+    case LaneOp::kMulI32: return Inst::kIdVpmulld;
+    case LaneOp::kMinI32: return Inst::kIdVpminsd;
+    case LaneOp::kMaxI32: return Inst::kIdVpmaxsd;
+    case LaneOp::kAnd: return Inst::kIdVandps;
+    case LaneOp::kOr: return Inst::kIdVorps;
+    case LaneOp::kXor: return Inst::kIdVxorps;
+    case LaneOp::kShiftLeft: return by_constant ? Inst::kIdVpslld : Inst::kIdVpsllvd;
+    case LaneOp::kShiftRightLogical: return by_constant ? Inst::kIdVpsrld : Inst::kIdVpsrlvd;
+    case LaneOp::kShiftRightSigned: return by_constant ? Inst::kIdVpsrad : Inst::kIdVpsravd;
+    default: return Inst::kIdNone;
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+void X86Emitter::Zero(Vec d) { as_.vxorps(x86::xmm(d.id), x86::xmm(d.id), x86::xmm(d.id)); }
+
+void X86Emitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
+  const bool by_constant = op >= LaneOp::kShiftLeft && b.kind == VecSource::Kind::kSplat;
+  switch (op) {
+    case LaneOp::kCopy:
+      as_.emit(Inst::kIdVmovups, Whole(d), OperandOf(b));
+      break;
+    case LaneOp::kToF32:
+    case LaneOp::kRoundToI32:
+      as_.emit(op == LaneOp::kToF32 ? Inst::kIdVcvtdq2ps : Inst::kIdVcvtps2dq, Whole(d), Whole(a));
+      break;
+    case LaneOp::kMinF32:
+    case LaneOp::kMaxF32:
+      MinOrMax(op == LaneOp::kMinF32 ? Inst::kIdVminps : Inst::kIdVmaxps, d, a, b);
+      break;
+    case LaneOp::kOrderedF32:
+    case LaneOp::kGreaterI32:
+      Compare(op, d, a, b);
+      break;
+    case LaneOp::kMulHighI32:
+      MultiplyHigh(d, a, b);
+      break;
+    default:
+      as_.emit(InstructionFor(op, by_constant), Whole(d), Whole(a),
+               by_constant ? asmjit::Operand(asmjit::Imm(b.bits)) : OperandOf(b));
+  }
+}
+
+// These instructions give their last operand if either is NaN, and that must be a.
+void X86Emitter::MinOrMax(asmjit::InstId instruction, Vec d, Vec a, VecSource b) {
+  if (b.kind == VecSource::Kind::kRegister) {
+    as_.emit(instruction, Whole(d), Whole(b.vec), Whole(a));
+    return;
+  }
+  const ScopedVec loaded = TakeVec();
+  Lanewise(LaneOp::kCopy, loaded, loaded, b);
+  as_.emit(instruction, Whole(d), Whole(loaded), Whole(a));
+}
+
+void X86Emitter::Compare(LaneOp op, Vec d, Vec a, VecSource b) {
+  const asmjit::Operand result = avx512_ ? asmjit::Operand(x86::k7) : Whole(d);
+  if (op == LaneOp::kOrderedF32) {
+    as_.emit(Inst::kIdVcmpps, result, Whole(a), OperandOf(b), x86::VCmpImm::kORD_Q);
+  } else {
+    as_.emit(Inst::kIdVpcmpgtd, result, Whole(a), OperandOf(b));
+  }
+  if (avx512_) as_.vpmovm2d(Whole(d), x86::k7);
+}
+
+// vpmuldq multiplies only the even lanes, so the odd ones take a second turn.
+void X86Emitter::MultiplyHigh(Vec d, Vec a, VecSource b) {
+  const ScopedVec other = TakeVec();
+  as_.vmovshdup(Whole(d), Whole(a));
+  as_.emit(Inst::kIdVmovshdup, Whole(other), OperandOf(b));
+  as_.vpmuldq(Whole(d), Whole(d), Whole(other));
+  as_.emit(Inst::kIdVpmuldq, Whole(other), Whole(a), OperandOf(b));
+  as_.vshufps(Whole(d), Whole(other), Whole(d), x86::shuffleImm(3, 1, 3, 1));
+  as_.vpshufd(Whole(d), Whole(d), x86::shuffleImm(3, 1, 2, 0));
+}
+
+void X86Emitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
+  constexpr std::array kSubtract = {Inst::kIdVpsubb, Inst::kIdVpsubw, Inst::kIdVpsubd};
+  as_.emit(kSubtract[element_bytes / 2], Whole(d), Whole(d), OperandOf(b));
+}
+
+void X86Emitter::Widen(Vec d, DType type) {
+  asmjit::InstId instruction = Inst::kIdVcvtph2ps;
+  if (BytesOf(type) == 1)
+    instruction = IsSigned(type) ? Inst::kIdVpmovsxbd : Inst::kIdVpmovzxbd;
+  else if (!IsFloat(type))
+    instruction = IsSigned(type) ? Inst::kIdVpmovsxwd : Inst::kIdVpmovzxwd;
+  as_.emit(instruction, Whole(d), Part(d, lanes() * BytesOf(type)));
+}
+
+void X86Emitter::Narrow(Vec d, DType type) {
+  const bool to_bytes = BytesOf(type) == 1;
+  const x86::Vec narrow = Part(d, lanes() * BytesOf(type));
+  if (type == DType::kF16) {
+    as_.vcvtps2ph(narrow, Whole(d), 0);
+  } else if (avx512_ && IsSigned(type)) {
+    as_.emit(to_bytes ? Inst::kIdVpmovsdb : Inst::kIdVpmovsdw, narrow, Whole(d));
+  } else if (avx512_) {
+    Lanewise(LaneOp::kMaxI32, d, d, VecSource::Splat(0));
+    as_.emit(to_bytes ? Inst::kIdVpmovusdb : Inst::kIdVpmovusdw, narrow, Whole(d));
+  } else {
+    const ScopedVec upper = TakeVec();
+    as_.vextracti128(x86::xmm(upper.id), Whole(d), 1);
+    as_.emit(type == DType::kU16 ? Inst::kIdVpackusdw : Inst::kIdVpackssdw, narrow, narrow,
+             x86::xmm(upper.id));
+    if (to_bytes)
+      as_.emit(IsSigned(type) ? Inst::kIdVpacksswb : Inst::kIdVpackuswb, narrow, narrow, narrow);
+  }
+}
+
+void X86Emitter::SumWithinLanes(Vec d, DType type) {
+  if (type == DType::kU16) {
+    const ScopedVec upper = TakeVec();
+    Lanewise(LaneOp::kShiftRightLogical, upper, d, VecSource::Splat(16));
+    Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF));
+    Lanewise(LaneOp::kAddI32, d, d, upper);
+    return;
+  }
+  // vpmaddubsw takes its unsigned operand first.
+  if (type == DType::kU8) {
+    as_.emit(Inst::kIdVpmaddubsw, Whole(d), Whole(d), OperandOf(VecSource::Splat(kOneInEachByte)));
+  } else if (type == DType::kI8) {
+    const ScopedVec ones = TakeVec();
+    Lanewise(LaneOp::kCopy, ones, ones, VecSource::Splat(kOneInEachByte));
+    as_.vpmaddubsw(Whole(d), Whole(ones), Whole(d));
+  }
+  as_.emit(Inst::kIdVpmaddwd, Whole(d), Whole(d), OperandOf(VecSource::Splat(kOneInEachHalf)));
+}
+
+void X86Emitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
+  constexpr std::array kLow = {Inst::kIdVpunpcklbw, Inst::kIdVpunpcklwd, Inst::kIdVpunpckldq,
+                               Inst::kIdVpunpcklqdq};
+  constexpr std::array kHigh = {Inst::kIdVpunpckhbw, Inst::kIdVpunpckhwd, Inst::kIdVpunpckhdq,
+                                Inst::kIdVpunpckhqdq};
+  as_.emit((high ? kHigh : kLow)[std::countr_zero(static_cast<unsigned>(unit_bytes))], Whole(d),
+           Whole(a), Whole(b));
+}
+
+void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
+  as_.emit(Inst::kIdVpshufb, Whole(d), Whole(d), OperandOf(indices));
+}
+
+void X86Emitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int /*word*/) {
+  if (recipe == Recipe::kFma) {
+    as_.vfmadd231ps(Whole(acc), Whole(a), Whole(b));
+    return;
+  }
+  if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
+  as_.vpdpbusd(Whole(acc), Whole(a), Whole(b));
+}
+
+std::unique_ptr<DotRecipe> X86Emitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame& /*frame*/) {
+  return nullptr;
+}
+
+}  // namespace kiln

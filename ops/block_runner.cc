@@ -1,0 +1,289 @@
+#include "kiln/ops/block_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kiln/core/portable_tile.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kCacheLineBytes = 64;
+
+// A line more than it needs, so that panels do not all fall in the same cache sets.
+int64_t ScratchPanelBytes(const PanelFormat& format, int64_t depth) {
+  const int64_t bytes = format.PanelLength(depth) * BytesOf(format.dtype);
+  return bytes % 1024 == 0 ? bytes + kCacheLineBytes : bytes;
+}
+
+}  // namespace
+
+ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
+  const auto reserve = [&](int64_t size) {
+    return std::exchange(bytes, bytes + RoundUp(size, kCacheLineBytes));
+  };
+  const int64_t block_depth = std::min(depth, schedule.depth_block);
+  const TileKey& tile = schedule.tile;
+  if (schedule.left == Access::kScratch) {
+    left_panel_bytes = ScratchPanelBytes(schedule.left_format, block_depth);
+    left = reserve(CeilDiv(schedule.chunk_rows, schedule.left_format.width) * left_panel_bytes);
+  }
+  if (schedule.right == Access::kScratch) {
+    right_panel_bytes = ScratchPanelBytes(schedule.right_format, block_depth);
+    right = reserve(schedule.block_cols / kPanelWidth * right_panel_bytes);
+  }
+  sums_outlive_call = depth > schedule.depth_block;
+  open_run_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
+                                     : int64_t{tile.rows} * tile.sums_row_bytes();
+  sums = reserve(schedule.depth_block < kRunDepth ? 2 * open_run_bytes : open_run_bytes);
+  const int64_t most_segments = (tile.gathered ? block_depth : block_depth / kRunDepth) + 2;
+  segments = reserve(most_segments * int64_t{sizeof(Segment)});
+  if (tile.gathered) {
+    gathered_rows = reserve(schedule.chunk_rows * int64_t{sizeof(GatheredRow)});
+    row_groups = reserve(schedule.chunk_rows * int64_t{sizeof(RowLocator::Group)});
+  }
+}
+
+void Program::Prepare(const Problem& problem, const Schedule& planned) {
+  schedule = planned;
+  scratch = ScratchLayout(schedule, problem.depth);
+  row_blocks =
+      CeilDiv((schedule.transposed ? problem.right : problem.left).lines, schedule.block_rows);
+  col_blocks =
+      CeilDiv((schedule.transposed ? problem.left : problem.right).lines, schedule.block_cols);
+  for (auto& by_strip : kernels) {
+    for (std::atomic<const TileKernel*>& kernel : by_strip)
+      kernel.store(nullptr, std::memory_order_relaxed);
+  }
+}
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): Run sets what kernels will read.
+BlockRunner::BlockRunner(const Product& product, const Program& program, KernelProvider& kernels,
+                         std::byte* scratch, bool dry)
+    : product_(product),
+      program_(program),
+      schedule_(program.schedule),
+      kernels_(kernels),
+      scratch_(scratch),
+      dry_(dry),
+      left_(product.left),
+      right_(product.right) {
+  args_.segments = reinterpret_cast<const Segment*>(scratch + program.scratch.segments);
+  args_.open_run_bytes = program.scratch.open_run_bytes;
+  args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
+}
+
+absl::Status BlockRunner::Run(int64_t block) {
+  const ScratchLayout& layout = program_.scratch;
+  const int64_t per_product = program_.row_blocks * program_.col_blocks;
+  product_.Locate(block / per_product, left_, right_, args_.matrices);
+  block_first_row_ = block % per_product / program_.col_blocks * schedule_.block_rows;
+  const int64_t first_col = block % per_product % program_.col_blocks * schedule_.block_cols;
+  const Range rows = {block_first_row_,
+                      std::min(left_.lines, block_first_row_ + schedule_.block_rows)};
+  const Range cols = {first_col, std::min(right_.lines, first_col + schedule_.block_cols)};
+
+  depth_ = {};
+  do {  // Even with no depth, the epilogue runs.
+    depth_ = {depth_.end, std::min(left_.depth, depth_.end + schedule_.depth_block)};
+    KILN_RETURN_IF_ERROR(Fetch(right_, schedule_.right, schedule_.right_format, cols,
+                               {scratch_ + layout.right, layout.right_panel_bytes, nullptr}, b_));
+    args_.b_panel_bytes = schedule_.right == Access::kInPlace ? kPanelStepBytes : b_.panel_bytes;
+    args_.b_step_bytes = b_.step_bytes;
+    for (int64_t row = rows.begin; row < rows.end; row += schedule_.chunk_rows) {
+      const Range chunk = {row, std::min(rows.end, row + schedule_.chunk_rows)};
+      KILN_RETURN_IF_ERROR(Fetch(left_, schedule_.left, schedule_.left_format, chunk,
+                                 {scratch_ + layout.left, layout.left_panel_bytes, nullptr}, a_));
+      args_.a_step_bytes = a_.step_bytes;
+      RunChunk(chunk, cols);
+    }
+  } while (depth_.end < left_.depth);
+  return absl::OkStatus();
+}
+
+absl::Status BlockRunner::Fetch(const Side& side, Access access, const PanelFormat& format,
+                                Range lines, PanelTarget scratch, Fetched& fetched) {
+  if (access == Access::kInPlace) {
+    const int64_t bytes = BytesOf(side.dtype);
+    fetched = {side.At(lines.begin, depth_.begin), side.line_stride * bytes,
+               side.depth_stride * format.depth_group * bytes};
+  } else if (access == Access::kGathered) {
+    const RowLocator& locator = *side.source->locator();
+    fetched = {locator.base(), 0, locator.step_bytes()};
+  } else if (access == Access::kPanels) {
+    const PackedView packed = side.Packed();
+    const int64_t record_bytes = int64_t{packed.format.width} * BytesOf(format.dtype);
+    fetched = {packed.data + lines.begin / packed.format.width * packed.panel_bytes +
+                   depth_.begin * record_bytes,
+               packed.panel_bytes, record_bytes * format.depth_group};
+  } else {
+    fetched = {scratch.data, scratch.panel_bytes,
+               int64_t{format.width} * format.depth_group * BytesOf(format.dtype)};
+    if (dry_ && (side.kind != InputKind::kStrided || !Packer::IsGeneratedFor(side) ||
+                 schedule_.tile.kernel_family().recipe == Recipe::kCompiledIn)) {
+      return absl::OkStatus();
+    }
+    return side.Fill({format, lines, depth_, scratch, Packer(kernels_)});
+  }
+  return absl::OkStatus();
+}
+
+void BlockRunner::RunChunk(Range rows, Range cols) {
+  const ScratchLayout& layout = program_.scratch;
+  const TileKey& tile = schedule_.tile;
+  const RowLocator* locator = tile.gathered ? left_.source->locator() : nullptr;
+  auto* table = reinterpret_cast<GatheredRow*>(scratch_ + layout.gathered_rows);
+  RowLocator::Group all_rows = {0, 0, rows.size()};
+  absl::Span<RowLocator::Group> groups(&all_rows, 1);
+  if (locator != nullptr) {
+    auto* first = reinterpret_cast<RowLocator::Group*>(scratch_ + layout.row_groups);
+    groups = absl::MakeSpan(first,
+                            locator->SortLines({left_.origin + rows.begin, left_.origin + rows.end},
+                                               left_.origin, table, first));
+  }
+  chunk_first_row_ = rows.begin;
+  for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
+    const int64_t panel = (col - cols.begin) / kPanelWidth;
+    strip_cols_ = std::min<int64_t>(tile.cols, cols.end - col);
+    args_.col = col;
+    args_.b = b_.data + panel * args_.b_panel_bytes;
+    strip_sums_ = scratch_ + layout.sums;
+    if (layout.sums_outlive_call) {
+      strip_sums_ += 4 * (panel * kPanelWidth * schedule_.block_rows +
+                          (rows.begin - block_first_row_) * RoundUp(strip_cols_, kPanelWidth));
+    }
+    if (tile.prefetch_lines > 0) AimPrefetch({col, col + strip_cols_}, cols, rows.size());
+    for (const RowLocator::Group& group : groups) {
+      if (col == cols.begin || groups.size() > 1) ListSegments(locator, group.pattern);
+      RunGroup(group.first, group.count);
+    }
+  }
+}
+
+// Cuts `count` of the chunk's rows into tiles.
+void BlockRunner::RunGroup(int64_t first, int64_t count) {
+  const TileKey& tile = schedule_.tile;
+  const auto run_evenly = [&](int64_t first_row, int64_t rows, const std::byte* a) {
+    // Tiles of nearly equal height all have enough rows to keep the arithmetic units busy.
+    const int64_t tiles = rows <= tile.rows ? 1 : CeilDiv(rows, tile.rows);
+    const int64_t height = rows / tiles;
+    const int64_t taller = rows % tiles;
+    for (const auto& [tile_rows, tile_count] :
+         {std::pair{height + 1, taller}, std::pair{height, tiles - taller}}) {
+      args_.a = a;
+      args_.a_tile_bytes = tile_rows * args_.a_row_bytes;
+      RunTilesOf(tile_rows, tile_count, first_row);
+      a += tile_count * args_.a_tile_bytes;
+      first_row += tile_count * tile_rows;
+    }
+  };
+  const int64_t word_bytes = tile.kernel_family().a_step_bytes();
+  const int64_t width = schedule_.left == Access::kPanels || schedule_.left == Access::kScratch
+                            ? a_.step_bytes / word_bytes
+                            : 1;
+  if (width == 1) {
+    args_.a_row_bytes = a_.panel_bytes;
+    run_evenly(
+        first, count,
+        a_.data + (product_.kind == ProductKind::kDepthwiseF32 ? args_.col * word_bytes : 0));
+    return;
+  }
+  // A tile cannot straddle panels.
+  args_.a_row_bytes = word_bytes;
+  const int64_t whole = width == tile.rows ? count / width : 0;
+  args_.a = a_.data;
+  args_.a_tile_bytes = a_.panel_bytes;
+  RunTilesOf(width, whole, 0);
+  for (int64_t panel = whole; panel * width < count; ++panel) {
+    run_evenly(panel * width, std::min(width, count - panel * width),
+               a_.data + panel * a_.panel_bytes);
+  }
+}
+
+void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
+  if (tiles == 0) return;
+  const ScratchLayout& layout = program_.scratch;
+  const int64_t sums_row_bytes =
+      layout.sums_outlive_call ? 4 * RoundUp(strip_cols_, kPanelWidth) : 0;
+  args_.tiles = tiles;
+  args_.row = chunk_first_row_ + first;
+  args_.gathered = reinterpret_cast<const GatheredRow*>(scratch_ + layout.gathered_rows) + first;
+  args_.sums = strip_sums_ + first * sums_row_bytes;
+  args_.sums_tile_bytes = rows * sums_row_bytes;
+
+  std::atomic<const TileKernel*>& slot =
+      program_.kernels[rows][strip_cols_ == schedule_.tile.cols ? 0 : 1];
+  const TileKernel* kernel = slot.load(std::memory_order_acquire);
+  if (kernel != nullptr && kernel->has_epilogue) {
+    kernel->function(&args_);
+  } else {
+    TileKey key = schedule_.tile;
+    key.rows = static_cast<uint8_t>(rows);
+    key.cols = static_cast<uint8_t>(strip_cols_);
+    if (kernel == nullptr) slot.store(kernel = &kernels_.FindTile(key), std::memory_order_release);
+    if (!dry_) RunTiles(*kernel, key, args_);
+  }
+  args_.prefetch_offset += tiles * prefetch_bytes_per_tile_;
+}
+
+// This is where the order of sums is decided: a segment never crosses the end of a run.
+void BlockRunner::ListSegments(const RowLocator* locator, int64_t pattern) {
+  auto* const first = reinterpret_cast<Segment*>(scratch_ + program_.scratch.segments);
+  const int group_shift = schedule_.tile.kernel_family().is_float() ? 0 : 2;
+  Segment* next = first;
+  bool has_total = depth_.begin >= kRunDepth;
+  int64_t run = 0;
+  const auto close_run = [&](int64_t flag) {
+    next[-1].flags |= (has_total ? Segment::kAddTotal : 0) | flag;
+    has_total = true;
+  };
+  const auto add_stretch = [&](Range stretch, int64_t a_offset) {
+    for (int64_t k = stretch.begin, end = 0; k < stretch.end; k = end) {
+      end = std::min(stretch.end, (k / kRunDepth + 1) * kRunDepth);
+      if (std::exchange(run, k / kRunDepth) != k / kRunDepth && next != first)
+        close_run(Segment::kSaveTotal);
+      *next++ = {a_offset + ((k - stretch.begin) >> group_shift) * a_.step_bytes,
+                 ((k - depth_.begin) >> group_shift) * b_.step_bytes,
+                 ((end - k - 1) >> group_shift) + 1, 0};
+    }
+  };
+  if (locator != nullptr)
+    locator->ForEachStretch(pattern, depth_, add_stretch);
+  else
+    add_stretch(depth_, 0);
+  if (next == first) *next++ = {};
+
+  if (depth_.begin % kRunDepth != 0) first->flags |= Segment::kResume;
+  if (depth_.end == left_.depth)
+    close_run(Segment::kFinish);
+  else if (depth_.end % kRunDepth == 0)
+    close_run(Segment::kSaveTotal);
+  else
+    next[-1].flags |= Segment::kSuspend;
+  next[-1].flags |= Segment::kLast;
+}
+
+// While the tiles of one strip run, they fetch the strip that comes next, each a share of it.
+void BlockRunner::AimPrefetch(Range strip, Range cols, int64_t rows) {
+  if (schedule_.prefetch_distance > 0) {
+    args_.prefetch_offset = schedule_.prefetch_distance;
+    return;
+  }
+  const TileKey& tile = schedule_.tile;
+  const int64_t steps = CeilDiv(depth_.size(), tile.kernel_family().depth_group());
+  const int64_t slice_bytes = steps * kPanelStepBytes;
+  // After the block's last strip comes its next depth, or the block to its right.
+  const bool next_depth = strip.end == cols.end && depth_.end < left_.depth;
+  const int64_t next_col = next_depth ? cols.begin : (strip.end == right_.lines ? 0 : strip.end);
+  const int64_t depth_bytes = depth_.begin / tile.kernel_family().depth_group() * kPanelStepBytes;
+  args_.prefetch_offset = (next_col - strip.begin) / kPanelWidth * b_.panel_bytes;
+  if (strip.end == cols.end) args_.prefetch_offset += next_depth ? slice_bytes : -depth_bytes;
+  const int64_t turn_bytes = int64_t{tile.unroll} * kPanelStepBytes;
+  const int64_t fetched_per_turn = CeilDiv(turn_bytes, CeilDiv(rows, tile.rows));
+  args_.prefetch_turn_bytes = fetched_per_turn - turn_bytes;
+  args_.prefetch_tile_bytes = slice_bytes;
+  prefetch_bytes_per_tile_ = steps / tile.unroll * args_.prefetch_turn_bytes + slice_bytes;
+}
+
+}  // namespace kiln

@@ -1,0 +1,95 @@
+#ifndef KILN_OPS_BLOCK_RUNNER_H_
+#define KILN_OPS_BLOCK_RUNNER_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kiln/core/tile_abi.h"
+#include "kiln/ops/planner.h"
+#include "kiln/ops/product.h"
+#include "kiln/storage/row_locator.h"
+
+namespace kiln {
+
+// Where each part of a task's scratch lies. Its size follows from the blocking alone.
+struct ScratchLayout {
+  ScratchLayout() = default;
+  ScratchLayout(const Schedule& schedule, int64_t depth);
+
+  int64_t left = 0;
+  int64_t left_panel_bytes = 0;
+  int64_t right = 0;
+  int64_t right_panel_bytes = 0;
+  int64_t sums = 0;
+  bool sums_outlive_call = false;  // Whether there is more than one depth block.
+  int64_t open_run_bytes = 0;
+  int64_t segments = 0;
+  int64_t gathered_rows = 0;
+  int64_t row_groups = 0;
+  int64_t bytes = 0;
+};
+
+// A schedule, made ready to run.
+struct Program {
+  // Starts over for this product, whose sides are not yet transposed.
+  void Prepare(const Problem& problem, const Schedule& planned);
+
+  Schedule schedule;
+  ScratchLayout scratch;
+  int64_t row_blocks = 0;
+  int64_t col_blocks = 0;
+  // By rows, then full or last strip. Found at first use, by whichever task gets there.
+  mutable std::array<std::array<std::atomic<const TileKernel*>, 2>, kMaxTileRows + 1> kernels;
+};
+
+// Kiln's one loop nest, as drawn at Schedule. A runner belongs to one task.
+class BlockRunner {
+ public:
+  // With `dry`, it looks up every kernel and packer but touches no operand.
+  BlockRunner(const Product& product, const Program& program, KernelProvider& kernels,
+              std::byte* scratch, bool dry = false);
+
+  absl::Status Run(int64_t block);
+
+ private:
+  // Lines of a side, where kernels can read them.
+  struct Fetched {
+    const std::byte* data;
+    int64_t panel_bytes;  // To the next panel or, for a left side without panels, the next row.
+    int64_t step_bytes;
+  };
+
+  absl::Status Fetch(const Side& side, Access access, const PanelFormat& format, Range lines,
+                     PanelTarget scratch, Fetched& fetched);
+  void RunChunk(Range rows, Range cols);
+  void RunGroup(int64_t first, int64_t count);
+  void RunTilesOf(int64_t rows, int64_t tiles, int64_t first);
+  void ListSegments(const RowLocator* locator, int64_t pattern);
+  void AimPrefetch(Range strip, Range cols, int64_t rows);
+
+  const Product& product_;
+  const Program& program_;
+  const Schedule& schedule_;
+  KernelProvider& kernels_;
+  std::byte* scratch_;
+  bool dry_;
+
+  Side left_;
+  Side right_;
+  Range depth_;
+  Fetched a_;
+  Fetched b_;
+  int64_t chunk_first_row_ = 0;
+  int64_t block_first_row_ = 0;
+  int64_t strip_cols_ = 0;
+  std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
+  int64_t prefetch_bytes_per_tile_ = 0;
+  TileArgs args_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_BLOCK_RUNNER_H_

@@ -1,0 +1,31 @@
+#include "kiln/ops/context.h"
+
+#include "kiln/ops/engine.h"
+
+namespace kiln {
+
+Context::Context(const ContextOptions& options) : engine_(std::make_shared<Engine>(options)) {}
+
+const Context& Context::Default() {
+  static const Context* const context = new Context();
+  return *context;
+}
+
+absl::Status Context::status() const { return engine_->status(); }
+
+ContextInfo Context::info() const {
+  const CpuFacts& cpu = HostCpu();
+  return {cpu.name,     engine_->isa().isa, engine_->isa().reason, cpu.l1_bytes, cpu.l2_bytes,
+          cpu.l3_bytes, cpu.cores,          engine_->threads()};
+}
+
+KernelCacheStats Context::cache_stats() const {
+  const KernelCache::Stats stats = engine_->cache().stats();
+  return {stats.hits, stats.misses, stats.bytes, stats.compile_nanoseconds, stats.failures};
+}
+
+PackerProvider& Context::packers() const { return engine_->cache(); }
+
+const char* Version() { return KILN_VERSION; }
+
+}  // namespace kiln

@@ -1,0 +1,170 @@
+#include "kiln/ops/driver.h"
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <new>
+#include <set>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/jit/pack_generator.h"
+#include "kiln/jit/tile_generator.h"
+#include "kiln/ops/block_runner.h"
+#include "kiln/ops/planner.h"
+#include "kiln/storage/blob.h"
+
+namespace kiln {
+namespace {
+
+// The blocks that one task starts with. It takes from the others' when its own run out.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+// What a calling thread keeps between calls, so that a warm one allocates nothing: the scratch of
+// all its tasks, and the programs that it ran lately.
+struct Workspace {
+  struct Recent {
+    uint64_t engine = 0;
+    Problem problem;
+    Program program;
+  };
+
+  Blob scratch;
+  std::array<Recent, 64> recent;
+  // A call from inside a call, as a virtual input or a host's scheduler may make, gets its own.
+  std::unique_ptr<Workspace> next_idle;
+};
+
+thread_local std::unique_ptr<Workspace> idle_workspace;
+
+Problem ProblemOf(const Product& product) {
+  return {product.kind,       SideShape::Of(product.left), SideShape::Of(product.right),
+          product.left.depth, product.batch_count(),       product.epilogue};
+}
+
+bool IsEmpty(const Product& product) {
+  return product.left.lines == 0 || product.right.lines == 0 || product.batch_count() == 0;
+}
+
+void Prepare(Engine& engine, const Problem& problem, Program& program) {
+  program.Prepare(problem, Plan(problem, engine.Family(problem.kind), HostCpu(), engine.threads()));
+}
+
+const Program& ProgramFor(Engine& engine, const Problem& problem, Workspace& workspace) {
+  uint64_t hash = engine.id();
+  for (const int64_t part : {problem.left.lines, problem.right.lines, problem.depth,
+                             int64_t{problem.epilogue.step_count}}) {
+    hash = (hash ^ static_cast<uint64_t>(part)) * 0x9E3779B97F4A7C15;
+  }
+  Workspace::Recent& recent = workspace.recent[(hash >> 40) % workspace.recent.size()];
+  if (recent.engine == engine.id() && recent.problem == problem) {
+    engine.cache().CountHit();
+  } else {
+    recent.engine = engine.id();
+    recent.problem = problem;
+    Prepare(engine, problem, recent.program);
+  }
+  return recent.program;
+}
+
+// Stands in for the kernel cache in a dry run, and lists the code that is asked for.
+class ListingProvider final : public KernelProvider {
+ public:
+  explicit ListingProvider(Isa isa) : isa_(isa) {}
+
+  const TileKernel& FindTile(const TileKey& key) override {
+    if (key.kernel_family().recipe != Recipe::kCompiledIn)
+      Append(key.ToString(), [&] { return GenerateTile(key, /*with_listing=*/true); });
+    return nothing_;
+  }
+  PackFunction FindPacker(const PackKey& key) override {
+    Append(key.ToString(), [&] { return GeneratePacker(isa_, key, /*with_listing=*/true); });
+    return [](const PackArgs*) {};
+  }
+
+  const std::string& listing() const { return listing_; }
+
+ private:
+  void Append(const std::string& name, absl::FunctionRef<absl::StatusOr<Code>()> generate) {
+    if (!seen_.insert(name).second) return;
+    const absl::StatusOr<Code> code = generate();
+    if (code.ok())
+      absl::StrAppend(&listing_, "// ", name, ": ", code->bytes.size(), " bytes\n", code->listing,
+                      "\n");
+    else
+      absl::StrAppend(&listing_, "// ", name, ": ", code.status().message(), "\n");
+  }
+
+  Isa isa_;
+  TileKernel nothing_;
+  std::set<std::string> seen_;
+  std::string listing_;
+};
+
+}  // namespace
+
+absl::Status RunProduct(Engine& engine, Product& product) {
+  if (IsEmpty(product)) return absl::OkStatus();
+  std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
+  if (workspace == nullptr) workspace.reset(new (std::nothrow) Workspace);
+  if (workspace == nullptr) return absl::ResourceExhaustedError("Out of memory.");
+  idle_workspace = std::move(workspace->next_idle);
+  const absl::Cleanup put_back = [&] {
+    workspace->next_idle = std::move(idle_workspace);
+    idle_workspace = std::move(workspace);
+  };
+
+  const Program& program = ProgramFor(engine, ProblemOf(product), *workspace);
+  if (program.schedule.transposed) product.Transpose();
+  const int tasks = program.schedule.tasks;
+  const int64_t task_bytes = program.scratch.bytes;
+  KILN_RETURN_IF_ERROR(workspace->scratch.Ensure(tasks * (task_bytes + int64_t{sizeof(Share)})));
+  std::byte* const scratch = workspace->scratch.data();
+
+  const int64_t blocks = product.batch_count() * program.row_blocks * program.col_blocks;
+  auto* const shares = reinterpret_cast<Share*>(scratch + tasks * task_bytes);
+  for (int i = 0; i < tasks && tasks > 1; ++i)
+    new (&shares[i]) Share{blocks * i / tasks, blocks * (i + 1) / tasks};
+  return engine.RunTasks(tasks, [&](int task) {
+    BlockRunner runner(product, program, engine.cache(), scratch + task * task_bytes);
+    for (int64_t block = 0; block < blocks && tasks == 1; ++block)
+      KILN_RETURN_IF_ERROR(runner.Run(block));
+    for (int i = 0; i < tasks && tasks > 1; ++i) {
+      Share& share = shares[(task + i) % tasks];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        if (const int64_t block = share.next++; block < share.end)
+          KILN_RETURN_IF_ERROR(runner.Run(block));
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Explanation> ExplainProduct(Engine& engine, Product& product, bool with_listing) {
+  if (IsEmpty(product)) return Explanation{.summary = "The output is empty, so no kernel runs."};
+  const Problem problem = ProblemOf(product);
+  Program program;
+  Prepare(engine, problem, program);
+  Explanation explanation = {
+      .summary = absl::StrCat(program.schedule.Describe(problem), " ISA: ", engine.isa().reason)};
+  if (!with_listing) return explanation;
+
+  if (program.schedule.transposed) product.Transpose();
+  KILN_ASSIGN_OR_RETURN(Blob scratch, Blob::Allocate(program.scratch.bytes));
+  ListingProvider provider(engine.isa().isa);
+  BlockRunner runner(product, program, provider, scratch.data(), /*dry=*/true);
+  // The blocks at the corners have every kind of tile.
+  for (const int64_t row : {int64_t{0}, program.row_blocks - 1}) {
+    for (const int64_t col : {int64_t{0}, program.col_blocks - 1})
+      KILN_RETURN_IF_ERROR(runner.Run(row * program.col_blocks + col));
+  }
+  explanation.listing = provider.listing();
+  return explanation;
+}
+
+}  // namespace kiln

@@ -1,0 +1,109 @@
+#include "kiln/ops/engine.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <optional>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/core/fp_mode.h"
+#include "kiln/jit/executable_memory.h"
+#include "kiln/ops/thread_pool.h"
+
+namespace kiln {
+namespace {
+
+constexpr int kMaxThreads = 4096;
+
+// Null if the variable is unset or empty.
+const char* Environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+uint64_t NextId() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+}  // namespace
+
+Engine::Engine(const ContextOptions& options)
+    : id_(NextId()), flush_denormals_(options.flush_denormals) {
+  status_ = Configure(options);
+  cache_ = std::make_unique<KernelCache>(isa_.isa, options.code_budget_bytes);
+}
+
+absl::Status Engine::Configure(const ContextOptions& options) {
+  std::optional<Isa> cap = options.isa;
+  if (const char* name = Environment("KILN_ISA"); name != nullptr && !cap) {
+    const absl::StatusOr<Isa> parsed = ParseIsa(name);
+    if (!parsed.ok())
+      return absl::InvalidArgumentError(absl::StrCat("KILN_ISA: ", parsed.status().message()));
+    cap = *parsed;
+  }
+  int threads = options.threads;
+  if (threads < 0 || threads > kMaxThreads) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Context: threads is %d; use 1 to %d, or 0 for the default.", threads, kMaxThreads));
+  }
+  if (const char* text = Environment("KILN_THREADS");
+      text != nullptr && threads == 0 &&
+      (!absl::SimpleAtoi(text, &threads) || threads < 1 || threads > kMaxThreads)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("KILN_THREADS is \"%s\"; set it to a number from 1 to %d, or unset it.",
+                        text, kMaxThreads));
+  }
+  if (options.code_budget_bytes < 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Context: code_budget_bytes is %d; it cannot be negative.", options.code_budget_bytes));
+  }
+
+  isa_ = SelectIsa(HostCpu(), cap);
+  if (isa_.isa != Isa::kPortable) {
+    const absl::Status executable = ExecutableMemory::Publish(std::array<uint8_t, 4>{}).status();
+    if (absl::IsPermissionDenied(executable)) isa_ = {.reason = std::string(executable.message())};
+  }
+
+  executor_ = options.executor;
+  if (executor_ == nullptr) {
+    own_pool_ = std::make_unique<ThreadPool>(threads != 0 ? threads : AvailableThreads());
+    executor_ = own_pool_.get();
+  }
+  threads_ = std::clamp(executor_->concurrency(), 1, threads != 0 ? threads : kMaxThreads);
+  return absl::OkStatus();
+}
+
+const KernelFamily& Engine::Family(ProductKind kind) const {
+  const KernelFamily& best = SelectFamily(kind, isa_.usable);
+  if (best.isa != Isa::kAmx) return best;
+  return SelectFamily(
+      kind, ApplyAmxPermission({isa_.isa, isa_.usable, {}}, RequestAmxPermission()).usable);
+}
+
+absl::Status Engine::RunTasks(int count, absl::FunctionRef<absl::Status(int)> task) {
+  if (count == 1) {
+    const FpModeGuard guard(flush_denormals_);
+    return task(0);
+  }
+  std::atomic<bool> failed = false;
+  absl::Status error;
+  std::exception_ptr exception;
+  executor_->ParallelFor(count, [&](int index) {
+    const FpModeGuard guard(flush_denormals_);
+    try {
+      absl::Status status = task(index);
+      if (!status.ok() && !failed.exchange(true)) error = std::move(status);
+    } catch (...) {
+      if (!failed.exchange(true)) exception = std::current_exception();
+    }
+  });
+  if (exception) std::rethrow_exception(exception);
+  return error;
+}
+
+}  // namespace kiln

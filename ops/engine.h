@@ -1,0 +1,48 @@
+#ifndef KILN_OPS_ENGINE_H_
+#define KILN_OPS_ENGINE_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "kiln/core/cpu.h"
+#include "kiln/core/kernel_family.h"
+#include "kiln/jit/kernel_cache.h"
+#include "kiln/ops/context.h"
+
+namespace kiln {
+
+// What a Context is behind its handle.
+class Engine {
+ public:
+  explicit Engine(const ContextOptions& options);
+
+  const absl::Status& status() const { return status_; }
+  // Never reused, unlike an address.
+  uint64_t id() const { return id_; }
+  const IsaChoice& isa() const { return isa_; }
+  int threads() const { return threads_; }
+  KernelCache& cache() { return *cache_; }
+  const KernelFamily& Family(ProductKind kind) const;
+
+  // Runs `count` tasks, at most threads(), each in Kiln's floating-point mode. Gives the first
+  // error that a task returns, and rethrows the first exception on the calling thread.
+  absl::Status RunTasks(int count, absl::FunctionRef<absl::Status(int)> task);
+
+ private:
+  absl::Status Configure(const ContextOptions& options);
+
+  uint64_t id_;
+  bool flush_denormals_;
+  IsaChoice isa_;
+  int threads_ = 1;
+  std::unique_ptr<Executor> own_pool_;
+  Executor* executor_ = nullptr;
+  std::unique_ptr<KernelCache> cache_;
+  absl::Status status_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_ENGINE_H_

@@ -1,0 +1,17 @@
+#ifndef KILN_OPS_KILN_H_
+#define KILN_OPS_KILN_H_
+
+// Everything public in Kiln.
+
+// IWYU pragma: begin_exports
+#include "kiln/ops/context.h"
+#include "kiln/ops/epilogue.h"
+#include "kiln/ops/executor.h"
+#include "kiln/ops/matmul.h"
+#include "kiln/ops/pack.h"
+#include "kiln/ops/packed_weights.h"
+#include "kiln/storage/input.h"
+#include "kiln/storage/view.h"
+// IWYU pragma: end_exports
+
+#endif  // KILN_OPS_KILN_H_

@@ -1,0 +1,161 @@
+#include "kiln/ops/matmul.h"
+
+#include <array>
+#include <type_traits>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/driver.h"
+#include "kiln/ops/engine.h"
+#include "kiln/ops/operand_store.h"
+#include "kiln/ops/product.h"
+
+namespace kiln {
+namespace {
+
+struct Call {
+  const Input& a;
+  const Input& w;
+  const MutableView& c;
+  const MatMulOptions& options;
+  absl::Span<const TensorView> operands;
+  bool dry = false;  // The views may be null.
+};
+
+absl::Status CheckLayout(const char* name, const Layout& layout) {
+  if (absl::Status status = layout.Validate(); !status.ok()) {
+    return absl::InvalidArgumentError(absl::StrFormat("MatMul: %s: %s", name, status.message()));
+  }
+  if (layout.rank >= 2) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "MatMul: %s is %s, but needs at least two axes. View a vector as one row or one column.",
+      name, layout.ToString()));
+}
+
+absl::Status CheckShapes(const Side& a, const Side& w, const MutableView& c) {
+  if (a.depth != w.depth) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("MatMul: A is %dx%d but the weights are %dx%d (KxN); A needs %d columns. "
+                        "If the weights are stored NxK, use w.Transposed() instead.",
+                        a.lines, a.depth, w.depth, w.lines, w.depth));
+  }
+  if (c.rows() != a.lines || c.cols() != w.lines) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("MatMul: C is %dx%d, but %dx%d times %dx%d needs it to be %dx%d.", c.rows(),
+                        c.cols(), a.lines, a.depth, w.depth, w.lines, a.lines, w.lines));
+  }
+  return absl::OkStatus();
+}
+
+// Tells the product how an input moves along C's batch axes, and checks that it is apart from C.
+absl::Status PlaceInput(const char* name, const Input& input, int which, const Call& call,
+                        Product& product) {
+  const Layout& layout = input.layout();
+  const int missing = call.c.rank() - layout.rank;
+  for (int i = 0; i < layout.rank - 2; ++i) {
+    if (missing < 0 ||
+        (layout.extents[i] != 1 && layout.extents[i] != call.c.extent(i + missing))) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("MatMul: the batch axes of %s, %s, do not broadcast to those of C, %s. "
+                          "Each must be 1 or equal to C's.",
+                          name, layout.ToString(), call.c.layout().ToString()));
+    }
+    if (layout.extents[i] != 1) product.axis(i + missing).strides[which] = layout.strides[i];
+  }
+  const Side& side = which == Product::kLeft ? product.left : product.right;
+  if (call.dry) return absl::OkStatus();
+  return product.CheckApart(name, side, layout);
+}
+
+absl::Status Describe(const Call& call, Product& product) {
+  const MatMulOptions& options = call.options;
+  product.left = call.a.SideOf(/*is_weights=*/false);
+  product.right = call.w.SideOf(/*is_weights=*/true);
+  KILN_RETURN_IF_ERROR(CheckShapes(product.left, product.right, call.c));
+  if (options.alpha == 0) product.left.depth = product.right.depth = 0;
+  if (!call.dry) KILN_RETURN_IF_ERROR(product.CheckOutput());
+  KILN_RETURN_IF_ERROR(PlaceInput("A", call.a, Product::kLeft, call, product));
+  KILN_RETURN_IF_ERROR(PlaceInput("W", call.w, Product::kRight, call, product));
+  product.axis(call.c.rank() - 2).strides[Product::kLeft] = product.left.line_stride;
+  if (options.alpha != 1 && product.left.depth > 0)
+    KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kMultiply, {options.alpha}));
+  if (options.beta != 0)
+    KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kAddProduct, {options.beta, call.c}));
+  KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  return product.Finish();
+}
+
+// Checks the call, and hands its product to `use`.
+template <typename Use>
+auto WithProduct(const Context& context, const Call& call, Use use)
+    -> std::invoke_result_t<Use, Engine&, Product&> {
+  KILN_RETURN_IF_ERROR(context.engine().status());
+  KILN_RETURN_IF_ERROR(CheckLayout("A", call.a.layout()));
+  KILN_RETURN_IF_ERROR(CheckLayout("W", call.w.layout()));
+  KILN_RETURN_IF_ERROR(CheckLayout("C", call.c.layout()));
+  Product product("MatMul", ProductKind::kF32, call.c, call.c.rank() - 1);
+  KILN_RETURN_IF_ERROR(Describe(call, product));
+  return use(context.engine(), product);
+}
+
+absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with_listing) {
+  call.dry = true;
+  return WithProduct(context, call, [&](Engine& engine, Product& product) {
+    return ExplainProduct(engine, product, with_listing);
+  });
+}
+
+}  // namespace
+
+absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
+                    const MatMulOptions& options) {
+  return WithProduct(context, {a, w, c, options}, RunProduct);
+}
+
+absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
+                    const MatMulOptions& options) {
+  return MatMul(Context::Default(), a, w, c, options);
+}
+
+absl::StatusOr<Explanation> ExplainMatMul(const Context& context, const Input& a, const Input& w,
+                                          const MutableView& c, const MatMulOptions& options) {
+  return Explain(context, {a, w, c, options}, /*with_listing=*/true);
+}
+
+struct MatMulPlan::State {
+  Context context;
+  PackedWeights weights;
+  Input w;
+  MatMulOptions options;
+  OperandStore operands;
+};
+
+absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
+                             absl::Span<const TensorView> operands) const {
+  return WithProduct(state_->context, {a, state_->w, c, state_->options, operands}, RunProduct);
+}
+
+std::string MatMulPlan::Describe(int64_t rows) const {
+  float* const nowhere = nullptr;
+  const MutableView c = View(nowhere, rows, state_->weights.cols());
+  // Operands that come with the call are taken to be like C.
+  std::array<TensorView, kMaxMatrices> operands;
+  operands.fill(c);
+  const absl::StatusOr<Explanation> explanation = Explain(
+      state_->context,
+      {View(nowhere, rows, state_->weights.depth()), state_->w, c, state_->options, operands},
+      /*with_listing=*/false);
+  return explanation.ok() ? explanation->summary : std::string(explanation.status().message());
+}
+
+absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeights& weights,
+                                      const MatMulOptions& options) {
+  KILN_RETURN_IF_ERROR(context.status());
+  auto state =
+      std::make_shared<MatMulPlan::State>(MatMulPlan::State{context, weights, weights, options});
+  KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue));
+  return MatMulPlan(std::move(state));
+}
+
+}  // namespace kiln

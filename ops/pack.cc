@@ -1,0 +1,101 @@
+#include "kiln/ops/pack.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "kiln/core/overlap.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/engine.h"
+#include "kiln/storage/blob.h"
+#include "kiln/storage/packer.h"
+
+namespace kiln {
+namespace {
+
+// Less than this is done before another thread has woken.
+constexpr int64_t kBytesPerTask = 64 << 10;
+
+absl::Status CheckMatrix(const TensorView& matrix) {
+  KILN_RETURN_IF_ERROR(matrix.layout().Validate());
+  if (matrix.rank() != 2) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("Pack: the source is %s, but must be a matrix. PackOp takes batches.",
+                        matrix.layout().ToString()));
+  }
+  if (matrix.data() == nullptr && !matrix.layout().HasZeroExtent())
+    return absl::InvalidArgumentError("Pack: the source is null.");
+  return absl::OkStatus();
+}
+
+int AlignmentOf(const PanelFormat& format) {
+  return std::max(format.Normalized().alignment, format.sums ? 4 : 1);
+}
+
+}  // namespace
+
+absl::StatusOr<PackedMatrix> PackMatrix(const Context& context, const TensorView& matrix,
+                                        const PanelFormat& format) {
+  KILN_RETURN_IF_ERROR(CheckMatrix(matrix));
+  KILN_ASSIGN_OR_RETURN(const PackedView shape, PackedView::At(nullptr, format, matrix.dtype(),
+                                                               matrix.rows(), matrix.cols()));
+  KILN_ASSIGN_OR_RETURN(
+      Blob blob, Blob::Allocate(shape.total_bytes(),
+                                std::max<int64_t>(AlignmentOf(format), Blob::kDefaultAlignment)));
+  KILN_ASSIGN_OR_RETURN(const PackedMatrix packed,
+                        PackMatrixInto(context, matrix, format, blob.bytes()));
+  return PackedMatrix(packed.view(), std::make_shared<const Blob>(std::move(blob)));
+}
+
+absl::StatusOr<PackedMatrix> PackMatrixInto(const Context& context, const TensorView& matrix,
+                                            const PanelFormat& format,
+                                            absl::Span<std::byte> memory) {
+  KILN_RETURN_IF_ERROR(CheckMatrix(matrix));
+  return PackSegmentInto(context, matrix, format, {0, matrix.rows()}, {0, matrix.cols()}, memory);
+}
+
+absl::StatusOr<PackedMatrix> PackSegmentInto(const Context& context, const TensorView& matrix,
+                                             const PanelFormat& format, Range lines, Range depth,
+                                             absl::Span<std::byte> memory) {
+  Engine& engine = context.engine();
+  KILN_RETURN_IF_ERROR(engine.status());
+  KILN_RETURN_IF_ERROR(CheckMatrix(matrix));
+  if (lines.begin < 0 || lines.begin > std::min(lines.end, matrix.rows()) || depth.begin < 0 ||
+      depth.begin > depth.end || depth.end > matrix.cols()) {
+    return absl::OutOfRangeError(absl::StrFormat(
+        "Pack: lines %d..%d and depths %d..%d are not a segment of %s. Only the lines' end may lie "
+        "past it.",
+        lines.begin, lines.end, depth.begin, depth.end, matrix.layout().ToString()));
+  }
+  KILN_ASSIGN_OR_RETURN(
+      const PackedView packed,
+      PackedView::At(memory.data(), format, matrix.dtype(), lines.size(), depth.size()));
+  const int64_t bytes = packed.total_bytes();
+  if (std::ssize(memory) < bytes ||
+      reinterpret_cast<uintptr_t>(memory.data()) % AlignmentOf(format) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("Pack: the result needs %d bytes aligned to %d, but got %d bytes at %p.",
+                        bytes, AlignmentOf(format), memory.size(), memory.data()));
+  }
+  if (FindOverlap(memory.data(), {DType::kU8, 1, {}, {bytes}, {1}}, matrix.data(),
+                  matrix.layout()) != Overlap::kNo) {
+    return absl::InvalidArgumentError(
+        "Pack: the result's memory overlaps the source. Pack into separate memory.");
+  }
+
+  const StridedLines source = StridedLines::OfRows(matrix).Segment(lines, depth);
+  const int64_t panels = packed.panels();
+  const auto tasks = static_cast<int>(
+      std::clamp<int64_t>(std::min(panels, bytes / kBytesPerTask), 1, engine.threads()));
+  KILN_RETURN_IF_ERROR(engine.RunTasks(tasks, [&](int task) {
+    Packer(engine.cache())
+        .PackPanels(source, format, packed.lines,
+                    {panels * task / tasks, panels * (task + 1) / tasks}, memory.data(),
+                    const_cast<int32_t*>(packed.sums));
+    return absl::OkStatus();
+  }));
+  return PackedMatrix(packed, nullptr);
+}
+
+}  // namespace kiln

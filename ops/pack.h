@@ -1,0 +1,33 @@
+#ifndef KILN_OPS_PACK_H_
+#define KILN_OPS_PACK_H_
+
+#include <cstddef>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kiln/core/arithmetic.h"
+#include "kiln/core/panel_format.h"
+#include "kiln/ops/context.h"
+#include "kiln/storage/packed_matrix.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+// Packs a matrix, of any strides, whose rows are the lines: A as it is, or w.Transposed().
+absl::StatusOr<PackedMatrix> PackMatrix(const Context& context, const TensorView& matrix,
+                                        const PanelFormat& format);
+
+// The same into the caller's memory, which must outlive the result. PackedView::At tells its size.
+absl::StatusOr<PackedMatrix> PackMatrixInto(const Context& context, const TensorView& matrix,
+                                            const PanelFormat& format,
+                                            absl::Span<std::byte> memory);
+
+// Gives what PackMatrixInto would for the sub-matrix `lines` x `depth`. The lines may go past the
+// last one: those are padding, and are never read.
+absl::StatusOr<PackedMatrix> PackSegmentInto(const Context& context, const TensorView& matrix,
+                                             const PanelFormat& format, Range lines, Range depth,
+                                             absl::Span<std::byte> memory);
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_PACK_H_

@@ -1,0 +1,356 @@
+#include "kiln/ops/planner.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "kiln/core/arithmetic.h"
+#include "kiln/storage/row_locator.h"
+
+namespace kiln {
+namespace {
+
+using Spacing = MatrixShape::Spacing;
+
+static int64_t Knob(const char* name, int64_t value) {
+  const char* text = getenv(name);
+  return text ? atoll(text) : value;
+}
+
+// The size of `parts` equal pieces, in whole units, with as few pieces as keeps them under `limit`.
+int64_t EvenPiece(int64_t total, int64_t limit, int64_t unit) {
+  const int64_t units = std::max<int64_t>(1, CeilDiv(total, unit));
+  return CeilDiv(units, CeilDiv(units, std::max<int64_t>(1, limit / unit))) * unit;
+}
+
+Problem Transposed(Problem problem) {
+  std::swap(problem.left, problem.right);
+  for (MatrixShape& shape : problem.epilogue.matrices) std::swap(shape.rows, shape.columns);
+  return problem;
+}
+
+// Plans one orientation of a problem, and estimates its cost in cycles.
+class Planner {
+ public:
+  Planner(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads)
+      : problem_(problem),
+        family_(family),
+        cpu_(cpu),
+        m_(problem.left.lines),
+        n_(problem.right.lines),
+        k_(problem.depth) {
+    ChooseAccess();
+    ChooseTile();
+    ChooseBlocks();
+    ChooseTasks(threads);
+    CompleteKey();
+  }
+
+  const Schedule& schedule() const { return s_; }
+
+  double Cycles() const {
+    const double outputs = static_cast<double>(m_) * static_cast<double>(n_);
+    const bool scattered = problem_.epilogue.matrices[0].columns == Spacing::kStrided;
+    return Steps() * TileCycles(s_.tile.panels(), s_.tile.rows) + (scattered ? 2 * outputs : 0) +
+           FetchCycles(problem_.left, s_.left) + FetchCycles(problem_.right, s_.right);
+  }
+
+ private:
+  double Steps() const { return static_cast<double>(k_) / family_.depth_group(); }
+  int64_t WeightBytes() const { return kPanelStepBytes / kPanelWidth / family_.depth_group(); }
+
+  // To bring a whole side into scratch once, or to read it against the grain.
+  double FetchCycles(const SideShape& side, Access access) const {
+    const double elements = static_cast<double>(side.lines) * static_cast<double>(k_);
+    if (access == Access::kGathered) return side.depth_stride == 1 ? 0 : 2 * elements;
+    if (access != Access::kScratch) return 0;
+    if (side.kind == InputKind::kPacked) return 2 * elements;
+    return side.kind == InputKind::kVirtual || side.line_stride == 1 || side.depth_stride == 1
+               ? elements / 6
+               : elements;
+  }
+
+  // For one step of every tile. A core does two FMAs of latency four, or two loads, a cycle, and
+  // brings about 24 bytes a cycle from L2.
+  double TileCycles(int panels, int max_rows) const {
+    const auto strip = [&](int64_t cols) {
+      const auto vectors = static_cast<double>(CeilDiv(cols, family_.lanes));
+      const auto tiles = static_cast<double>(CeilDiv(m_, max_rows));
+      const double rows = static_cast<double>(m_) / tiles;
+      const double loads = (rows + vectors) / 2;
+      return cols == 0
+                 ? 0
+                 : tiles *
+                       (std::max({rows * vectors / 2, loads, 4.0, vectors * family_.lanes / 6}) +
+                        loads / 8);
+    };
+    const int64_t cols = int64_t{panels} * kPanelWidth;
+    const int64_t full_strips = n_ / cols;
+    return static_cast<double>(full_strips) * strip(cols) + strip(n_ % cols);
+  }
+
+  bool ReadsPanelsOf(const SideShape::Panels& have, const PanelFormat& want) const {
+    return have.width != 0 && have.dtype == want.dtype && have.depth_group == want.depth_group &&
+           have.order == want.order && have.shift == want.shift && (have.sums || !want.sums) &&
+           have.depth_multiple % std::max(want.depth_multiple, 1) == 0;
+  }
+
+  void ChooseAccess() {
+    const SideShape& a = problem_.left;
+    const SideShape& b = problem_.right;
+    const int max_rows = family_.max_rows[family_.panels - 1];
+    s_.left_format = family_.FormatOfA(a.dtype, 1);
+    s_.right_format = FormatOfWeights(problem_.kind, b.dtype);
+
+    // Across a large stride, a side is worth reading in place only if little of it is read twice.
+    const auto is_small = [&](const SideShape& side) {
+      return std::abs(side.depth_stride) * k_ * 4 <= Knob("SMALL", cpu_.l1_bytes * 4);
+    };
+    s_.left = s_.right = Access::kScratch;
+    if (a.kind == InputKind::kPacked && ReadsPanelsOf(a.panels, s_.left_format))
+      s_.left = Access::kPanels;
+    if (a.dtype == family_.a_type && k_ % family_.depth_group() == 0) {
+      if (a.has_locator && family_.is_float()) s_.left = Access::kGathered;
+      if (a.kind == InputKind::kStrided &&
+          (a.depth_stride == 1 ||
+           (family_.is_float() && (is_small(a) || n_ <= family_.panels * kPanelWidth)))) {
+        s_.left = Access::kInPlace;
+      }
+    }
+    if (b.kind == InputKind::kPacked && b.panels.width == kPanelWidth &&
+        ReadsPanelsOf(b.panels, s_.right_format)) {
+      s_.right = Access::kPanels;
+    }
+    if (b.kind == InputKind::kStrided && family_.is_float() && b.dtype == DType::kF32 &&
+        (b.line_stride == 1 || n_ == 1) && (is_small(b) || m_ <= Knob("INPLACE_M", 2 * max_rows))) {
+      s_.right = Access::kInPlace;
+      streams_rows_ = !is_small(b) && n_ >= 256;
+    }
+  }
+
+  void ChooseTile() {
+    int best = family_.panels;
+    for (int panels = 1; panels <= kMaxTilePanels && family_.max_rows[panels - 1] != 0; ++panels) {
+      if (TileCycles(panels, family_.max_rows[panels - 1]) <
+          0.97 * TileCycles(best, family_.max_rows[best - 1]))
+        best = panels;
+    }
+    best = static_cast<int>(std::min(Knob("PANELS", best), CeilDiv(n_, kPanelWidth)));
+    s_.tile.family = IndexOf(family_);
+    s_.tile.cols = static_cast<uint8_t>(std::min<int64_t>(n_, int64_t{best} * kPanelWidth));
+    s_.tile.rows = static_cast<uint8_t>(EvenPiece(m_, Knob("ROWS", family_.max_rows[best - 1]), 1));
+    if (s_.left == Access::kPanels && problem_.left.panels.width > 1) {
+      s_.tile.rows = static_cast<uint8_t>(
+          std::min<int>(problem_.left.panels.width, family_.max_rows[best - 1]));
+    }
+    // A source that runs across its rows is copied as it comes, a tile's rows at a time.
+    if (s_.left == Access::kScratch && problem_.left.kind == InputKind::kStrided &&
+        problem_.left.line_stride == 1 && problem_.left.depth_stride != 1 && family_.is_float()) {
+      s_.left_format.width = s_.tile.rows;
+    }
+  }
+
+  // Blocks and chunks start at a tile of rows, and at a panel if the left side has them.
+  int64_t RowUnit() const {
+    return s_.left == Access::kPanels && problem_.left.panels.width > 1 ? problem_.left.panels.width
+                                                                        : s_.tile.rows;
+  }
+  int64_t ColUnit() const { return int64_t{s_.tile.panels()} * kPanelWidth; }
+
+  void ChooseBlocks() {
+    const int64_t l2 = cpu_.l2_bytes;
+    const bool one_tile = m_ <= s_.tile.rows;
+    // A strip of B, and the next, share L2 with a chunk of A.
+    int64_t depth_limit =
+        std::min<int64_t>(l2 / 8 / (ColUnit() * WeightBytes()), 4096 / BytesOf(family_.a_type));
+    if (one_tile && s_.right == Access::kPanels && s_.left != Access::kGathered)
+      depth_limit = 16384;
+    if (s_.right == Access::kScratch)
+      depth_limit = std::min<int64_t>(depth_limit, 512 * family_.depth_group());
+    s_.depth_block = EvenPiece(k_, Knob("KC", depth_limit), kRunDepth);
+    // Rows of B that come from memory are read a few at a time, from end to end.
+    if (streams_rows_) s_.depth_block = Knob("SKC", 16);
+    const int64_t depth = std::max<int64_t>(64, std::min(k_, s_.depth_block));
+
+    const int64_t chunk_limit =
+        std::min<int64_t>(l2 * 3 / 8 / (depth * BytesOf(family_.a_type)), 512);
+    s_.chunk_rows = EvenPiece(
+        m_, Knob("MC", problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit), RowUnit());
+    s_.block_rows = s_.chunk_rows;
+    int64_t col_limit = Knob("NC", 512);
+    if (s_.right == Access::kScratch) {
+      // Packing B is paid once a block, so the block is tall.
+      s_.block_rows = EvenPiece(m_, Knob("MB", 2048), s_.chunk_rows);
+      col_limit = Knob("NC", l2 / 4 / (depth * WeightBytes()));
+    }
+    // Packing A is paid once a block too.
+    if (s_.left == Access::kScratch) col_limit = std::max<int64_t>(col_limit, m_ > 64 ? 1024 : 0);
+    if (m_ <= 16 && s_.right != Access::kScratch) col_limit = 4096;
+    s_.block_cols = EvenPiece(n_, col_limit, ColUnit());
+  }
+
+  void ChooseTasks(int threads) {
+    // Waking a thread costs about as much as this many cycles of work.
+    constexpr double kCyclesPerTask = 6000;
+    const auto batch = static_cast<double>(problem_.batch);
+    const double work = batch * (Cycles() + static_cast<double>(m_) * static_cast<double>(n_) / 4);
+    s_.tasks = static_cast<int>(std::clamp<double>(work / kCyclesPerTask, 1, threads));
+    if (s_.tasks == 1) return;
+
+    // Cut further until the tasks' shares are nearly even. A cut makes each block fetch the other
+    // side again, so it goes where that costs least.
+    const double left_cost =
+        FetchCycles(problem_.left, s_.left) + static_cast<double>(m_) * Steps() / 16;
+    const double right_cost =
+        FetchCycles(problem_.right, s_.right) + static_cast<double>(n_) * Steps() / 8;
+    const int64_t row_units = CeilDiv(m_, RowUnit());
+    const int64_t col_units = CeilDiv(n_, ColUnit());
+    int64_t row_blocks = CeilDiv(m_, s_.block_rows);
+    int64_t col_blocks = CeilDiv(n_, s_.block_cols);
+    const auto estimate = [&](int64_t rows, int64_t cols) {
+      const auto blocks = static_cast<double>(CeilDiv(problem_.batch * rows * cols, s_.tasks));
+      const double row_share =
+          static_cast<double>(CeilDiv(row_units, rows)) / static_cast<double>(row_units);
+      const double col_share =
+          static_cast<double>(CeilDiv(col_units, cols)) / static_cast<double>(col_units);
+      return blocks * (work / batch * row_share * col_share + left_cost * row_share +
+                       right_cost * col_share);
+    };
+    const int64_t first_rows = row_blocks;
+    const int64_t first_cols = col_blocks;
+    for (int64_t rows = first_rows; rows <= std::min(row_units, first_rows + s_.tasks); ++rows) {
+      for (int64_t cols = first_cols;
+           cols <= std::min(col_units, first_cols + 2 * s_.tasks / (rows - first_rows + 1));
+           ++cols) {
+        if (estimate(rows, cols) < 0.99 * estimate(row_blocks, col_blocks)) {
+          row_blocks = rows;
+          col_blocks = cols;
+        }
+      }
+    }
+    s_.block_rows = CeilDiv(row_units, row_blocks) * RowUnit();
+    s_.block_cols = CeilDiv(col_units, col_blocks) * ColUnit();
+    s_.chunk_rows = EvenPiece(s_.block_rows, s_.chunk_rows, RowUnit());
+    s_.tasks = static_cast<int>(std::min<int64_t>(
+        s_.tasks, problem_.batch * CeilDiv(m_, s_.block_rows) * CeilDiv(n_, s_.block_cols)));
+  }
+
+  void CompleteKey() {
+    TileKey& key = s_.tile;
+    const SideShape& a = problem_.left;
+    const int step_bytes = family_.a_step_bytes();
+    key.epilogue = problem_.epilogue;
+    for (MatrixShape& shape : key.epilogue.matrices) {
+      if (shape.rows == Spacing::kAdjacent)
+        shape.rows = Spacing::kStrided;  // Kernels treat them alike.
+    }
+
+    key.gathered = s_.left == Access::kGathered;
+    if (s_.left == Access::kInPlace || key.gathered) {
+      if (a.depth_stride == 1)
+        key.a_step_bytes = static_cast<int16_t>(step_bytes);
+      else if (a.line_stride == 1 && !key.gathered)
+        key.a_row_bytes = static_cast<int16_t>(step_bytes);
+    } else {
+      const int width = s_.left == Access::kPanels ? a.panels.width : s_.left_format.width;
+      key.a_step_bytes = static_cast<int16_t>(width * step_bytes);
+      if (width > 1) key.a_row_bytes = static_cast<int16_t>(step_bytes);
+    }
+    key.b_padded = s_.right != Access::kInPlace;
+    (key.b_padded ? key.b_step_bytes : key.b_panel_bytes) = kPanelStepBytes;
+
+    // k is baked where every segment has the same.
+    const int64_t segment = std::min<int64_t>({k_, kRunDepth, s_.depth_block});
+    key.segmented = key.gathered || k_ == 0 || k_ > segment;
+    if (!key.gathered && k_ > 0 && k_ % segment == 0 && Knob("BAKE", 1))
+      key.steps = static_cast<int16_t>(CeilDiv(segment, family_.depth_group()));
+    else
+      key.segmented = true;
+    key.unroll =
+        static_cast<uint8_t>(Knob("UNROLL", key.rows * key.cols / family_.lanes <= 12 ? 8 : 4));
+    if (problem_.kind == ProductKind::kDepthwiseF32) key.unroll = 1;
+    ChoosePrefetch();
+  }
+
+  void ChoosePrefetch() {
+    TileKey& key = s_.tile;
+    const int64_t tiles = CeilDiv(std::min(m_, s_.chunk_rows), key.rows);
+    const bool in_cache =
+        s_.right == Access::kScratch || n_ * k_ * WeightBytes() <= cpu_.l2_bytes / 4;
+    if (in_cache || s_.right == Access::kInPlace || !Knob("PF", 1)) return;
+    key.prefetch_lines = static_cast<uint8_t>(CeilDiv(key.unroll, tiles));
+    if (tiles == 1) s_.prefetch_distance = Knob("PFD", 2048);
+    key.prefetch_into_l1 = Knob("PFL1", 0);
+  }
+
+  const Problem& problem_;
+  const KernelFamily& family_;
+  const CpuFacts& cpu_;
+  const int64_t m_;
+  const int64_t n_;
+  const int64_t k_;
+  bool streams_rows_ = false;
+  Schedule s_;
+};
+
+const char* DescribeAccess(Access access, InputKind kind) {
+  if (access == Access::kInPlace) return "read in place";
+  if (access == Access::kPanels) return "prepacked, read in place";
+  if (access == Access::kGathered) return "virtual, read in place through row pointers";
+  if (kind == InputKind::kPacked)
+    return "prepacked in a format that this kernel does not read, so it goes through a panel "
+           "extractor";
+  return kind == InputKind::kVirtual ? "virtual, filled a block at a time"
+                                     : "packed a block at a time";
+}
+
+}  // namespace
+
+SideShape SideShape::Of(const Side& side) {
+  SideShape shape = {.kind = side.kind, .dtype = side.dtype, .lines = side.lines};
+  if (side.kind == InputKind::kStrided) {
+    // A stride that is never taken must not make two problems differ.
+    shape.line_stride = side.lines > 1 ? side.line_stride : 0;
+    shape.depth_stride = side.depth > 1 ? side.depth_stride : 1;
+  } else if (side.kind == InputKind::kPacked) {
+    const PanelFormat& format = side.packed->format;
+    if (format.slab_depth != 0) return shape;
+    shape.panels = {
+        format.dtype,       format.depth_group == 1 ? CellOrder::kWidthMajor : format.order,
+        format.sums,        format.width,
+        format.depth_group, std::max(format.depth_multiple, format.depth_group),
+        format.shift};
+  } else if (const RowLocator* locator = side.source->locator()) {
+    shape.has_locator = true;
+    shape.depth_stride = locator->step_bytes() / BytesOf(side.dtype);
+  }
+  return shape;
+}
+
+Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
+              int threads) {
+  const Planner direct(problem, family, cpu, threads);
+  // The transposed product has the same bits, and suits a narrow N or a column-major output.
+  if (problem.kind != ProductKind::kF32) return direct.schedule();
+  const Problem other = Transposed(problem);
+  const Planner transposed(other, family, cpu, threads);
+  if (transposed.Cycles() > 0.8 * direct.Cycles()) return direct.schedule();
+  Schedule schedule = transposed.schedule();
+  schedule.transposed = true;
+  return schedule;
+}
+
+std::string Schedule::Describe(const Problem& problem) const {
+  return absl::StrFormat(
+      "%s%dx%dx%d: kernel %s%s. A is %s; W is %s. Blocks of %dx%dx%d in chunks of %d rows, on %d "
+      "thread%s.",
+      problem.batch > 1 ? absl::StrFormat("%d x ", problem.batch) : "", problem.left.lines,
+      problem.right.lines, problem.depth, tile.ToString(),
+      transposed ? ", on the transposed product, which fills more of each vector" : "",
+      DescribeAccess(transposed ? right : left, problem.left.kind),
+      DescribeAccess(transposed ? left : right, problem.right.kind), block_rows, block_cols,
+      std::min(depth_block, problem.depth), chunk_rows, tasks, tasks == 1 ? "" : "s");
+}
+
+}  // namespace kiln

@@ -1,0 +1,90 @@
+#ifndef KILN_OPS_PRODUCT_H_
+#define KILN_OPS_PRODUCT_H_
+
+#include <array>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "kiln/core/tile_abi.h"
+#include "kiln/ops/epilogue.h"
+#include "kiln/storage/side.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+// A batch of matrix products with their epilogue: what matmul and convolution both come down to.
+//
+// An operation names the output and its column axis, adds the epilogue's steps, says how the two
+// sides move along the output's other axes, and calls Finish. The rows are as many of those axes as
+// everything walks evenly, and the rest are the batch.
+class Product {
+ public:
+  // The position of a side in Axis::strides. The matrices follow, the output first.
+  static constexpr int kLeft = 0;
+  static constexpr int kRight = 1;
+  static constexpr int kFirstMatrix = 2;
+
+  struct Axis {
+    int64_t extent;
+    // In units of Side::origin for the sides, and in bytes for the matrices.
+    std::array<int64_t, kFirstMatrix + kMaxMatrices> strides;
+  };
+
+  // `call` starts every message. The output, which must be valid, has to outlive this object.
+  Product(const char* call, ProductKind kind, const MutableView& output, int column_axis);
+  Product(const Product&) = delete;
+  Product& operator=(const Product&) = delete;
+
+  // These fail if the output shares memory with itself, or with an input, or if either is null.
+  absl::Status CheckOutput() const;
+  absl::Status CheckApart(const char* name, const void* data, const Layout& layout) const;
+  // `layout` is that of the input that `side` is the first matrix of.
+  absl::Status CheckApart(const char* name, const Side& side, const Layout& layout) const;
+
+  // `operands` are what PerCall slots stand for.
+  absl::Status AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
+                       absl::Span<const TensorView> operands = {});
+  absl::Status AddSteps(const Epilogue& epilogue, absl::Span<const TensorView> operands);
+
+  // One of the output's axes other than the column axis.
+  Axis& axis(int output_axis) { return axes_[output_axis]; }
+  // Cuts the columns into groups, each a product of its own, this far apart in the two sides.
+  void SplitColumns(int64_t groups, int64_t left_stride, int64_t right_stride);
+  // Sets left.lines, left.line_stride and the batch. Fails if the output's type does not suit.
+  absl::Status Finish();
+
+  // Makes it the product of the transposes, in the other order, which has the same elements.
+  void Transpose();
+
+  int64_t batch_count() const { return batch_count_; }
+  // Where one product of the batch lies.
+  void Locate(int64_t index, Side& left_side, Side& right_side,
+              std::array<MatrixRef, kMaxMatrices>& refs) const;
+
+  const ProductKind kind;
+  Side left;
+  Side right;
+  EpilogueKey epilogue;
+
+ private:
+  absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);
+  void AddMatrix(const std::byte* data, const Layout& layout);
+  bool ContinuesRows(const Axis& rows, const Axis& outer) const;
+  absl::Status Invalid(absl::string_view message) const;
+
+  const char* call_;
+  const MutableView& output_;
+  int column_axis_;
+  bool on_float_;
+  // Until Finish, the output's axes; after it, the batch axes. A last one is spare for the groups.
+  std::array<Axis, kMaxRank + 1> axes_;
+  int axis_count_;
+  int64_t batch_count_ = 1;
+  std::array<MatrixRef, kMaxMatrices> matrices_;
+  std::array<uint32_t, kMaxMatrices> scalars_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_PRODUCT_H_

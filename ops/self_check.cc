@@ -1,0 +1,57 @@
+#include "kiln/ops/self_check.h"
+
+#include <cstddef>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/engine.h"
+#include "kiln/ops/seeded_problem.h"
+
+namespace kiln {
+namespace {
+
+// Small enough for an emulator.
+constexpr int kProblems = 120;
+constexpr int64_t kMaxWork = 60000;
+
+// FNV-1a, which unlike Abseil's hash does not change from run to run.
+constexpr uint64_t kHashStart = 0xCBF29CE484222325;
+uint64_t Mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001B3; }
+
+uint64_t CheckFamily(const KernelFamily& family, int threads, SelfCheckReport::Family& result) {
+  const Context context({.threads = threads, .isa = family.isa});
+  std::vector<std::vector<std::byte>> memory;
+  SeededProblems problems(/*seed=*/1, kMaxWork,
+                          [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
+  uint64_t hash = kHashStart;
+  for (; result.problems < kProblems; ++result.problems) {
+    const SeededProblems::Outcome outcome = problems.RunNext(family.kind, context);
+    if (result.failure.empty()) result.failure = std::string(outcome.status.message());
+    for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
+    memory.clear();
+  }
+  if (const int64_t failures = context.cache_stats().failures; failures > 0) {
+    absl::StrAppend(&result.failure, failures, " kernels could not be generated.");
+  }
+  return hash;
+}
+
+}  // namespace
+
+absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context) {
+  const Engine& engine = context.engine();
+  KILN_RETURN_IF_ERROR(engine.status());
+  SelfCheckReport report = {.digest = kHashStart};
+  for (const KernelFamily& family : KernelFamilies()) {
+    if (!engine.isa().usable.Has(family.isa)) continue;
+    if (family.isa == Isa::kAmx && &engine.Family(family.kind) != &family)
+      continue;  // Not permitted.
+    const uint64_t hash =
+        CheckFamily(family, engine.threads(),
+                    report.families.emplace_back(SelfCheckReport::Family{family.name}));
+    if (&engine.Family(family.kind) == &family) report.digest = Mix(report.digest, hash);
+  }
+  return report;
+}
+
+}  // namespace kiln

@@ -1,0 +1,31 @@
+#ifndef KILN_OPS_SELF_CHECK_H_
+#define KILN_OPS_SELF_CHECK_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kiln/ops/context.h"
+
+namespace kiln {
+
+struct SelfCheckReport {
+  struct Family {
+    std::string name;
+    int problems = 0;
+    std::string failure;  // Empty if every result had the reference's bits.
+  };
+
+  std::vector<Family> families;
+  // A hash of the outputs of the families that the context selects. It is the same on every
+  // machine.
+  uint64_t digest = 0;
+};
+
+// Runs a fixed list of seeded problems through every kernel family that the context's ISA allows.
+absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context);
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_SELF_CHECK_H_

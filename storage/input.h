@@ -1,0 +1,99 @@
+#ifndef KILN_STORAGE_INPUT_H_
+#define KILN_STORAGE_INPUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kiln/core/layout.h"
+#include "kiln/storage/packed_matrix.h"
+#include "kiln/storage/panel_source.h"
+#include "kiln/storage/side.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+// An operand of a product: a plain view, packed panels, or a virtual matrix. It is cheap, and
+// borrows the data. A view is A[M, K] or W[K, N] as it stands; the lines of the other two kinds are
+// the rows of A or the columns of W, whichever they are passed as.
+class Input {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Input(const TensorView& view) : layout_(view.layout()), data_(view.data()) {}
+  Input(const MutableView& view) : layout_(view.layout()), data_(view.data()) {}
+  Input(const PackedMatrix& packed) : Input(packed.view()) {}
+  // NOLINTEND(google-explicit-constructor)
+  explicit Input(const PackedView& packed);
+
+  // A row-major batch of packed matrices of one format and shape.
+  static absl::StatusOr<Input> OfBatch(absl::Span<const PackedMatrix> matrices,
+                                       absl::Span<const int64_t> batch_extents);
+
+  InputKind kind() const { return kind_; }
+  // For the packed and virtual kinds, the last two extents are lines and depth.
+  const Layout& layout() const { return layout_; }
+
+  // What Panel() needs: one panel, aligned as the format says. Zero if it makes no copy.
+  int64_t scratch_bytes() const;
+  // Panel `index` of a packed or virtual input's first matrix: where it lies, or filled into
+  // `scratch`. `packers` is a context's packers().
+  absl::StatusOr<const std::byte*> Panel(int64_t index, absl::Span<std::byte> scratch,
+                                         PackerProvider& packers) const;
+
+  // Internal: the first matrix, as A or as W. The result borrows this object.
+  Side SideOf(bool is_weights) const;
+
+ private:
+  friend class InputSpec;
+  Input() = default;
+
+  Layout layout_;
+  InputKind kind_ = InputKind::kStrided;
+  const std::byte* data_ = nullptr;
+  PackedView packed_;  // A virtual input uses its format, lines and depth.
+  const PackedMatrix* batch_ = nullptr;
+  std::shared_ptr<const PanelSource> source_;
+};
+
+// The user's half of a virtual input: it knows how to make a matrix out of a tensor.
+class SourceSpec {
+ public:
+  virtual ~SourceSpec() = default;
+  // Checks the tensor and returns a source of this depth. The source may borrow the tensor and this
+  // object. Called from many threads at once.
+  virtual absl::StatusOr<std::unique_ptr<PanelSource>> Bind(const TensorView& tensor,
+                                                            int64_t depth) const = 0;
+};
+
+// Says how an operand will arrive, and holds no data. Copyable, and safe to share between threads.
+// It must outlive the inputs that are bound from it.
+class InputSpec {
+ public:
+  // The tensor will hold packed panels along its last axis, as the pack operation writes them, and
+  // any axes before it are batch axes. Zero for `panel_bytes` takes the format's own.
+  static InputSpec Prepacked(const PanelFormat& format, int64_t lines, int64_t depth,
+                             int64_t panel_bytes = 0);
+  // `format` is the one that Input::Panel gives. A product asks for whichever its kernel reads.
+  static InputSpec Virtual(const PanelFormat& format, int64_t depth,
+                           std::shared_ptr<const SourceSpec> source);
+
+  absl::StatusOr<Input> Bind(const TensorView& tensor) const;
+  // "Packed" or "VirtualPacking".
+  std::string ToString() const { return is_virtual_ ? "VirtualPacking" : "Packed"; }
+
+ private:
+  InputSpec() = default;
+  absl::StatusOr<Input> BindPrepacked(const TensorView& tensor) const;
+
+  PackedView shape_;
+  bool is_virtual_ = false;
+  std::shared_ptr<const SourceSpec> source_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_STORAGE_INPUT_H_

@@ -1,0 +1,58 @@
+#ifndef KILN_STORAGE_PANEL_SOURCE_H_
+#define KILN_STORAGE_PANEL_SOURCE_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kiln/core/arithmetic.h"
+#include "kiln/core/panel_format.h"
+#include "kiln/storage/packer.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+// Asks for what a whole pack of the sub-matrix `lines` x `depth` would give, padding included.
+struct PanelRequest {
+  PanelFormat format;  // Without slabs.
+  Range lines;         // May go past the last line; those lines are padding.
+  Range depth;
+  PanelTarget target;  // Room for every panel.
+  Packer packer;       // The generated packers, for sources that want them.
+
+  int64_t panels() const { return CeilDiv(lines.size(), format.width); }
+  // Answers the request from the whole matrix.
+  void PackFrom(const StridedLines& matrix) const;
+};
+
+class RowLocator;
+
+// A matrix that exists only as a way of producing its panels, such as the patches of an image or
+// rows picked by an index. Most sources derive from BlockSource, which needs less of them.
+class PanelSource {
+ public:
+  virtual ~PanelSource() = default;
+
+  virtual DType dtype() const = 0;
+  virtual int64_t lines() const = 0;
+  // Called from many threads at once, on different buffers. An error fails the operation.
+  virtual absl::Status Fill(const PanelRequest& request) const = 0;
+  // Internal: lets kernels read the source where it lies, without any Fill.
+  virtual const RowLocator* locator() const { return nullptr; }
+};
+
+// A source that only copies plain blocks of values. The generated packers do the rest.
+class BlockSource : public PanelSource {
+ public:
+  // Sets block(i, j) = v(lines.begin + i, depth.begin + j). Every line asked for exists. The block
+  // has this source's type, which is of whole bytes. Its rows are contiguous or, for a source that
+  // prefers so, its columns.
+  virtual absl::Status Read(Range lines, Range depth, const MutableView& block) const = 0;
+  virtual bool prefers_depth_major() const { return false; }
+
+  absl::Status Fill(const PanelRequest& request) const final;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_STORAGE_PANEL_SOURCE_H_
