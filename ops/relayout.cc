@@ -24,7 +24,7 @@ constexpr int kVectorBytes = 16;
 using Vector [[gnu::vector_size(kVectorBytes)]] = uint8_t;
 
 // The side of a tile of a transpose, in elements. Its cache lines are used up before they leave.
-constexpr int64_t kTileSide = 64;
+constexpr int64_t kTileSide = 128;
 
 // Alternates the kSize-byte elements of one half of `a` with those of the same half of `b`.
 template <int kSize, int kHalf, int... kByte>
@@ -71,12 +71,20 @@ void CopyOneByOne(const std::byte* from, std::byte* to, PairedAxis outer, Paired
   }
 }
 
+[[gnu::always_inline]] inline void PrefetchRow(const std::byte* row, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(row + offset);
+}
+
 template <int kSize>
 void CopyTile(const std::byte* from, std::byte* to, PairedAxis outer, PairedAxis inner) {
   constexpr int kSide = kVectorBytes / kSize;
   const bool is_transpose = outer.a_stride == kSize && inner.b_stride == kSize;
   const int64_t rows = is_transpose ? outer.extent - outer.extent % kSide : 0;
   const int64_t cols = inner.extent - inner.extent % kSide;
+  // A tile's rows are too many and too short for the hardware to prefetch.
+  for (int64_t j = 0; j < cols && rows > 0; ++j)
+    PrefetchRow(from + j * inner.a_stride, rows * kSize);
+  for (int64_t i = 0; i < rows; ++i) PrefetchRow(to + i * outer.b_stride, cols * kSize);
   for (int64_t i = 0; i < rows; i += kSide) {
     for (int64_t j = 0; j < cols; j += kSide) {
       TransposeSquare<kSize>(from + i * kSize + j * inner.a_stride, inner.a_stride,

@@ -15,8 +15,7 @@ namespace {
 
 // No element is read, so any address will do.
 const void* Address(int64_t byte) {
-  return reinterpret_cast<const void*>((int64_t{1} << 46) +
-                                       byte);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<const void*>((int64_t{1} << 46) + byte);
 }
 
 Layout TangledLayout(std::mt19937& random) {

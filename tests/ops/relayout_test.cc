@@ -61,9 +61,11 @@ TEST(RelayoutTest, CopiesBetweenAnyFormatsStridesAndTypes) {
 TEST(RelayoutTest, TransposesAcrossTileEdges) {
   std::mt19937 random(7);
   for (const int64_t run : {1, 2, 3, 4, 8, 16}) {
-    ExpectMatchesElementwiseCopy(random,
-                                 Layout::Strided(DType::kU8, {67, 83, run}, {run, 67 * run, 1}),
-                                 Layout::Strided(DType::kU8, {67, 83, run}, {}));
+    for (const int64_t rows : {19, 147}) {
+      const std::vector<int64_t> shape = {rows, 166 - rows, run};
+      ExpectMatchesElementwiseCopy(random, Layout::Strided(DType::kU8, shape, {run, rows * run, 1}),
+                                   Layout::Strided(DType::kU8, shape, {}));
+    }
   }
 }
 
