@@ -1,0 +1,215 @@
+#include <kiln/kiln.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/bench/peers/peers.h"
+#include "kiln/bench/process.h"
+#include "kiln/bench/suites.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln::bench {
+namespace {
+
+using Problem = std::shared_ptr<MatMulProblem>;
+
+MutableView Matrices(float* data, int64_t batch, int64_t rows, int64_t cols) {
+  return batch == 1 ? View(data, rows, cols) : ViewNd(data, {batch, rows, cols});
+}
+
+struct Views {
+  explicit Views(MatMulProblem& problem) {
+    const auto [m, n, k, batch] = problem.shape();
+    const WeightOrder order = problem.mode().order;
+    a = Matrices(problem.a(), batch, m, k);
+    c = Matrices(problem.c(), batch, m, n);
+    for (float* copy : problem.Weights(order)) {
+      weights.emplace_back(order == WeightOrder::kKxN ? Matrices(copy, batch, k, n)
+                                                      : Matrices(copy, batch, n, k).Transposed());
+    }
+  }
+
+  TensorView a;
+  std::vector<TensorView> weights;
+  MutableView c;
+};
+
+absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& problem) {
+  const Views views(problem);
+  if (!problem.mode().prepacked) {
+    KILN_ASSIGN_OR_RETURN(const Explanation explanation,
+                          ExplainMatMul(context, views.a, views.weights[0], views.c));
+    return Contender{"kiln", explanation.summary, [&problem, context, views] {
+                       return MatMul(context, views.a, views.weights[problem.NextCopy()], views.c);
+                     }};
+  }
+  std::vector<MatMulPlan> plans;
+  for (const TensorView& copy : views.weights) {
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeights(context, copy));
+    KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, packed));
+    plans.push_back(plan);
+  }
+  return Contender{"kiln", plans[0].Describe(problem.shape().m), [&problem, plans, views] {
+                     return plans[problem.NextCopy()].Run(views.a, views.c);
+                   }};
+}
+
+absl::StatusOr<Contest> AgainstPeers(const Contender& kiln, Peer::MatMulEntry Peer::* entry,
+                                     const Problem& problem) {
+  Contest contest{{kiln}, [problem](const Contender& one) { return problem->Check(one); }};
+  for (const Peer& peer : Peers()) {
+    if (peer.*entry == nullptr) continue;
+    KILN_ASSIGN_OR_RETURN(const std::vector<Contender> entered, (peer.*entry)(*problem));
+    contest.contenders.insert(contest.contenders.end(), entered.begin(), entered.end());
+  }
+  return contest;
+}
+
+absl::StatusOr<Contest> Product(const Context& context, const Problem& problem) {
+  KILN_ASSIGN_OR_RETURN(const Contender kiln, KilnMatMul(context, *problem));
+  KILN_ASSIGN_OR_RETURN(Contest contest, AgainstPeers(kiln, &Peer::matmul, problem));
+  contest.operations = static_cast<double>(2 * problem->shape().m * problem->weight_count());
+  contest.bytes = static_cast<double>(problem->weight_count() * sizeof(float));
+  contest.bytes_come_from_dram = problem->mode().cold;
+  return contest;
+}
+
+// Against memcpy on as many threads. Both write the same memory, which is already touched.
+absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) {
+  const Views views(*problem);
+  const TensorView w = views.weights[0];
+  const size_t bytes = problem->weight_count() * sizeof(float);
+  KILN_ASSIGN_OR_RETURN(const int64_t packed_bytes, PackedWeightsBytes(w));
+  const auto owner = Allocate<std::byte>(packed_bytes);
+  const absl::Span<std::byte> memory(owner.get(), packed_bytes);
+
+  const auto pack = [=] { return PackWeightsInto(context, w, memory).status(); };
+  const auto copy = [=, threads = context.info().threads] {
+    ParallelFor(threads, [&](int thread) {
+      const size_t begin = bytes * thread / threads;
+      std::memcpy(&memory[begin], w.data() + begin, bytes * (thread + 1) / threads - begin);
+    });
+    return absl::OkStatus();
+  };
+  const auto check = [=, keep = owner](const Contender& contender) -> absl::Status {
+    std::memset(memory.data(), 0, memory.size());
+    if (contender.name == "memcpy") {
+      KILN_RETURN_IF_ERROR(contender.call());
+      const bool same = std::memcmp(memory.data(), w.data(), bytes) == 0;
+      return same ? absl::OkStatus() : absl::InternalError("the copy differs");
+    }
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeightsInto(context, w, memory));
+    return problem->Check({.call = [&] { return MatMul(context, views.a, packed, views.c); }});
+  };
+  return Contest{.contenders = {{"kiln", "PackWeightsInto", pack}, {"memcpy", "libc", copy}},
+                 .check = check,
+                 .bytes = static_cast<double>(bytes)};
+}
+
+// A shape that the context has not seen, with all the code generation that it needs.
+absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) {
+  struct State {
+    Context context;
+    std::vector<double> kernel_microseconds;
+    int64_t kernels = 0;
+  };
+  const ContextOptions options = {.threads = 1, .isa = model.info().isa};
+  const auto state = std::make_shared<State>(State{Context(options)});
+  const auto reset = [=] {
+    state->context = Context(options);
+    // Another shape goes first and pays for what is set up once per context.
+    const float one = 1;
+    float product = 0;
+    return MatMul(state->context, View(&one, 1, 1), View(&one, 1, 1), View(&product, 1, 1));
+  };
+  const auto call = [state, views = Views(*problem)] {
+    const KernelCacheStats before = state->context.cache_stats();
+    const absl::Status status = MatMul(state->context, views.a, views.weights[0], views.c);
+    const KernelCacheStats after = state->context.cache_stats();
+    if (after.misses > before.misses) {
+      state->kernels = after.misses - before.misses;
+      state->kernel_microseconds.push_back(
+          static_cast<double>(after.compile_nanoseconds - before.compile_nanoseconds) / 1e3 /
+          static_cast<double>(state->kernels));
+    }
+    return status;
+  };
+  KILN_ASSIGN_OR_RETURN(
+      Contest contest, AgainstPeers({"kiln", "MatMul", call, reset}, &Peer::first_matmul, problem));
+  contest.figures = [state] {
+    std::map<std::string, double> figures = {{"kernels", state->kernels}};
+    if (state->kernels > 0) figures["us_per_kernel"] = Median(state->kernel_microseconds);
+    return figures;
+  };
+  return contest;
+}
+
+struct Suite {
+  const char* name;
+  absl::StatusOr<Contest> (*prepare)(const Context&, const Problem&);
+  MatMulMode mode;
+  std::vector<MatMulShape> shapes;
+};
+
+std::vector<Suite> Suites() {
+  constexpr WeightOrder kNxK = WeightOrder::kNxK;
+  const std::vector<MatMulShape> large = {{1024, 1024, 1024}, {2048, 2048, 2048}, {128, 768, 768},
+                                          {128, 3072, 768},   {128, 768, 3072},   {384, 1536, 384}};
+  const std::vector<MatMulShape> prefill(large.begin() + 2, large.end());
+  const std::vector<MatMulShape> decode = {
+      {1, 4096, 4096}, {4, 4096, 4096}, {8, 4096, 4096}, {16, 4096, 4096}};
+  const std::vector<MatMulShape> small = {{4, 4, 4},    {8, 8, 8},    {16, 16, 16}, {32, 32, 32},
+                                          {64, 64, 64}, {13, 27, 41}, {49, 96, 24}};
+  const std::vector<MatMulShape> weights = {{1, 768, 768}, {1, 4096, 4096}};
+  return {
+      {"packed", Product, {.prepacked = true}, large},
+      {"oneshot", Product, {}, large},
+      {"oneshot-nk", Product, {.order = kNxK}, prefill},
+      {"cold-packed", Product, {.prepacked = true, .cold = true}, decode},
+      {"cold-kn", Product, {.cold = true}, {decode[0]}},
+      {"cold-nk", Product, {.order = kNxK, .cold = true}, {decode[0]}},
+      {"small-packed", Product, {.prepacked = true}, small},
+      {"small-oneshot", Product, {}, small},
+      {"batch", Product, {}, {{128, 128, 64, 12}}},
+      {"pack-kn", Packing, {}, weights},
+      {"pack-nk", Packing, {.order = kNxK}, weights},
+      {"first-call", FirstCall, {}, {{13, 27, 41}, {64, 64, 64}, {1, 768, 768}, {128, 768, 768}}},
+  };
+}
+
+bool Applies(const Suite& suite, const MatMulShape& shape, int threads) {
+  // Rotating over smaller weights would time the misses on each copy's own bookkeeping.
+  constexpr int64_t kFewestColdWeights = 16384;
+  if (suite.mode.cold && shape.batch * shape.k * shape.n < kFewestColdWeights) return false;
+  if (suite.prepare == FirstCall && threads > 1) return false;
+  return shape.batch == 1 || (suite.prepare == Product && !suite.mode.prepacked);
+}
+
+}  // namespace
+
+std::vector<Case> MatMulCases(const Context& context, const std::vector<MatMulShape>& shapes) {
+  std::vector<Case> cases;
+  const std::vector<Suite> suites = Suites();
+  for (auto suite = suites.begin(); suite != suites.end(); ++suite) {
+    // Suites that differ only in their shapes would run the given ones twice.
+    const bool repeats = std::any_of(suites.begin(), suite, [&](const Suite& earlier) {
+      return earlier.prepare == suite->prepare && earlier.mode == suite->mode;
+    });
+    if (!shapes.empty() && repeats) continue;
+    for (const MatMulShape& shape : shapes.empty() ? suite->shapes : shapes) {
+      if (!Applies(*suite, shape, context.info().threads)) continue;
+      cases.push_back(
+          {absl::StrCat(suite->name, "/", shape.batch > 1 ? absl::StrCat(shape.batch, "x") : "",
+                        suite->prepare == Packing ? "" : absl::StrCat(shape.m, "x"), shape.n, "x",
+                        shape.k),
+           [context, shape, mode = suite->mode, prepare = suite->prepare] {
+             return prepare(context, std::make_shared<MatMulProblem>(shape, mode));
+           }});
+    }
+  }
+  return cases;
+}
+
+}  // namespace kiln::bench

@@ -1,0 +1,46 @@
+#include <cblas.h>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/bench/peers/peers.h"
+
+namespace kiln::bench {
+namespace {
+
+constexpr const char* kName = "openblas";
+
+void Multiply(int m, int n, int k, WeightOrder order, const float* a, const float* w, float* c) {
+  const bool kxn = order == WeightOrder::kKxN;
+  const int w_cols = kxn ? n : k;
+  if (m == 1) {
+    cblas_sgemv(CblasRowMajor, kxn ? CblasTrans : CblasNoTrans, kxn ? k : n, w_cols, 1, w, w_cols,
+                a, 1, 0, c, 1);
+  } else {
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, kxn ? CblasNoTrans : CblasTrans, m, n, k, 1, a, k, w,
+                w_cols, 0, c, n);
+  }
+}
+
+// OpenBLAS can't keep weights packed, so the most that it can prepare is their order.
+absl::StatusOr<std::vector<Contender>> EnterMatMul(MatMulProblem& problem) {
+  std::vector<Contender> contenders;
+  for (const WeightOrder order : problem.orders()) {
+    const auto call = [&problem, order, weights = problem.Weights(order)] {
+      const auto [m, n, k, batch] = problem.shape();
+      const float* w = weights[problem.NextCopy()];
+      for (int64_t item = 0; item < batch; ++item) {
+        Multiply(static_cast<int>(m), static_cast<int>(n), static_cast<int>(k), order,
+                 problem.a() + item * m * k, w + item * k * n, problem.c() + item * m * n);
+      }
+      return absl::OkStatus();
+    };
+    const char* routine = problem.shape().m == 1 ? "sgemv " : "sgemm ";
+    contenders.push_back({kName, absl::StrCat(routine, OrderName(order)), call});
+  }
+  return contenders;
+}
+
+}  // namespace
+
+Peer OpenBlas() { return {.name = kName, .version = openblas_get_config(), .matmul = EnterMatMul}; }
+
+}  // namespace kiln::bench

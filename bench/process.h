@@ -1,0 +1,42 @@
+#ifndef KILN_BENCH_PROCESS_H_
+#define KILN_BENCH_PROCESS_H_
+
+// Gives every contender the same conditions: cores, threads, ISA and page size.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "kiln/core/isa.h"
+
+namespace kiln::bench {
+
+// The peers and malloc read the environment and the affinity when they are loaded. Unless both
+// are right already, this sets them and starts the program again, in place of returning.
+absl::Status RestartUnderEqualConditions(char** argv, int threads, std::optional<Isa> cap);
+
+std::vector<int> AllowedCpus();
+// Confines a thread, by default the calling one.
+void RunOn(absl::Span<const int> cpus, int thread_id = 0);
+// Gives the first CPU to the calling thread, and the others in turn to the remaining threads. A
+// pool starts its workers one after another, so those of one pool get different CPUs.
+void PinEachThread(absl::Span<const int> cpus);
+absl::Status WaitForOtherThreadsToSleep();
+// Runs one task on each of `threads` threads, for the yardsticks that have no pool of their own.
+void ParallelFor(int threads, absl::FunctionRef<void(int)> task);
+
+// Zeroed memory, aligned to a cache line, and on huge pages from 2 MiB up, as Kiln's own is.
+std::shared_ptr<void> AllocateBytes(int64_t bytes);
+
+template <typename T>
+std::shared_ptr<T> Allocate(int64_t count) {
+  return std::static_pointer_cast<T>(AllocateBytes(count * int64_t{sizeof(T)}));
+}
+
+}  // namespace kiln::bench
+
+#endif  // KILN_BENCH_PROCESS_H_
