@@ -1,3 +1,5 @@
+add_subdirectory(cli)
+
 # kiln_bench is a target wherever bench/install-peers has run, and is built only when asked for.
 set(KILN_PEERS_DIR ${PROJECT_SOURCE_DIR}/.deps/peers CACHE PATH "Prefix of OpenBLAS and oneDNN 3")
 if(CMAKE_CROSSCOMPILING OR NOT EXISTS ${KILN_PEERS_DIR}/include/dnnl.hpp)

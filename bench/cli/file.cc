@@ -1,0 +1,116 @@
+#include "kiln/bench/cli/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln::cli {
+namespace {
+
+absl::Status SystemError() { return absl::UnavailableError(std::strerror(errno)); }
+
+absl::Status WriteAndClose(int descriptor, std::initializer_list<absl::string_view> parts) {
+  absl::Status status;
+  for (absl::string_view left : parts) {
+    while (status.ok() && !left.empty()) {
+      const ssize_t written = write(descriptor, left.data(), left.size());
+      if (written >= 0) {
+        left.remove_prefix(written);
+      } else if (errno != EINTR) {
+        status = SystemError();
+      }
+    }
+  }
+  // EINVAL comes from pipes and devices, which have nothing to synchronise.
+  if (fsync(descriptor) != 0 && errno != EINVAL) status.Update(SystemError());
+  if (close(descriptor) != 0) status.Update(SystemError());
+  return status;
+}
+
+mode_t DefaultMode() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return 0666 & ~mask;
+}
+
+}  // namespace
+
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) return SystemError();
+  if (!S_ISREG(facts.st_mode)) return absl::InvalidArgumentError("not a regular file");
+  std::FILE* opened = std::fopen(path.c_str(), "rb");
+  if (opened == nullptr) return SystemError();
+  InputFile file;
+  file.file_.reset(opened, std::fclose);
+  file.size_ = facts.st_size;
+  return file;
+}
+
+absl::Status InputFile::Holds(uint64_t offset, uint64_t bytes, absl::string_view what) const {
+  if (offset <= size_ && bytes <= size_ - offset) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("truncated: ", what, " needs ", bytes,
+                                          " bytes from offset ", offset, ", but the file has only ",
+                                          size_));
+}
+
+absl::Status InputFile::Read(uint64_t offset, uint64_t bytes, void* to) const {
+  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0) return SystemError();
+  if (std::fread(to, 1, bytes, file_.get()) == bytes) return absl::OkStatus();
+  return std::feof(file_.get()) != 0 ? absl::DataLossError("truncated while being read")
+                                     : SystemError();
+}
+
+absl::StatusOr<std::string> InputFile::ReadText(uint64_t offset, uint64_t bytes,
+                                                absl::string_view what) const {
+  KILN_RETURN_IF_ERROR(Holds(offset, bytes, what));
+  std::string text(bytes, '\0');
+  KILN_RETURN_IF_ERROR(Read(offset, bytes, text.data()));
+  return text;
+}
+
+absl::StatusOr<uint64_t> InputFile::ReadLittleEndian(uint64_t offset, int bytes,
+                                                     absl::string_view what) const {
+  KILN_ASSIGN_OR_RETURN(const std::string digits, ReadText(offset, bytes, what));
+  uint64_t value = 0;
+  for (int i = 0; i < bytes; ++i) value |= uint64_t{static_cast<uint8_t>(digits[i])} << (8 * i);
+  return value;
+}
+
+absl::Status WriteAtomically(const std::string& path,
+                             std::initializer_list<absl::string_view> parts) {
+  struct stat existing{};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (exists && !S_ISREG(existing.st_mode)) {
+    const int descriptor = open(path.c_str(), O_WRONLY);
+    return descriptor < 0 ? SystemError() : WriteAndClose(descriptor, parts);
+  }
+  // Renaming onto a symbolic link would replace the link and not the file.
+  const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path.c_str(), nullptr),
+                                                             std::free);
+  const std::string target = resolved != nullptr ? resolved.get() : path;
+  std::string temporary = absl::StrCat(target.substr(0, target.rfind('/') + 1), ".kiln-XXXXXX");
+  const int descriptor = mkstemp(temporary.data());
+  if (descriptor < 0) return SystemError();
+  fchmod(descriptor, exists ? existing.st_mode & 0777 : DefaultMode());
+  absl::Status status = WriteAndClose(descriptor, parts);
+  if (status.ok() && std::rename(temporary.c_str(), target.c_str()) != 0) status = SystemError();
+  if (!status.ok()) unlink(temporary.c_str());
+  return status;
+}
+
+std::string Quote(absl::string_view text) {
+  constexpr size_t kLongest = 120;
+  return absl::StrCat("'", absl::CHexEscape(text.substr(0, kLongest)),
+                      text.size() > kLongest ? "'..." : "'");
+}
+
+}  // namespace kiln::cli

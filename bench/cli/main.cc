@@ -1,0 +1,122 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/bench/cli/commands.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kUsageError = 2;
+
+constexpr const char* kExamples = R"(Examples:
+  kiln demo
+  kiln matmul a.npy w.npy -o c.npy
+  kiln matmul x.npy model.safetensors:lm_head.weight --transpose-w -o logits.npy
+  kiln dump 128x3072x768 --prepacked --isa avx2
+Run kiln COMMAND --help for a command's options.)";
+
+constexpr const char* kMatMulExamples =
+    R"(An operand is FILE.npy or FILE.safetensors:TENSOR. Vectors and batches work as in numpy.matmul.
+Examples:
+  kiln matmul a.npy w.npy -o c.npy
+  kiln matmul x.npy model.safetensors:fc.weight --transpose-w \
+      --bias model.safetensors:fc.bias -o y.npy)";
+
+constexpr const char* kDumpExamples = R"(Examples:
+  kiln dump 128x3072x768 --prepacked
+  kiln dump 1x4096x4096 --transpose-w --isa avx2)";
+
+using Command = std::function<absl::Status(const Context&)>;
+
+absl::Status Run(const Command& command, int threads, const std::optional<std::string>& isa) {
+  ContextOptions options = {.threads = threads};
+  if (isa) {
+    KILN_ASSIGN_OR_RETURN(options.isa, ParseIsa(*isa));
+  }
+  const Context context(options);
+  KILN_RETURN_IF_ERROR(context.status());
+  const absl::Status status = command(context);
+  const bool printed = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+  return printed || !status.ok() ? status : absl::UnavailableError("can't write to stdout");
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Matrix products on kernels generated for this CPU.", "kiln");
+  app.set_version_flag("--version", absl::StrCat("kiln ", Version()));
+  app.require_subcommand(0, 1);
+
+  int threads = 0;
+  std::optional<std::string> isa;
+  std::map<const CLI::App*, Command> commands;
+  const auto add = [&](const char* name, const char* description, const Command& command) {
+    CLI::App* parser = app.add_subcommand(name, description);
+    parser->add_option("--threads", threads, "At most this many (default: KILN_THREADS, or all)")
+        ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+    parser->add_option("--isa", isa,
+                       "Use nothing beyond this ISA (default: KILN_ISA, or the best)");
+    commands[parser] = command;
+    return parser;
+  };
+
+  MatMulArguments product;
+  CLI::App* matmul = add("matmul", "Compute C = alpha * A x W + bias, from files to a file",
+                         [&](const Context& context) { return RunMatMul(context, product); });
+  matmul->add_option("A", product.a, "The left operand, [..., M, K]")->required();
+  matmul->add_option("W", product.w, "The right operand, [..., K, N]")->required();
+  matmul->add_option("-o,--output", product.output, "The .npy file to write")->required();
+  matmul->add_flag("--transpose-w", product.transpose_w, "W is stored [..., N, K]");
+  matmul->add_option("--bias", product.bias, "An operand to add, which broadcasts against C");
+  matmul->add_option("--alpha", product.alpha, "Scales the product (default: 1)");
+  matmul->footer(kMatMulExamples);
+
+  DumpArguments listing;
+  CLI::App* dump = add("dump", "List the kernels that an f32 product of some shape uses",
+                       [&](const Context& context) { return RunDump(context, listing); });
+  dump->add_option("SHAPE", listing.shape, "MxNxK or BATCHxMxNxK")->required();
+  dump->add_flag("--prepacked", listing.prepacked, "W was packed beforehand");
+  dump->add_flag("--transpose-w", listing.transpose_w, "W is stored NxK");
+  dump->footer(kDumpExamples);
+
+  add("info", "Show the CPU, its caches, the ISA chosen and why, and the threads", RunInfo);
+  add("check", "Test every kernel family that this CPU can run against the reference", RunCheck);
+  add("demo", "Run, check and time a transformer-sized product", RunDemo);
+  app.footer(kExamples);  // Last, or the commands would inherit it.
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (app.get_subcommands().empty()) {
+    absl::FPrintF(stderr, "%s", app.help());
+    return kUsageError;
+  }
+  const absl::Status status = Run(commands[app.get_subcommands().front()], threads, isa);
+  if (!status.ok()) absl::FPrintF(stderr, "kiln: %s\n", status.message());
+  return status.ok() ? 0 : kFailure;
+}
+
+}  // namespace
+}  // namespace kiln::cli
+
+int main(int argc, char** argv) try {
+  // A write past the file size limit should fail, and be cleaned up, rather than kill.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return kiln::cli::Main(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "kiln: %s\n", error.what());
+  return kiln::cli::kFailure;
+}

@@ -1,0 +1,117 @@
+#include <kiln/kiln.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/bench/cli/array.h"
+#include "kiln/bench/cli/commands.h"
+#include "kiln/bench/cli/npy.h"
+#include "kiln/bench/cli/safetensors.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln::cli {
+namespace {
+
+absl::Status About(absl::string_view subject, const absl::Status& status) {
+  return {status.code(), absl::StrCat(subject, ": ", status.message())};
+}
+
+absl::StatusOr<Array> ReadEitherFormat(const std::string& operand) {
+  constexpr absl::string_view kSuffix = ".safetensors";
+  if (const size_t at = operand.find(absl::StrCat(kSuffix, ":")); at != std::string::npos) {
+    const size_t colon = at + kSuffix.size();
+    return ReadSafetensor(operand.substr(0, colon), operand.substr(colon + 1));
+  }
+  return absl::EndsWith(operand, kSuffix) ? ReadSafetensor(operand, "") : ReadNpy(operand);
+}
+
+absl::StatusOr<Array> ReadOperand(const std::string& operand) {
+  absl::StatusOr<Array> array = ReadEitherFormat(operand);
+  if (!array.ok()) return About(operand, array.status());
+  if (!array->notice.empty()) absl::FPrintF(stderr, "kiln: note: %s: %s\n", operand, array->notice);
+  return array;
+}
+
+std::optional<Shape> Broadcast(Shape x, Shape y) {
+  if (x.size() < y.size()) std::swap(x, y);
+  for (auto to = x.rbegin(), from = y.rbegin(); from != y.rend(); ++to, ++from) {
+    if (*to == 1) *to = *from;
+    if (*from != 1 && *from != *to) return std::nullopt;
+  }
+  return x;
+}
+
+Shape BatchOf(const Array& array) {
+  return {array.shape.begin(), array.shape.end() - std::min<int64_t>(std::ssize(array.shape), 2)};
+}
+
+// The shape of NumPy's a @ w, in which a vector brings no M or N axis.
+absl::StatusOr<Shape> ProductShape(const Array& a, const Array& w, bool transposed) {
+  const auto refuse = [&](absl::string_view cause) {
+    return absl::InvalidArgumentError(absl::StrCat("A is ", ShapeText(a.shape), " and W",
+                                                   transposed ? ", transposed," : "", " is ",
+                                                   ShapeText(w.shape), ": ", cause));
+  };
+  if (a.shape.empty() || w.shape.empty()) return refuse("each needs at least one axis");
+  const int64_t depth = w.shape[BatchOf(w).size()];
+  if (a.shape.back() != depth) {
+    const char* hint =
+        transposed ? ". Try without --transpose-w" : ". If W is stored NxK, add --transpose-w";
+    return refuse(absl::StrCat("A has ", a.shape.back(), " columns but W has ", depth, " rows",
+                               a.shape.back() == w.shape.back() ? hint : ""));
+  }
+  std::optional<Shape> shape = Broadcast(BatchOf(a), BatchOf(w));
+  if (!shape) return refuse("their batch axes don't broadcast");
+  if (a.shape.size() > 1) shape->push_back(a.shape.rbegin()[1]);
+  if (w.shape.size() > 1) shape->push_back(w.shape.back());
+  return *shape;
+}
+
+bool Is8Bit(const Array& array) { return array.dtype == DType::kI8 || array.dtype == DType::kU8; }
+
+}  // namespace
+
+absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(Array a, ReadOperand(arguments.a));
+  KILN_ASSIGN_OR_RETURN(Array w, ReadOperand(arguments.w));
+  if (arguments.transpose_w && w.shape.size() > 1) {
+    std::swap(w.shape.rbegin()[0], w.shape.rbegin()[1]);
+    std::swap(w.strides.rbegin()[0], w.strides.rbegin()[1]);
+  }
+  KILN_ASSIGN_OR_RETURN(const Shape shape, ProductShape(a, w, arguments.transpose_w));
+  const absl::StatusOr<Array> c =
+      Array::Allocate(Is8Bit(a) && Is8Bit(w) ? DType::kI32 : DType::kF32, shape);
+  if (!c.ok()) return About("the result", c.status());
+
+  // The library takes matrices, so a vector A becomes a row and a vector W a column. The result,
+  // and what broadcasts against it, gain the same axes.
+  const bool a_is_vector = a.shape.size() == 1;
+  const bool w_is_vector = w.shape.size() == 1;
+  if (a_is_vector) a.InsertAxis(1);
+  if (w_is_vector) w.InsertAxis(0);
+  const auto as_matrices = [&](Array array) {
+    if (w_is_vector || array.shape.empty()) array.InsertAxis(0);
+    if (a_is_vector) array.InsertAxis(1);
+    return array.view();
+  };
+
+  MatMulOptions options = {.alpha = arguments.alpha};
+  Array bias;
+  if (arguments.bias) {
+    KILN_ASSIGN_OR_RETURN(bias, ReadOperand(*arguments.bias));
+    if (Broadcast(bias.shape, shape) != shape) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(*arguments.bias, ": a bias of shape ", ShapeText(bias.shape),
+                       " doesn't broadcast to the result's ", ShapeText(shape)));
+    }
+    options.epilogue.Bias(as_matrices(bias));
+  }
+  KILN_RETURN_IF_ERROR(MatMul(context, a.view(), w.view(), as_matrices(*c), options));
+  return About(arguments.output, WriteNpy(arguments.output, *c));
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,71 @@
+"""The commands that read no file, and the options that all commands share."""
+
+import os
+
+from program import ProgramTest
+
+COMMANDS = ("matmul", "dump", "info", "check", "demo")
+
+
+class CommandsTest(ProgramTest):
+    def info(self, *arguments: str, **variables: str) -> dict[str, str]:
+        output = self.succeed("info", *arguments, env=os.environ | variables).stdout
+        return dict(line.split(": ", 1) for line in output.splitlines())
+
+    def test_help_and_version(self) -> None:
+        for command in COMMANDS:
+            self.assertIn(f"  {command} ", self.succeed("--help").stdout)
+            self.assertIn("--threads", self.succeed(command, "--help").stdout)
+        self.assertIn("kiln matmul a.npy w.npy -o c.npy", self.succeed("--help").stdout)
+        self.assertRegex(self.succeed("--version").stdout, r"\Akiln \d+\.\d+\.\d+\n\Z")
+
+    def test_wrong_usage_names_the_mistake(self) -> None:
+        for arguments, expected in [
+            ((), "Usage"),
+            (("multiply",), "multiply"),
+            (("matmul", "a.npy", "w.npy"), "--output"),
+            (("info", "--threads", "0"), "--threads"),
+            (("info", "--isa", "avx9"), "avx9"),
+            (("dump", "8x8"), "MxNxK"),
+            (("dump", "8x-8x8"), "MxNxK"),
+            (("dump", "2000000000x2000000000x8"), "too large"),
+            (("dump", "1x16000000x16000000", "--prepacked"), "too large"),
+        ]:
+            with self.subTest(arguments=arguments):
+                self.assertIn(expected, self.refuse(*arguments))
+        self.assertIn("avx9", self.refuse("info", env=os.environ | {"KILN_ISA": "avx9"}))
+
+    def test_info_follows_options_before_the_environment(self) -> None:
+        self.assertLessEqual({"cpu", "caches", "cores", "why"}, self.info().keys())
+        self.assertEqual(self.info("--isa", "portable")["isa"], "portable")
+        self.assertEqual(self.info(KILN_ISA="portable")["isa"], "portable")
+        self.assertEqual(self.info(KILN_THREADS="1")["threads"], "1")
+        self.assertEqual(self.info("--threads", "1", KILN_THREADS="2")["threads"], "1")
+
+    def test_dump_lists_the_instructions_for_the_shape(self) -> None:
+        if self.info()["isa"] == "portable":
+            self.skipTest("NO JIT ON THIS CPU: there is no listing to test")
+        listings = {
+            self.succeed("dump", *arguments).stdout
+            for arguments in [
+                ("128x768x768",),
+                ("128x768x768", "--prepacked"),
+                ("1x768x768", "--transpose-w"),
+                ("12x128x128x64",),
+            ]
+        }
+        self.assertEqual(len(listings), 4)
+        for listing in listings:
+            self.assertRegex(listing, "vfmadd|fmla")
+
+    def test_check_prints_the_isa_first_and_a_digest_that_no_isa_changes(self) -> None:
+        native = self.succeed("check").stdout.splitlines()
+        portable = self.succeed("check", "--isa", "portable").stdout.splitlines()
+        self.assertEqual((native[0], portable[0]), (f"isa: {self.info()['isa']}", "isa: portable"))
+        self.assertRegex(native[1], r": ok, [1-9]\d* problems")
+        self.assertRegex(native[-1], r"\Adigest: [0-9a-f]{16}\Z")
+        self.assertEqual(native[-1], portable[-1])
+
+    def test_demo_reports_kernel_check_and_speed(self) -> None:
+        output = self.succeed("demo").stdout
+        self.assertRegex(output, r"(?s)kernel: \S.*check: ok.*speed: \d+\.\d GFLOP/s")
