@@ -23,6 +23,7 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
+using ::testing::HasSubstr;
 
 // Claims more threads than most test machines have, and runs the tasks backwards.
 class SerialExecutor : public Executor {
@@ -278,6 +279,32 @@ TEST(PackOpTest, MatMulTakesTheOutputAsEitherOperand) {
     EXPECT_TRUE(Product(a_view, packed_w, shape) == expected);
     EXPECT_TRUE(Product(packed_a, packed_w, shape) == expected);
   }
+}
+
+TEST(PackOpTest, MatMulCopiesOnlyWhatItsKernelCannotRead) {
+  std::mt19937 random(13);
+  const Tensor w = RandomTensor(random, DType::kF32, {2, 20, 36});
+  const auto explain = [&](const PanelFormat& format) {
+    const Context& context = Context::Default();
+    return ValueOf(ExplainMatMul(context, View<float>(nullptr, 7, 20),
+                                 ValueOf(PackOp{format, 1, 2}.Run(context, ValueOf(w.View()))),
+                                 ViewNd<float>(nullptr, {2, 7, 36})))
+        .summary;
+  };
+  EXPECT_THAT(explain({.width = 16, .alignment = 64}), HasSubstr("prepacked, read in place"));
+  EXPECT_THAT(explain({.width = 16, .slab_depth = 8}), HasSubstr("extractor"));
+}
+
+TEST(PackOpTest, TheDenseTensorAloneBindsAsAnOperand) {
+  std::mt19937 random(14);
+  const Tensor a = RandomTensor(random, DType::kF32, {7, 20});
+  const Tensor w = RandomTensor(random, DType::kF32, {2, 20, 36});
+  const PackOp op = {{.width = 16, .alignment = 64}, 1, 2};
+  const Tensor packed =
+      ValueOf(ValueOf(op.Run(Context::Default(), ValueOf(w.View()))).tensor().Clone());
+  const InputSpec spec = InputSpec::Prepacked(op.format, 36, 20);
+  EXPECT_TRUE(Product(ValueOf(a.View()), ValueOf(spec.Bind(ValueOf(packed.View()))), {2, 7, 36}) ==
+              Product(ValueOf(a.View()), ValueOf(w.View()), {2, 7, 36}));
 }
 
 TEST(PackOpTest, MatMulTakesEmptyOutputs) {
