@@ -43,7 +43,10 @@ absl::StatusOr<double> TakeTurn(const Contender& contender) {
 }  // namespace
 
 Race::Race(const std::vector<Contender>& contenders)
-    : contenders_(contenders), cpus_(AllowedCpus()), seconds_(contenders.size()) {
+    : contenders_(contenders),
+      cpus_(AllowedCpus()),
+      seconds_(contenders.size()),
+      waited_at_start_(SecondsWaitedForCpus()) {
   PinEachThread(cpus_);
 }
 
@@ -58,6 +61,11 @@ absl::Status Race::RunRound() {
   }
   ++rounds_;
   return absl::OkStatus();
+}
+
+bool Race::Disturbed() const {
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+  return SecondsWaitedForCpus() - waited_at_start_ > 0.05 * elapsed.count();
 }
 
 double Median(std::vector<double> values) {

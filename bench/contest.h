@@ -1,6 +1,7 @@
 #ifndef KILN_BENCH_CONTEST_H_
 #define KILN_BENCH_CONTEST_H_
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <string>
@@ -55,12 +56,17 @@ class Race {
 
   // The seconds that a call took, in each round so far.
   const std::vector<double>& seconds(size_t contender) const { return seconds_[contender]; }
+  // Whether other programs took so much of the CPUs that the ratios mean little: a library whose
+  // threads meet at barriers suffers more from that than one whose threads don't.
+  bool Disturbed() const;
 
  private:
   const std::vector<Contender>& contenders_;
   std::vector<int> cpus_;
   std::vector<std::vector<double>> seconds_;
   size_t rounds_ = 0;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double waited_at_start_;
 };
 
 double Median(std::vector<double> values);

@@ -90,12 +90,16 @@ absl::StatusOr<double> BestSeconds(const std::vector<Contender>& contenders, int
 
 }  // namespace
 
-absl::StatusOr<Limits> MeasureLimits(int threads, std::optional<Isa> cap) {
+absl::StatusOr<double> MeasureFmaRate(int threads, std::optional<Isa> cap) {
   const IsaSet isas = SelectIsa(HostCpu(), cap).usable;
   KILN_ASSIGN_OR_RETURN(
-      const double fma_seconds,
-      BestSeconds({OnEachThread(threads, [&](int) { RunFmas(isas); })}, /*rounds=*/15));
+      const double seconds,
+      BestSeconds({OnEachThread(threads, [&](int) { RunFmas(isas); })}, /*rounds=*/5));
+  return static_cast<double>(threads * RunFmas(isas)) / seconds;
+}
 
+absl::StatusOr<Limits> MeasureLimits(int threads, std::optional<Isa> cap) {
+  KILN_ASSIGN_OR_RETURN(const double fma_rate, MeasureFmaRate(threads, cap));
   const auto memory = Allocate<char>(threads * kColdBytes);
   std::vector<Contender> readers;
   for (const auto read :
@@ -105,8 +109,7 @@ absl::StatusOr<Limits> MeasureLimits(int threads, std::optional<Isa> cap) {
         OnEachThread(threads, [&, read](int thread) { read(memory.get() + thread * kColdBytes); }));
   }
   KILN_ASSIGN_OR_RETURN(const double read_seconds, BestSeconds(readers, /*rounds=*/3));
-  return Limits{static_cast<double>(threads * RunFmas(isas)) / fma_seconds,
-                static_cast<double>(threads * kColdBytes) / read_seconds};
+  return Limits{fma_rate, static_cast<double>(threads * kColdBytes) / read_seconds};
 }
 
 }  // namespace kiln::bench

@@ -20,6 +20,8 @@ struct Limits {
 };
 
 absl::StatusOr<Limits> MeasureLimits(int threads, std::optional<Isa> cap);
+// Only the first of them, which is quick.
+absl::StatusOr<double> MeasureFmaRate(int threads, std::optional<Isa> cap);
 
 }  // namespace kiln::bench
 

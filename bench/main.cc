@@ -96,6 +96,9 @@ void Report(const Contest& contest, const Race& race, const Limits& limits,
     state.counters["share_of_limit"] = share;
     absl::StrAppendFormat(&line, " %3.0f%%", 100 * share);
   }
+  const bool disturbed = race.Disturbed();
+  state.counters["disturbed"] = disturbed ? 1 : 0;
+  if (disturbed) absl::StrAppend(&line, "  BUSY");
   if (seconds[0] < 1e-6) absl::StrAppendFormat(&line, "  %.0f ns", seconds[0] * 1e9);
   if (contest.figures) {
     for (const auto& [name, value] : contest.figures()) {
@@ -112,7 +115,8 @@ void Report(const Contest& contest, const Race& race, const Limits& limits,
   state.SetLabel(line);
 }
 
-absl::Status RunCase(const Case& one, const Limits& limits, benchmark::State& state) {
+absl::Status RunCase(const Case& one, std::optional<Isa> cap, Limits limits,
+                     benchmark::State& state) {
   KILN_ASSIGN_OR_RETURN(const Contest contest, one.prepare());
   for (const Contender& contender : contest.contenders) {
     if (const absl::Status status = contest.check(contender); !status.ok()) {
@@ -120,6 +124,9 @@ absl::Status RunCase(const Case& one, const Limits& limits, benchmark::State& st
           absl::StrCat(contender.name, " (", contender.implementation, "): ", status.message()));
     }
   }
+  // The clock drifts during a run, and a limit that is too low would flatter.
+  KILN_ASSIGN_OR_RETURN(const double fma_rate, MeasureFmaRate(absl::GetFlag(FLAGS_threads), cap));
+  limits.operations_per_second = std::max(limits.operations_per_second, fma_rate);
   Race race(contest.contenders);
   while (state.KeepRunning()) {
     KILN_RETURN_IF_ERROR(race.RunRound());
@@ -159,7 +166,8 @@ void Describe(const Context& context, const Limits& limits) {
        absl::StrFormat("f32 FMA %.1f GFLOP/s, DRAM %.1f GB/s", limits.operations_per_second / 1e9,
                        limits.dram_bytes_per_second / 1e9));
   std::puts(
-      "\nMedians; the ratio to the fastest peer (and its quartiles); Kiln's share of the limit.");
+      "\nMedians; the ratio to the fastest peer (and its quartiles); Kiln's share of the limit.\n"
+      "BUSY marks a case in which other programs took the CPUs: don't trust it.");
 }
 
 absl::Status Main(int argc, char** argv) {
@@ -189,8 +197,8 @@ absl::Status Main(int argc, char** argv) {
 
   int failures = 0;
   for (const Case& one : MatMulCases(context, shapes)) {
-    const auto run = [one, &limits, &failures](benchmark::State& state) {
-      if (const absl::Status status = RunCase(one, limits, state); !status.ok()) {
+    const auto run = [one, cap, &limits, &failures](benchmark::State& state) {
+      if (const absl::Status status = RunCase(one, cap, limits, state); !status.ok()) {
         const std::string message = absl::StrCat("FAILED: ", status.message());
         state.SetLabel(message);
         state.SkipWithError(message.c_str());

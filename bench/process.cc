@@ -148,6 +148,19 @@ absl::Status WaitForOtherThreadsToSleep() {
   return absl::OkStatus();
 }
 
+double SecondsWaitedForCpus() {
+  std::vector<int> ids = OtherThreads();
+  ids.push_back(gettid());
+  double nanoseconds = 0;
+  for (const int id : ids) {
+    double ran = 0;
+    double waited = 0;
+    std::ifstream(absl::StrCat("/proc/self/task/", id, "/schedstat")) >> ran >> waited;
+    nanoseconds += waited;
+  }
+  return nanoseconds / 1e9;
+}
+
 void ParallelFor(int threads, absl::FunctionRef<void(int)> task) {
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int thread = 0; thread < threads; ++thread) task(thread);

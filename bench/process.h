@@ -26,6 +26,8 @@ void RunOn(absl::Span<const int> cpus, int thread_id = 0);
 // pool starts its workers one after another, so those of one pool get different CPUs.
 void PinEachThread(absl::Span<const int> cpus);
 absl::Status WaitForOtherThreadsToSleep();
+// How long the threads have been ready to run but kept off their CPUs, in all. Zero if unknown.
+double SecondsWaitedForCpus();
 // Runs one task on each of `threads` threads, for the yardsticks that have no pool of their own.
 void ParallelFor(int threads, absl::FunctionRef<void(int)> task);
 
