@@ -31,6 +31,8 @@ _KERNEL_OPTIONS = (
     # These avoid what Bochs emulates badly.
     "no_timer_check ibt=off tsc=unstable"
 )
+_HOST_BUILD = Path(__file__).resolve().parents[2] / "build"
+_KEEP_CODE = _HOST_BUILD / "tests/emulation/libkeep_code.so"
 _STARTED = "@@ guest started\n"
 _EXIT = "@@ exit status "
 
@@ -46,6 +48,7 @@ def _unpack(scratch: Path) -> None:
 
 def install() -> None:
     debian_archive.provide(_HOME, [*_PACKAGES, _KERNEL_PACKAGE], _unpack)
+    subprocess.check_call(["cmake", "--build", _HOST_BUILD, "--target", "keep_code"])
 
 
 def _boot_sector(scratch: Path) -> bytes:
@@ -57,12 +60,13 @@ def _boot_sector(scratch: Path) -> bytes:
     return sector.read_bytes()
 
 
-def _initrd(commands: Sequence[Sequence[str]], root: Path) -> bytes:
+def _initrd(commands: Sequence[Sequence[str]], preload: Path | None, root: Path) -> bytes:
     """Returns a file system with the programs, their libraries and an init that runs them."""
     for folder in ("bin", "dev", "proc", "sys", "tmp"):
         (root / folder).mkdir(parents=True)
     shutil.copy(_HOME / "usr/bin/busybox", root / "bin")
-    for program in {"/usr/bin/chrt", *(command[0] for command in commands)}:
+    programs = {"/usr/bin/chrt", *(command[0] for command in commands)}
+    for program in programs | ({str(preload)} if preload else set()):
         shutil.copy(program, root / "bin")
         needed = subprocess.run(["ldd", program], capture_output=True, text=True, check=False)
         for library in re.findall(r"\s/(\S+) \(", needed.stdout):
@@ -78,7 +82,8 @@ def _initrd(commands: Sequence[Sequence[str]], root: Path) -> bytes:
         f"echo {_STARTED}",
     ]
     for program, *arguments in commands:
-        line = shlex.join([f"/bin/{Path(program).name}", *arguments])
+        environment = [f"LD_PRELOAD=/bin/{preload.name}"] if preload else []
+        line = shlex.join(["/bin/env", *environment, f"/bin/{Path(program).name}", *arguments])
         script.append(f"/bin/chrt --fifo 1 {line}; echo {_EXIT}$?")
     script.append("exec >/dev/null 2>&1; poweroff -f")  # Closing the port drains it.
     (root / "init").write_text("\n".join(script) + "\n")
@@ -128,7 +133,9 @@ panic: action=fatal
 def run(
     commands: Sequence[Sequence[str]], model: str, *, amx: bool, timeout: float
 ) -> list[Result]:
-    """Runs the commands in one boot. Each result's stdout holds the standard error too."""
+    """Runs the commands in turn. Each result's stdout holds the standard error too."""
+    if amx and len(commands) > 1:  # A program must not inherit the pages of another's code.
+        return [run([command], model, amx=amx, timeout=timeout)[0] for command in commands]
     # Bochs offers AMX without XFD, on which Linux panics: hide the one or claim the other.
     options = f"{_KERNEL_OPTIONS} {'setcpuid=324' if amx else 'clearcpuid=amx_tile'}"
     with tempfile.TemporaryDirectory() as folder:
@@ -137,7 +144,8 @@ def run(
         def read(name: str) -> str:
             return (scratch / name).read_text(errors="replace")
 
-        kernel, initrd = (_HOME / "vmlinux").read_bytes(), _initrd(commands, scratch / "root")
+        kernel = (_HOME / "vmlinux").read_bytes()
+        initrd = _initrd(commands, _KEEP_CODE if amx else None, scratch / "root")
         (scratch / "disk").write_bytes(
             guest_disk.disk_image(_boot_sector(scratch), kernel, initrd, options)
         )
