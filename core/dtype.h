@@ -71,6 +71,8 @@ constexpr bool IsFloat(DType type) { return InfoOf(type).is_float; }
 constexpr bool IsSigned(DType type) { return InfoOf(type).is_signed; }
 constexpr bool IsSubByte(DType type) { return BitsOf(type) < 8; }
 
+constexpr bool FitsInByte(DType type) { return BitsOf(type) <= 8; }
+
 // The range of an integer type.
 constexpr int64_t MinOf(DType type) {
   return IsSigned(type) ? -(int64_t{1} << (BitsOf(type) - 1)) : 0;

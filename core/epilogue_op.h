@@ -27,6 +27,7 @@ enum class EpilogueOp : uint8_t {
   kRound,  // To i32: nearest even, saturating at +-2^30; NaN gives 0.
 
   // On i32 only.
+  kSubtractProduct,  // x - p * q
   kToFloat,
   kShiftLeft,           // x * 2^p, saturating
   kRoundingShift,       // x / 2^p, ties away from zero

@@ -18,7 +18,7 @@ inline constexpr int kPanelWidth = 16;
 inline constexpr int kPanelStepBytes = 64;
 // Floating-point sums restart from zero every this many depths.
 inline constexpr int kRunDepth = 256;
-inline constexpr int kMaxTileRows = 16;
+inline constexpr int kMaxTileRows = 32;
 inline constexpr int kMaxTilePanels = 8;
 
 // What is computed. Every family of one kind gives the same bits.

@@ -82,6 +82,7 @@ constexpr std::array kMaxFloats = EitherOrder(kMaxF32);
 constexpr std::array kMaxInts = {Op(kMaxI32, kX, kX, kP)};
 constexpr std::array kProductFloats = {Op(kAddProductF32, kX, kP, kQ)};
 constexpr std::array kProductInts = {Op(kMulI32, kT0, kP, kQ), Op(kAddI32, kX, kX, kT0)};
+constexpr std::array kSubProductInts = {Op(kMulI32, kT0, kP, kQ), Op(kSubI32, kX, kX, kT0)};
 constexpr std::array kReluFloats = {Op(kMaxF32, kX, kX, 0.0F)};
 constexpr std::array kReluInts = {Op(kMaxI32, kX, kX, 0)};
 
@@ -154,6 +155,7 @@ constexpr auto kSteps = std::to_array<StepDefinition>({
     {"gelu", kGelu, {}},
     {"gelu-tanh", kGeluTanh, {}},
     {"round", kRound, {}},
+    {"subtract-product", {}, kSubProductInts},
     {"to-float", {}, kToFloat},
     {"shift-left", {}, kSaturatingShift},
     {"rounding-shift", {}, kRoundingShift},

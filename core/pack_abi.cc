@@ -15,7 +15,7 @@ std::string PackKey::ToString() const {
   return absl::StrFormat("pack %s %s%s to %s, %d lines, k=%d mod %d%s", DTypeName(source),
                          depth_major ? "depth-major" : "width-major", strided ? " strided" : "",
                          format().ToString(), lines, depth_tail, DepthPeriod(),
-                         streaming ? ", streaming" : "");
+                         streaming ? ", streaming" : (quantizes ? ", quantising" : ""));
 }
 
 }  // namespace kiln

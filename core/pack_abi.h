@@ -30,7 +30,7 @@ struct PackKey {
   bool sums = false;
   bool streaming = false;  // The panels are aligned, and too large to be worth keeping in cache.
   bool prefetch = false;   // Prefetch the source at PackArgs::prefetch_bytes from each load.
-  uint8_t unused = 0;
+  bool quantizes = false;  // Rounds floats times PackArgs::multipliers. The width is 1.
 
   PanelFormat format() const {
     return {.dtype = stored,
@@ -57,6 +57,7 @@ struct PackArgs {
   int64_t panels;  // At least one.
   int64_t depth;
   int32_t* sums;  // Each real line's sum, before the shift, is added here; `width` a panel.
+  const float* multipliers;  // One a panel.
 };
 
 using PackFunction = void (*)(const PackArgs*);

@@ -14,10 +14,10 @@ std::unique_ptr<Emitter> Emitter::Create(Isa isa, bool with_listing) {
   return std::make_unique<X86Emitter>(Includes(isa, Isa::kAvx512), with_listing);
 }
 
-std::vector<ScopedVec> Emitter::TakeVecs(int count) {
+std::vector<ScopedVec> Emitter::TakeVecs(int count, bool highest) {
   std::vector<ScopedVec> taken;
   taken.reserve(count);
-  for (int i = 0; i < count; ++i) taken.push_back(TakeVec());
+  for (int i = 0; i < count; ++i) taken.emplace_back(vecs_, highest);
   return taken;
 }
 

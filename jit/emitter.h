@@ -19,6 +19,7 @@ namespace kiln {
 
 class DotRecipe;
 class TileFrame;
+struct TileKey;
 
 // A finished function, void(const Args*). It is position-independent.
 struct Code {
@@ -46,7 +47,8 @@ class Emitter {
   int splat_words() const { return traits_.splat_words; }
 
   ScopedVec TakeVec() { return ScopedVec(vecs_); }
-  std::vector<ScopedVec> TakeVecs(int count);
+  // Some instructions can name only the low registers, so accumulators take the highest.
+  std::vector<ScopedVec> TakeVecs(int count, bool highest = false);
   ScopedGp TakeGp() { return ScopedGp(gps_); }
   int free_vecs() const { return vecs_.free_count(); }
 
@@ -112,6 +114,9 @@ class Emitter {
   virtual void Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) = 0;
   // A recipe that is particular to this instruction set, or null.
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
+  // For Recipe::kTileMatrix, whose sums are not in vectors: runs the one segment of a tile whose
+  // rows are at `a`, and leaves its totals at `sums`. Both registers are left undefined.
+  virtual void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) = 0;
 
  protected:
   struct Traits {

@@ -57,13 +57,13 @@ class RegisterPool {
   explicit RegisterPool(uint32_t available) : free_(available) {}
 
   // Running out gives a meaningless register and fails the kernel.
-  int Take() {
+  int Take(bool highest = false) {
     if (free_ == 0) {
       exhausted_ = true;
       return 0;
     }
-    const int id = std::countr_zero(free_);
-    free_ &= free_ - 1;
+    const int id = highest ? 31 - std::countl_zero(free_) : std::countr_zero(free_);
+    free_ &= ~(1U << id);
     touched_ |= 1U << id;
     return id;
   }
@@ -83,7 +83,8 @@ class RegisterPool {
 template <typename Register>
 class Scoped : public Register {
  public:
-  explicit Scoped(RegisterPool& pool) : Register{pool.Take()}, pool_(&pool) {}
+  explicit Scoped(RegisterPool& pool, bool highest = false)
+      : Register{pool.Take(highest)}, pool_(&pool) {}
   Scoped(Scoped&& other) noexcept : Register(other), pool_(std::exchange(other.pool_, nullptr)) {}
   Scoped& operator=(Scoped&& other) noexcept {
     std::swap(this->id, other.id);

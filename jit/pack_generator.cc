@@ -12,6 +12,7 @@
 #include <cstring>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "kiln/core/arithmetic.h"
@@ -35,8 +36,8 @@ class PackGenerator {
       : e_(e),
         key_(key),
         format_(key.format()),
-        converts_(key.source != key.stored &&
-                  (IsFloat(key.stored) || BitsOf(key.source) != BitsOf(key.stored))),
+        converts_(key.source != key.stored && (IsFloat(key.stored) || key.quantizes ||
+                                               BitsOf(key.source) != BitsOf(key.stored))),
         element_bytes_(converts_ ? 4 : BytesOf(key.stored)),
         per_block_(kBlockBytes / element_bytes_),
         per_vec_(e.vector_bytes() / element_bytes_),
@@ -57,6 +58,7 @@ class PackGenerator {
     e_.Load(panel_source, KILN_ARGUMENT(source));
     e_.Load(panel, KILN_ARGUMENT(packed));
     e_.Load(sums, KILN_ARGUMENT(sums));
+    e_.Load(multipliers_, KILN_ARGUMENT(multipliers));
     e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_bytes));
 
     // The test comes last, when it is known which sums it must clear.
@@ -66,6 +68,10 @@ class PackGenerator {
     e_.Bind(body);
     e_.Set(source_, panel_source);
     e_.Set(packed_, panel);
+    if (key_.quantizes) {
+      e_.Broadcast(multiplier_.emplace(e_.TakeVec()), {multipliers_});
+      e_.Add(multipliers_, int64_t{sizeof(float)});
+    }
     EmitPanel();
     sums_.FoldInto(sums, key_.lines);
     if (key_.sums) e_.Add(sums, int64_t{4} * key_.width);
@@ -188,6 +194,9 @@ class PackGenerator {
       LoadLanes(e_, d, source, IsFloat(key_.stored));
     else
       LoadRaw(e_, d, source);
+    if (!multiplier_) return;
+    e_.Lanewise(LaneOp::kMulF32, d, d, *multiplier_);
+    e_.Lanewise(LaneOp::kRoundToI32, d, d, d);
   }
 
   Elements Locate(int stream, int inner, int count) {
@@ -295,6 +304,8 @@ class PackGenerator {
   const ScopedGp stream_ = e_.TakeGp();
   const ScopedGp walker_ = e_.TakeGp();
   const ScopedGp prefetch_offset_ = e_.TakeGp();
+  const ScopedGp multipliers_ = e_.TakeGp();
+  std::optional<ScopedVec> multiplier_;
   int depth_ = 0;  // Of the block being emitted.
   int padded_depth_ = 0;
   int current_stream_ = -1;  // The one that stream_ points at.

@@ -18,7 +18,7 @@ class Accumulators {
         cols_(cols),
         lanes_(e.lanes()),
         vectors_(static_cast<int>(CeilDiv(cols, lanes_))),
-        vecs_(e.TakeVecs(rows * vectors_)) {}
+        vecs_(e.TakeVecs(rows * vectors_, /*highest=*/true)) {}
 
   int rows() const { return rows_; }
   int vectors() const { return vectors_; }

@@ -1,5 +1,6 @@
 #include "kiln/jit/tile_generator.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -20,7 +21,7 @@ class TileGenerator {
   TileGenerator(Emitter& e, const TileKey& key)
       : e_(e),
         key_(key),
-        acc_(e, key.rows, key.cols),
+        acc_(e, InMatrixUnit() ? 0 : key.rows, key.cols),
         work_(e.TakeGp()),
         prefetch_offset_(e.TakeGp()) {}
 
@@ -34,22 +35,16 @@ class TileGenerator {
     const Label tile = e_.NewLabel();
     const Label next_tile = e_.NewLabel();
     e_.Bind(tile);
-    ZeroAccumulators();
-    if (key_.segmented)
-      EmitSegments(next_tile);
+    if (InMatrixUnit())
+      EmitTileInMatrixUnit(next_tile);
     else
-      EmitSegment();
-    if (key_.epilogue.matrix_count > 0) {
-      EmitEpilogue(e_, key_, acc_, position_);
-    } else {
-      e_.Load(work_, sums_);
-      StoreSums(work_);
-    }
+      EmitTileInVectors(next_tile);
     e_.Bind(next_tile);
     EmitAdvance(tile);
   }
 
  private:
+  bool InMatrixUnit() const { return key_.kernel_family().recipe == Recipe::kTileMatrix; }
   bool UsesSums() const { return key_.segmented || key_.epilogue.matrix_count == 0; }
   // Only a B that is read where it lies is cut into slices shorter than a run.
   bool MaySuspend() const { return key_.b_step_bytes == TileKey::kAtRunTime; }
@@ -80,6 +75,10 @@ class TileGenerator {
     ForEachAccumulator(work_, [&](Vec acc, Address) { e_.Zero(acc); });
   }
 
+  void LoadSums(Gp sums) {
+    ForEachAccumulator(sums, [&](Vec acc, Address sum) { e_.Load(acc, sum, e_.vector_bytes()); });
+  }
+
   void StoreSums(Gp sums) {
     ForEachAccumulator(sums,
                        [&](Vec acc, Address sum) { e_.Store(sum, acc, 0, e_.vector_bytes()); });
@@ -100,6 +99,43 @@ class TileGenerator {
     e_.Load(work_, {work_, offsetof(Segment, flags)});
   }
 
+  void EmitTileInVectors(Label next_tile) {
+    ZeroAccumulators();
+    if (key_.segmented)
+      EmitSegments(next_tile);
+    else
+      EmitSegment();
+    if (key_.epilogue.matrix_count > 0) {
+      EmitEpilogue(e_, key_, acc_, position_);
+    } else {
+      e_.Load(work_, sums_);
+      StoreSums(work_);
+    }
+  }
+
+  // The sums come back through memory, and the epilogue takes them as many rows at a time as fit.
+  void EmitTileInMatrixUnit(Label next_tile) {
+    constexpr int kRowsAtOnce = 8;
+    const ScopedGp sums = e_.TakeGp();
+    e_.Load(work_, a_);
+    e_.Load(sums, sums_);
+    e_.SumInMatrixUnit(key_, work_, sums);
+    if (key_.epilogue.matrix_count == 0) return;
+    segment_ = KILN_ARGUMENT(segments);
+    LoadFlags();
+    e_.JumpIfBits(work_, Segment::kFinish, /*any_set=*/false, next_tile);
+    const Address position = CopyToLocal(position_);
+    e_.Load(sums, sums_);
+    for (int row = 0; row < key_.rows; row += kRowsAtOnce) {
+      acc_ = Accumulators(e_, 0, key_.cols);  // Frees the last rows' registers first.
+      acc_ = Accumulators(e_, std::min(kRowsAtOnce, key_.rows - row), key_.cols);
+      LoadSums(sums);
+      EmitEpilogue(e_, key_, acc_, position);
+      AddToLocal(position, int64_t{kRowsAtOnce});
+      e_.Add(sums, int64_t{kRowsAtOnce} * key_.sums_row_bytes());
+    }
+  }
+
   // Falls through with the finished sums, or jumps to `next_tile` having put them away.
   void EmitSegments(Label next_tile) {
     const Label segment = e_.NewLabel();
@@ -110,8 +146,7 @@ class TileGenerator {
       LoadFlags();
       IfFlag(Segment::kResume, [&](Gp sums) {
         e_.Add(sums, KILN_ARGUMENT(open_run_bytes));
-        ForEachAccumulator(sums,
-                           [&](Vec acc, Address sum) { e_.Load(acc, sum, e_.vector_bytes()); });
+        LoadSums(sums);
       });
     }
     e_.Bind(segment);

@@ -5,6 +5,7 @@
 
 #include "kiln/core/portable_tile.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/line_terms.h"
 
 namespace kiln {
 namespace {
@@ -37,6 +38,7 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
   open_run_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
                                      : int64_t{tile.rows} * tile.sums_row_bytes();
   sums = reserve(schedule.depth_block < kRunDepth ? 2 * open_run_bytes : open_run_bytes);
+  if (!tile.kernel_family().is_float()) line_terms = reserve(LineTerms::Bytes(schedule));
   const int64_t most_segments = (tile.gathered ? block_depth : block_depth / kRunDepth) + 2;
   segments = reserve(most_segments * int64_t{sizeof(Segment)});
   if (tile.gathered) {
@@ -84,17 +86,23 @@ absl::Status BlockRunner::Run(int64_t block) {
                       std::min(left_.lines, block_first_row_ + schedule_.block_rows)};
   const Range cols = {first_col, std::min(right_.lines, first_col + schedule_.block_cols)};
 
+  LineTerms terms(product_, schedule_, scratch_ + layout.line_terms);
+  if (product_.kind == ProductKind::kInt8 && !dry_)
+    terms.Begin(left_, right_, rows, cols, args_.matrices);
+
   depth_ = {};
   do {  // Even with no depth, the epilogue runs.
     depth_ = {depth_.end, std::min(left_.depth, depth_.end + schedule_.depth_block)};
     KILN_RETURN_IF_ERROR(Fetch(right_, schedule_.right, schedule_.right_format, cols,
-                               {scratch_ + layout.right, layout.right_panel_bytes, nullptr}, b_));
+                               terms.ForRight({scratch_ + layout.right, layout.right_panel_bytes}),
+                               b_));
     args_.b_panel_bytes = schedule_.right == Access::kInPlace ? kPanelStepBytes : b_.panel_bytes;
     args_.b_step_bytes = b_.step_bytes;
     for (int64_t row = rows.begin; row < rows.end; row += schedule_.chunk_rows) {
       const Range chunk = {row, std::min(rows.end, row + schedule_.chunk_rows)};
-      KILN_RETURN_IF_ERROR(Fetch(left_, schedule_.left, schedule_.left_format, chunk,
-                                 {scratch_ + layout.left, layout.left_panel_bytes, nullptr}, a_));
+      KILN_RETURN_IF_ERROR(Fetch(
+          left_, schedule_.left, schedule_.left_format, chunk,
+          terms.ForLeft({scratch_ + layout.left, layout.left_panel_bytes}, row - rows.begin), a_));
       args_.a_step_bytes = a_.step_bytes;
       RunChunk(chunk, cols);
     }
@@ -230,7 +238,10 @@ void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
 // This is where the order of sums is decided: a segment never crosses the end of a run.
 void BlockRunner::ListSegments(const RowLocator* locator, int64_t pattern) {
   auto* const first = reinterpret_cast<Segment*>(scratch_ + program_.scratch.segments);
-  const int group_shift = schedule_.tile.kernel_family().is_float() ? 0 : 2;
+  // Integer sums are exact, so they need no runs. Their steps are four depths long.
+  const bool is_float = product_.kind != ProductKind::kInt8;
+  const int64_t run_mask = is_float ? kRunDepth - 1 : INT64_MAX / 2;
+  const int group_shift = is_float ? 0 : 2;
   Segment* next = first;
   bool has_total = depth_.begin >= kRunDepth;
   int64_t run = 0;
@@ -240,8 +251,8 @@ void BlockRunner::ListSegments(const RowLocator* locator, int64_t pattern) {
   };
   const auto add_stretch = [&](Range stretch, int64_t a_offset) {
     for (int64_t k = stretch.begin, end = 0; k < stretch.end; k = end) {
-      end = std::min(stretch.end, (k / kRunDepth + 1) * kRunDepth);
-      if (std::exchange(run, k / kRunDepth) != k / kRunDepth && next != first)
+      end = std::min(stretch.end, (k | run_mask) + 1);
+      if (std::exchange(run, k | run_mask) != (k | run_mask) && next != first)
         close_run(Segment::kSaveTotal);
       *next++ = {a_offset + ((k - stretch.begin) >> group_shift) * a_.step_bytes,
                  ((k - depth_.begin) >> group_shift) * b_.step_bytes,

@@ -26,6 +26,7 @@ struct ScratchLayout {
   int64_t sums = 0;
   bool sums_outlive_call = false;  // Whether there is more than one depth block.
   int64_t open_run_bytes = 0;
+  int64_t line_terms = 0;
   int64_t segments = 0;
   int64_t gathered_rows = 0;
   int64_t row_groups = 0;

@@ -43,8 +43,14 @@ struct Workspace {
 thread_local std::unique_ptr<Workspace> idle_workspace;
 
 Problem ProblemOf(const Product& product) {
-  return {product.kind,       SideShape::Of(product.left), SideShape::Of(product.right),
-          product.left.depth, product.batch_count(),       product.epilogue};
+  return {product.kind,
+          SideShape::Of(product.left),
+          SideShape::Of(product.right),
+          product.left.depth,
+          product.batch_count(),
+          product.Uses(Product::LineTerm::kLeftSums),
+          product.Uses(Product::LineTerm::kRightSums),
+          product.epilogue};
 }
 
 bool IsEmpty(const Product& product) {

@@ -4,13 +4,23 @@
 // Everything public in Kiln.
 
 // IWYU pragma: begin_exports
+#include "kiln/core/element.h"
+#include "kiln/core/float16.h"
+#include "kiln/core/overlap.h"
 #include "kiln/ops/context.h"
+#include "kiln/ops/conv.h"
 #include "kiln/ops/epilogue.h"
 #include "kiln/ops/executor.h"
 #include "kiln/ops/matmul.h"
 #include "kiln/ops/pack.h"
+#include "kiln/ops/pack_op.h"
 #include "kiln/ops/packed_weights.h"
+#include "kiln/ops/relayout.h"
+#include "kiln/storage/block_quantized_storage.h"
 #include "kiln/storage/input.h"
+#include "kiln/storage/mapped_file_storage.h"
+#include "kiln/storage/offset_gather.h"
+#include "kiln/storage/tensor.h"
 #include "kiln/storage/view.h"
 // IWYU pragma: end_exports
 

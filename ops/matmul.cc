@@ -1,6 +1,5 @@
 #include "kiln/ops/matmul.h"
 
-#include <array>
 #include <type_traits>
 #include <utility>
 
@@ -8,6 +7,7 @@
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/driver.h"
 #include "kiln/ops/engine.h"
+#include "kiln/ops/integer_product.h"
 #include "kiln/ops/operand_store.h"
 #include "kiln/ops/product.h"
 
@@ -68,16 +68,21 @@ absl::Status PlaceInput(const char* name, const Input& input, int which, const C
   return product.CheckApart(name, side, layout);
 }
 
-absl::Status Describe(const Call& call, Product& product) {
+absl::Status Assemble(const Engine& engine, const Call& call, Product& product) {
   const MatMulOptions& options = call.options;
   product.left = call.a.SideOf(/*is_weights=*/false);
   product.right = call.w.SideOf(/*is_weights=*/true);
   KILN_RETURN_IF_ERROR(CheckShapes(product.left, product.right, call.c));
+  if (product.kind == ProductKind::kInt8 && (options.alpha != 1 || options.beta != 0)) {
+    return product.Invalid(
+        "alpha and beta are for float products. Use the epilogue's Multiply and Add instead.");
+  }
   if (options.alpha == 0) product.left.depth = product.right.depth = 0;
   if (!call.dry) KILN_RETURN_IF_ERROR(product.CheckOutput());
   KILN_RETURN_IF_ERROR(PlaceInput("A", call.a, Product::kLeft, call, product));
   KILN_RETURN_IF_ERROR(PlaceInput("W", call.w, Product::kRight, call, product));
   product.axis(call.c.rank() - 2).strides[Product::kLeft] = product.left.line_stride;
+  KILN_RETURN_IF_ERROR(AddQuantizationSteps(engine, options.quantization, call.operands, product));
   if (options.alpha != 1 && product.left.depth > 0)
     KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kMultiply, {options.alpha}));
   if (options.beta != 0)
@@ -94,8 +99,11 @@ auto WithProduct(const Context& context, const Call& call, Use use)
   KILN_RETURN_IF_ERROR(CheckLayout("A", call.a.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("W", call.w.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("C", call.c.layout()));
-  Product product("MatMul", ProductKind::kF32, call.c, call.c.rank() - 1);
-  KILN_RETURN_IF_ERROR(Describe(call, product));
+  Product product(
+      "MatMul",
+      KindOfProduct(call.a.layout().dtype, call.w.layout().dtype, call.options.quantization),
+      call.c, call.c.rank() - 1);
+  KILN_RETURN_IF_ERROR(Assemble(context.engine(), call, product));
   return use(context.engine(), product);
 }
 
@@ -137,15 +145,19 @@ absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
 }
 
 std::string MatMulPlan::Describe(int64_t rows) const {
-  float* const nowhere = nullptr;
-  const MutableView c = View(nowhere, rows, state_->weights.cols());
-  // Operands that come with the call are taken to be like C.
-  std::array<TensorView, kMaxMatrices> operands;
-  operands.fill(c);
-  const absl::StatusOr<Explanation> explanation = Explain(
-      state_->context,
-      {View(nowhere, rows, state_->weights.depth()), state_->w, c, state_->options, operands},
-      /*with_listing=*/false);
+  const PackedWeights& weights = state_->weights;
+  const bool integer =
+      !IsFloat(weights.format().dtype) && !state_->options.quantization.quantize_activations;
+  const TensorView a(
+      nullptr, Layout::Strided(integer ? DType::kU8 : DType::kF32, {rows, weights.depth()}, {}));
+  const MutableView c = View(static_cast<float*>(nullptr), rows, weights.cols());
+  // What is passed with the call, or depends on C's type, does not change the kernel's tile.
+  const MatMulOptions options = {
+      .quantization = {.quantize_activations = state_->options.quantization.quantize_activations}};
+  absl::StatusOr<Explanation> explanation =
+      Explain(state_->context, {a, state_->w, c, state_->options}, /*with_listing=*/false);
+  if (!explanation.ok())
+    explanation = Explain(state_->context, {a, state_->w, c, options}, /*with_listing=*/false);
   return explanation.ok() ? explanation->summary : std::string(explanation.status().message());
 }
 
@@ -154,7 +166,7 @@ absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeight
   KILN_RETURN_IF_ERROR(context.status());
   auto state =
       std::make_shared<MatMulPlan::State>(MatMulPlan::State{context, weights, weights, options});
-  KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue));
+  KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue, state->options.quantization));
   return MatMulPlan(std::move(state));
 }
 

@@ -12,15 +12,18 @@
 #include "kiln/ops/epilogue.h"
 #include "kiln/ops/explanation.h"
 #include "kiln/ops/packed_weights.h"
+#include "kiln/ops/quantization.h"
 #include "kiln/storage/input.h"
 #include "kiln/storage/view.h"
 
 namespace kiln {
 
 struct MatMulOptions {
+  // These two are for float products. On integers, use the epilogue.
   float alpha = 1;  // Zero never reads A or W.
   float beta = 0;   // Zero never reads C.
   Epilogue epilogue = {};
+  Quantization quantization = {};
 };
 
 // C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C).
@@ -45,7 +48,7 @@ class MatMulPlan {
   absl::Status Run(const Input& a, const MutableView& c,
                    absl::Span<const TensorView> operands = {}) const;
 
-  // Which kernel runs for this many row-major rows, and why.
+  // Which kernel runs for this many row-major rows, of u8 for an integer product, and why.
   std::string Describe(int64_t rows) const;
 
  private:

@@ -24,7 +24,10 @@ absl::Status OperandStore::Adopt(Operand& operand) {
   return absl::OkStatus();
 }
 
-absl::Status OperandStore::Adopt(Epilogue& epilogue) {
+absl::Status OperandStore::Adopt(Epilogue& epilogue, Quantization& quantization) {
+  KILN_RETURN_IF_ERROR(epilogue.status());
+  KILN_RETURN_IF_ERROR(Adopt(quantization.a_zero_point));
+  KILN_RETURN_IF_ERROR(Adopt(quantization.w_zero_point));
   for (Epilogue::Step& step : epilogue.steps_) {
     for (Operand& operand : step.operands) KILN_RETURN_IF_ERROR(Adopt(operand));
   }

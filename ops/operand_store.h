@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "kiln/ops/epilogue.h"
+#include "kiln/ops/quantization.h"
 #include "kiln/storage/blob.h"
 
 namespace kiln {
@@ -12,11 +13,11 @@ namespace kiln {
 // Holds copies of the values that a plan's operands view, so that the caller need not keep them.
 class OperandStore {
  public:
-  // Each makes its argument view the copies instead.
-  absl::Status Adopt(Operand& operand);
-  absl::Status Adopt(Epilogue& epilogue);
+  // Makes the arguments view the copies instead.
+  absl::Status Adopt(Epilogue& epilogue, Quantization& quantization);
 
  private:
+  absl::Status Adopt(Operand& operand);
   std::vector<Blob> copies_;
 };
 

@@ -25,14 +25,26 @@ class PackedWeights : public PackedMatrix {
   absl::Status Unpack(const MutableView& w) const { return PackedMatrix::Unpack(w.Transposed()); }
 };
 
+enum class WeightType : uint8_t {
+  kAuto,  // kInt8 for integers of at most 8 bits, and kF32 for all else.
+  kF32,
+  kInt8,
+};
+
+struct PackOptions {
+  WeightType type = WeightType::kAuto;
+};
+
 // Packs W[K, N], of any strides. Weights stored NxK are passed as w.Transposed().
-absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w);
+absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w,
+                                          const PackOptions& options = {});
 
 // The same into the caller's memory, which must be aligned to 64 bytes, hold PackedWeightsBytes and
 // outlive the result.
-absl::StatusOr<int64_t> PackedWeightsBytes(const TensorView& w);
+absl::StatusOr<int64_t> PackedWeightsBytes(const TensorView& w, const PackOptions& options = {});
 absl::StatusOr<PackedWeights> PackWeightsInto(const Context& context, const TensorView& w,
-                                              absl::Span<std::byte> memory);
+                                              absl::Span<std::byte> memory,
+                                              const PackOptions& options = {});
 
 }  // namespace kiln
 

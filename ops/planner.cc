@@ -57,6 +57,11 @@ class Planner {
   }
 
  private:
+  // Matrix instructions load whole rows, and quantising packers take one row's scale at a time.
+  bool NeedsPlainRows() const {
+    return family_.recipe == Recipe::kTileMatrix ||
+           (IsFloat(problem_.left.dtype) && !family_.is_float());
+  }
   double Steps() const { return static_cast<double>(k_) / family_.depth_group(); }
   int64_t WeightBytes() const { return kPanelStepBytes / kPanelWidth / family_.depth_group(); }
 
@@ -100,17 +105,23 @@ class Planner {
     const SideShape& a = problem_.left;
     const SideShape& b = problem_.right;
     const int max_rows = family_.max_rows[family_.panels - 1];
-    s_.left_format = family_.FormatOfA(a.dtype, 1);
+    // An integer product quantises a float A to i8.
+    s_.left_format =
+        family_.FormatOfA(IsFloat(a.dtype) && !family_.is_float() ? DType::kI8 : a.dtype, 1);
+    s_.left_format.sums = problem_.needs_left_sums;
     s_.right_format = FormatOfWeights(problem_.kind, b.dtype);
+    s_.right_format.sums = problem_.needs_right_sums;
 
     // Across a large stride, a side is worth reading in place only if little of it is read twice.
     const auto is_small = [&](const SideShape& side) {
       return std::abs(side.depth_stride) * k_ * 4 <= Knob("SMALL", cpu_.l1_bytes * 4);
     };
     s_.left = s_.right = Access::kScratch;
-    if (a.kind == InputKind::kPacked && ReadsPanelsOf(a.panels, s_.left_format))
+    if (a.kind == InputKind::kPacked && !problem_.needs_left_sums &&
+        ReadsPanelsOf(a.panels, s_.left_format) && (a.panels.width == 1 || !NeedsPlainRows()))
       s_.left = Access::kPanels;
-    if (a.dtype == family_.a_type && k_ % family_.depth_group() == 0) {
+    if (a.dtype == family_.a_type && s_.left_format.PaddedDepth(k_) == k_ &&
+        !problem_.needs_left_sums) {
       if (a.has_locator && family_.is_float()) s_.left = Access::kGathered;
       if (a.kind == InputKind::kStrided &&
           (a.depth_stride == 1 ||
@@ -123,9 +134,11 @@ class Planner {
       s_.right = Access::kPanels;
     }
     if (b.kind == InputKind::kStrided && family_.is_float() && b.dtype == DType::kF32 &&
-        (b.line_stride == 1 || n_ == 1) && (is_small(b) || m_ <= Knob("INPLACE_M", 2 * max_rows))) {
+        (b.line_stride == 1 || n_ == 1) &&
+        (is_small(b) || problem_.kind == ProductKind::kDepthwiseF32 ||
+         m_ <= Knob("INPLACE_M", 2 * max_rows))) {
       s_.right = Access::kInPlace;
-      streams_rows_ = !is_small(b) && n_ >= 256;
+      streams_rows_ = !is_small(b) && n_ >= 256 && s_.left != Access::kGathered;
     }
   }
 
@@ -146,7 +159,7 @@ class Planner {
     }
     // A source that runs across its rows is copied as it comes, a tile's rows at a time.
     if (s_.left == Access::kScratch && problem_.left.kind == InputKind::kStrided &&
-        problem_.left.line_stride == 1 && problem_.left.depth_stride != 1 && family_.is_float()) {
+        problem_.left.line_stride == 1 && problem_.left.depth_stride != 1 && !NeedsPlainRows()) {
       s_.left_format.width = s_.tile.rows;
     }
   }
@@ -261,9 +274,11 @@ class Planner {
     (key.b_padded ? key.b_step_bytes : key.b_panel_bytes) = kPanelStepBytes;
 
     // k is baked where every segment has the same.
-    const int64_t segment = std::min<int64_t>({k_, kRunDepth, s_.depth_block});
-    key.segmented = key.gathered || k_ == 0 || k_ > segment;
-    if (!key.gathered && k_ > 0 && k_ % segment == 0 && Knob("BAKE", 1))
+    const int64_t segment =
+        std::min<int64_t>({k_, family_.is_float() ? kRunDepth : k_, s_.depth_block});
+    key.segmented = k_ > segment || family_.recipe == Recipe::kTileMatrix;
+    if (!key.gathered && k_ > 0 && k_ % segment == 0 &&
+        segment <= kRunDepth * family_.depth_group() && Knob("BAKE", 1))
       key.steps = static_cast<int16_t>(CeilDiv(segment, family_.depth_group()));
     else
       key.segmented = true;

@@ -42,6 +42,8 @@ struct Problem {
   SideShape right;
   int64_t depth = 0;
   int64_t batch = 1;
+  bool needs_left_sums = false;
+  bool needs_right_sums = false;
   EpilogueKey epilogue;
 
   friend bool operator==(const Problem&, const Problem&) = default;

@@ -10,6 +10,7 @@
 #include "kiln/core/lane_program.h"
 #include "kiln/core/overlap.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/operand_values.h"
 
 namespace kiln {
 namespace {
@@ -102,13 +103,11 @@ absl::Status Product::AddOperand(const Operand& operand, absl::Span<const Tensor
               {.dtype = on_float_ ? DType::kF32 : DType::kI32});
     return absl::OkStatus();
   }
-  const bool per_call = operand.kind == Operand::Kind::kPerCall;
-  if (per_call && (operand.index < 0 || operand.index >= std::ssize(operands))) {
-    return Invalid(
-        absl::StrFormat("the epilogue uses PerCall{%d}, but %d operands were passed to Run.",
-                        operand.index, operands.size()));
+  if (operand.kind == Operand::Kind::kPerCall) {
+    KILN_ASSIGN_OR_RETURN(const Operand resolved, Resolve(operand, operands));
+    return AddOperand(resolved, {});
   }
-  const TensorView& view = per_call ? operands[operand.index] : operand.view;
+  const TensorView& view = operand.view;
   const Layout& layout = view.layout();
   KILN_RETURN_IF_ERROR(layout.Validate());
   bool fits = layout.rank >= 1 && layout.rank <= output_.rank();
@@ -137,6 +136,7 @@ absl::Status Product::AddOperand(const Operand& operand, absl::Span<const Tensor
 
 absl::Status Product::AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
                               absl::Span<const TensorView> operands) {
+  if (op == EpilogueOp::kToFloat && on_float_) return absl::OkStatus();
   if (ProgramOf(op, on_float_).empty()) {
     return Invalid(absl::StrFormat("the epilogue's step \"%s\" cannot work on %s values.%s",
                                    EpilogueOpName(op), on_float_ ? "f32" : "i32",
@@ -156,9 +156,44 @@ absl::Status Product::AddStep(EpilogueOp op, absl::Span<const Operand> step_oper
   return absl::OkStatus();
 }
 
+absl::Status Product::AddLineStep(EpilogueOp op, LineTerm term, const Operand& second) {
+  line_terms[epilogue.matrix_count] = term;
+  return AddStep(op, {0.0, second});
+}
+
+absl::StatusOr<Operand> Product::Resolve(const Operand& operand,
+                                         absl::Span<const TensorView> operands) const {
+  if (operand.kind != Operand::Kind::kPerCall) return operand;
+  if (operand.index >= 0 && operand.index < std::ssize(operands))
+    return Operand(operands[operand.index]);
+  return Invalid(absl::StrFormat("PerCall{%d} is used, but %d operands were passed to Run.",
+                                 operand.index, operands.size()));
+}
+
+absl::Status Product::CheckRole(const Epilogue::Step& step,
+                                absl::Span<const TensorView> operands) const {
+  const Operand& operand = step.operands[0];
+  if (step.role == Epilogue::Role::kScale && operand.kind == Operand::Kind::kPerCall) {
+    KILN_ASSIGN_OR_RETURN(const Operand scale, Resolve(operand, operands));
+    return CheckScale("Dequantize's scale", scale);
+  }
+  if (step.role != Epilogue::Role::kZeroPoint) return absl::OkStatus();
+  const DType type = output_.dtype();
+  if (IsFloat(type) || BitsOf(type) > 16)
+    return Invalid(absl::StrFormat("Requantize needs an integer output of 8 or 16 bits, not %s.",
+                                   DTypeName(type)));
+  const auto zero_point = static_cast<int64_t>(operand.scalar);
+  if (zero_point >= MinOf(type) && zero_point <= MaxOf(type)) return absl::OkStatus();
+  return Invalid(absl::StrFormat("y_zero_point is %d, but must be in %d..%d, the range of %s.",
+                                 zero_point, MinOf(type), MaxOf(type), DTypeName(type)));
+}
+
 absl::Status Product::AddSteps(const Epilogue& steps, absl::Span<const TensorView> operands) {
-  for (const Epilogue::Step& step : steps.steps())
+  if (!steps.status().ok()) return Invalid(steps.status().message());
+  for (const Epilogue::Step& step : steps.steps()) {
+    if (step.role != Epilogue::Role::kPlain) KILN_RETURN_IF_ERROR(CheckRole(step, operands));
     KILN_RETURN_IF_ERROR(AddStep(step.op, step.operands, operands));
+  }
   return absl::OkStatus();
 }
 
@@ -184,11 +219,11 @@ bool Product::ContinuesRows(const Axis& rows, const Axis& outer) const {
 
 absl::Status Product::Finish() {
   const DType type = output_.dtype();
+  if (IsFloat(type)) KILN_RETURN_IF_ERROR(AddStep(EpilogueOp::kToFloat, {}));
   if (IsFloat(type) != on_float_ || IsSubByte(type)) {
     return Invalid(absl::StrFormat(
         "the output is %s, but the result is %s.", DTypeName(type),
-        on_float_ ? "a float. Use f32, f16 or bf16"
-                  : "an integer. Use i32, i16, u16, i8 or u8, or dequantise in the epilogue"));
+        on_float_ ? "a float. Use f32, f16 or bf16" : "an integer. Use a type of whole bytes"));
   }
   const int used = kFirstMatrix + epilogue.matrix_count;
   const int row_axis = output_.rank() - (column_axis_ == output_.rank() - 1 ? 2 : 1);
@@ -208,6 +243,9 @@ absl::Status Product::Finish() {
     MatrixShape& shape = epilogue.matrices[i];
     matrices_[i].row_bytes = rows.strides[kFirstMatrix + i];
     matrices_[i].col_bytes = columns.strides[kFirstMatrix + i];
+    if (line_terms[i] != LineTerm::kNone) {
+      (line_terms[i] == LineTerm::kRightSums ? matrices_[i].col_bytes : matrices_[i].row_bytes) = 4;
+    }
     shape.rows = SpacingOf(matrices_[i].row_bytes, shape.dtype);
     shape.columns = SpacingOf(matrices_[i].col_bytes, shape.dtype);
   }

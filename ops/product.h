@@ -1,10 +1,12 @@
 #ifndef KILN_OPS_PRODUCT_H_
 #define KILN_OPS_PRODUCT_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kiln/core/tile_abi.h"
 #include "kiln/ops/epilogue.h"
@@ -31,6 +33,9 @@ class Product {
     std::array<int64_t, kFirstMatrix + kMaxMatrices> strides;
   };
 
+  // A value for each line of a side, which the driver supplies as it packs that side.
+  enum class LineTerm : uint8_t { kNone, kLeftSums, kRightSums, kLeftScales };
+
   // `call` starts every message. The output, which must be valid, has to outlive this object.
   Product(const char* call, ProductKind kind, const MutableView& output, int column_axis);
   Product(const Product&) = delete;
@@ -46,6 +51,15 @@ class Product {
   absl::Status AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
                        absl::Span<const TensorView> operands = {});
   absl::Status AddSteps(const Epilogue& epilogue, absl::Span<const TensorView> operands);
+  // A step whose first operand is a line term.
+  absl::Status AddLineStep(EpilogueOp op, LineTerm term, const Operand& second);
+  // Replaces a PerCall slot by its view.
+  absl::StatusOr<Operand> Resolve(const Operand& operand,
+                                  absl::Span<const TensorView> operands) const;
+  bool VariesByColumn(int matrix) const {
+    return axes_[column_axis_].strides[kFirstMatrix + matrix] != 0;
+  }
+  absl::Status Invalid(absl::string_view message) const;
 
   // One of the output's axes other than the column axis.
   Axis& axis(int output_axis) { return axes_[output_axis]; }
@@ -57,6 +71,9 @@ class Product {
   // Makes it the product of the transposes, in the other order, which has the same elements.
   void Transpose();
 
+  bool Uses(LineTerm term) const {
+    return kind == ProductKind::kInt8 && std::ranges::count(line_terms, term) > 0;
+  }
   int64_t batch_count() const { return batch_count_; }
   // Where one product of the batch lies.
   void Locate(int64_t index, Side& left_side, Side& right_side,
@@ -66,12 +83,17 @@ class Product {
   Side left;
   Side right;
   EpilogueKey epilogue;
+  // Which of the matrices are line terms.
+  std::array<LineTerm, kMaxMatrices> line_terms{};
+  // The left sums add this to each value, less its entry in this matrix if it is not the output.
+  int left_offset = 0;
+  int left_zero_points = 0;
 
  private:
   absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);
   void AddMatrix(const std::byte* data, const Layout& layout);
+  absl::Status CheckRole(const Epilogue::Step& step, absl::Span<const TensorView> operands) const;
   bool ContinuesRows(const Axis& rows, const Axis& outer) const;
-  absl::Status Invalid(absl::string_view message) const;
 
   const char* call_;
   const MutableView& output_;

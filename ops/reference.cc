@@ -1,37 +1,55 @@
 #include "kiln/ops/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <vector>
 
 #include "kiln/core/element.h"
 #include "kiln/core/portable_epilogue.h"
 #include "kiln/core/portable_target.h"
+#include "kiln/ops/conv_shape.h"
+#include "kiln/ops/integer_product.h"
 
 namespace kiln {
 namespace {
 
-// Broadcasts as the epilogue's operands do.
-double At(const TensorView& view, int64_t row, int64_t col) {
-  const int last = view.rank() - 1;
-  int64_t offset = view.extent(last) > 1 ? col * view.stride(last) : 0;
-  if (last > 0 && view.extent(last - 1) > 1) offset += row * view.stride(last - 1);
-  return ReadElement(view.data(), view.dtype(), offset);
-}
+using Index = std::array<int64_t, kMaxRank>;
 
-double At(const Operand& operand, absl::Span<const TensorView> operands, int64_t row, int64_t col) {
-  if (operand.kind == Operand::Kind::kView) return At(operand.view, row, col);
-  return operand.kind == Operand::Kind::kPerCall ? At(operands[operand.index], row, col)
-                                                 : operand.scalar;
-}
+// One element of an output, at which operands are read as they broadcast.
+struct Position {
+  int64_t OffsetIn(const TensorView& view) const {
+    int64_t offset = 0;
+    for (int i = 0; i < view.rank(); ++i) {
+      if (view.extent(i) > 1)
+        offset += index[view.rank() == 1 ? column_axis : i + rank - view.rank()] * view.stride(i);
+    }
+    return offset;
+  }
+  double Read(const Operand& operand) const {
+    if (operand.kind != Operand::Kind::kView && operand.kind != Operand::Kind::kPerCall)
+      return operand.scalar;
+    const TensorView& view =
+        operand.kind == Operand::Kind::kView ? operand.view : operands[operand.index];
+    return ReadElement(view.data(), view.dtype(), OffsetIn(view));
+  }
 
-std::vector<float> RowsOf(const TensorView& matrix) {
+  Index index;
+  int rank;
+  int column_axis;
+  absl::Span<const TensorView> operands;
+};
+
+std::vector<float> RowsOf(const TensorView& matrix, int64_t depth) {
   std::vector<float> values;
-  values.reserve(matrix.rows() * matrix.cols());
+  values.reserve(matrix.rows() * depth);
   for (int64_t i = 0; i < matrix.rows(); ++i) {
-    for (int64_t j = 0; j < matrix.cols(); ++j)
-      values.push_back(static_cast<float>(At(matrix, i, j)));
+    for (int64_t k = 0; k < depth; ++k) {
+      values.push_back(static_cast<float>(
+          ReadElement(matrix.data(), matrix.dtype(), i * matrix.stride(0) + k * matrix.stride(1))));
+    }
   }
   return values;
 }
@@ -49,6 +67,24 @@ float OrderedSum(const float* a, const float* w, int64_t depth) {
   return total;
 }
 
+double ExactSum(const float* a, const float* w, int64_t depth, double a_zero, double w_zero) {
+  double sum = 0;
+  for (int64_t k = 0; k < depth; ++k) sum += (a[k] - a_zero) * (w[k] - w_zero);
+  return sum;
+}
+
+// Returns the row's scale.
+float QuantizeRow(absl::Span<float> row) {
+  float largest = 0;
+  for (const float value : row)
+    largest = std::isnan(value) ? INFINITY : std::max(largest, std::abs(value));
+  const float multiplier = 127 / largest;
+  for (float& value : row)
+    value = std::isfinite(multiplier) && std::isfinite(largest) ? std::nearbyint(value * multiplier)
+                                                                : 0;
+  return std::isfinite(largest) ? largest / 127 : NAN;
+}
+
 float FloatStep(EpilogueOp op, float x, float p, float q) {
   switch (op) {
       // clang-format off
@@ -61,6 +97,8 @@ float FloatStep(EpilogueOp op, float x, float p, float q) {
     case EpilogueOp::kAddProduct: return std::fma(p, q, x);
     case EpilogueOp::kRelu: return x < 0 ? 0 : x;
     case EpilogueOp::kLeakyRelu: return x < 0 ? x * p : x + 0 * p;
+    case EpilogueOp::kRound: return std::isnan(x) ? 0 : std::nearbyint(std::clamp(x, -0x1p30F, 0x1p30F));
+    case EpilogueOp::kToFloat: return x;
     // clang-format on
     default: {
       LaneSlots slots{};
@@ -71,30 +109,139 @@ float FloatStep(EpilogueOp op, float x, float p, float q) {
   }
 }
 
+// The caller wraps the result to 32 bits.
+int64_t IntegerStep(EpilogueOp op, int64_t x, int64_t p, int64_t q) {
+  const auto saturate = [](int64_t value) {
+    return std::clamp<int64_t>(value, INT32_MIN, INT32_MAX);
+  };
+  switch (op) {
+      // clang-format off
+    case EpilogueOp::kAdd: return x + p;
+    case EpilogueOp::kSubtract: return x - p;
+    case EpilogueOp::kSubtractFrom: return p - x;
+    case EpilogueOp::kMultiply: return x * p;
+    case EpilogueOp::kMin: return std::min(x, p);
+    case EpilogueOp::kMax: return std::max(x, p);
+    case EpilogueOp::kAddProduct: return x + p * q;
+    case EpilogueOp::kRelu: return std::max<int64_t>(x, 0);
+    case EpilogueOp::kShiftLeft: return saturate(x << p);
+    case EpilogueOp::kRoundingShift: return (x < 0 ? -1 : 1) * ((std::abs(x) + (int64_t{1} << p) / 2) >> p);
+    case EpilogueOp::kMultiplyFixedPoint: return saturate((x * p + (1 << 30)) >> 31);
+    case EpilogueOp::kMultiplyShift: return (x * p + (int64_t{1} << (32 + q))) >> (33 + q);
+    default: return x;
+      // clang-format on
+  }
+}
+
+// A double holds any f32 or i32.
+void FinishElement(double x, bool is_float, const Epilogue& epilogue, const Position& at,
+                   const MutableView& output) {
+  for (const Epilogue::Step& step : epilogue.steps()) {
+    const double p = at.Read(step.operands[0]);
+    const double q = at.Read(step.operands[1]);
+    if (is_float || step.op == EpilogueOp::kToFloat) {
+      x = FloatStep(step.op, static_cast<float>(x), static_cast<float>(p), static_cast<float>(q));
+    } else {
+      x = static_cast<int32_t>(IntegerStep(step.op, static_cast<int64_t>(x),
+                                           static_cast<int64_t>(p), static_cast<int64_t>(q)));
+    }
+    is_float = YieldsFloat(step.op, is_float);
+  }
+  WriteElement(output.data(), output.dtype(), at.OffsetIn(output),
+               IsFloat(output.dtype()) ? static_cast<float>(x) : x);
+}
+
+// Moves to the next index in row-major order. False after the last.
+bool Advance(Index& index, absl::Span<const int64_t> extents) {
+  for (auto axis = std::ssize(extents) - 1; axis >= 0; --axis) {
+    if (++index[axis] < extents[axis]) return true;
+    index[axis] = 0;
+  }
+  return false;
+}
+
 }  // namespace
 
 void ReferenceMatMul(const TensorView& a, const TensorView& w, const MutableView& c,
                      const MatMulOptions& options, absl::Span<const TensorView> operands) {
+  const Quantization& quantization = options.quantization;
+  const bool exact = KindOfProduct(a.dtype(), w.dtype(), quantization) == ProductKind::kInt8;
   const int64_t depth = options.alpha == 0 ? 0 : a.cols();
-  const std::vector<float> rows = depth == 0 ? std::vector<float>() : RowsOf(a);
-  const std::vector<float> cols = depth == 0 ? std::vector<float>() : RowsOf(w.Transposed());
+  std::vector<float> rows = RowsOf(a, depth);
+  const std::vector<float> cols = RowsOf(w.Transposed(), depth);
   for (int64_t i = 0; i < c.rows(); ++i) {
+    float* row = rows.data() + i * depth;
+    const float scale =
+        quantization.quantize_activations ? QuantizeRow(absl::MakeSpan(row, depth)) : 1;
     for (int64_t j = 0; j < c.cols(); ++j) {
-      float x =
-          depth == 0 ? 0 : options.alpha * OrderedSum(&rows[i * depth], &cols[j * depth], depth);
-      if (options.beta != 0) x = std::fma(options.beta, static_cast<float>(At(c, i, j)), x);
-      for (const Epilogue::Step& step : options.epilogue.steps()) {
-        x = FloatStep(step.op, x, static_cast<float>(At(step.operands[0], operands, i, j)),
-                      static_cast<float>(At(step.operands[1], operands, i, j)));
-      }
-      WriteElement(c.data(), c.dtype(), i * c.stride(0) + j * c.stride(1), x);
+      const Position at = {{i, j}, 2, 1, operands};
+      const float* col = cols.data() + j * depth;
+      double x = 0;
+      if (exact)
+        x = ExactSum(row, col, depth, at.Read(quantization.a_zero_point),
+                     at.Read(quantization.w_zero_point));
+      else if (depth > 0)
+        x = options.alpha * OrderedSum(row, col, depth);
+      if (quantization.quantize_activations) x = static_cast<float>(x) * scale;
+      if (options.beta != 0)
+        x = std::fma(options.beta, static_cast<float>(at.Read(c)), static_cast<float>(x));
+      FinishElement(x, !exact || quantization.quantize_activations, options.epilogue, at, c);
     }
   }
 }
 
-uint32_t CanonicalBits(const TensorView& matrix, int64_t row, int64_t col) {
-  const double value = At(matrix, row, col);
-  if (!IsFloat(matrix.dtype())) return static_cast<int32_t>(value);
+void ReferenceConv(const TensorView& input, const TensorView& filter, const MutableView& output,
+                   const ConvOptions& options) {
+  if (output.layout().HasZeroExtent()) return;
+  const ConvAxes axes(filter.rank(), options.order);
+  const Quantization& quantization = options.quantization;
+  const bool exact =
+      KindOfProduct(input.dtype(), filter.dtype(), quantization) == ProductKind::kInt8;
+  const absl::Span<const int64_t> taps =
+      filter.layout().shape().subspan(axes.first_spatial, axes.spatial_count);
+  const int64_t channels = filter.extent(axes.channel);
+  std::vector<float> patch;
+  std::vector<float> weights;
+  Position at = {{}, output.rank(), axes.channel, {}};
+  do {
+    const int64_t channel = at.index[axes.channel];
+    patch.clear();
+    weights.clear();
+    Index tap{};
+    do {
+      int64_t pixel = at.index[0] * input.stride(0) + channel /
+                                                          (filter.extent(0) / options.groups) *
+                                                          channels * input.stride(axes.channel);
+      int64_t weight = channel * filter.stride(0);
+      bool inside = true;
+      for (int i = 0; i < axes.spatial_count; ++i) {
+        const int axis = axes.first_spatial + i;
+        const int64_t position = at.index[axis] * options.strides[i] +
+                                 tap[i] * options.dilations[i] - options.pad_before[i];
+        inside &= position >= 0 && position < input.extent(axis);
+        pixel += position * input.stride(axis);
+        weight += tap[i] * filter.stride(axis);
+      }
+      for (int64_t c = 0; c < channels; ++c) {
+        patch.push_back(static_cast<float>(
+            inside
+                ? ReadElement(input.data(), input.dtype(), pixel + c * input.stride(axes.channel))
+                : quantization.a_zero_point.scalar));
+        weights.push_back(static_cast<float>(
+            ReadElement(filter.data(), filter.dtype(), weight + c * filter.stride(axes.channel))));
+      }
+    } while (Advance(tap, taps));
+    const double x =
+        exact ? ExactSum(patch.data(), weights.data(), std::ssize(patch),
+                         quantization.a_zero_point.scalar, at.Read(quantization.w_zero_point))
+              : OrderedSum(patch.data(), weights.data(), std::ssize(patch));
+    FinishElement(x, !exact, options.epilogue, at, output);
+  } while (Advance(at.index, output.layout().shape()));
+}
+
+uint32_t CanonicalBits(const TensorView& view, int64_t element_offset) {
+  const double value = ReadElement(view.data(), view.dtype(), element_offset);
+  if (!IsFloat(view.dtype())) return static_cast<int32_t>(value);
   if (std::isnan(value)) return 0x7FC00000;
   return value == 0 ? 0 : std::bit_cast<uint32_t>(static_cast<float>(value));
 }

@@ -1,7 +1,10 @@
 #ifndef KILN_OPS_REFERENCE_H_
 #define KILN_OPS_REFERENCE_H_
 
+#include <cstdint>
+
 #include "absl/types/span.h"
+#include "kiln/ops/conv.h"
 #include "kiln/ops/matmul.h"
 #include "kiln/storage/view.h"
 
@@ -12,8 +15,12 @@ namespace kiln {
 void ReferenceMatMul(const TensorView& a, const TensorView& w, const MutableView& c,
                      const MatMulOptions& options = {}, absl::Span<const TensorView> operands = {});
 
+// The same for Conv: the product of the explicit im2col matrix. It takes no PerCall operands.
+void ReferenceConv(const TensorView& input, const TensorView& filter, const MutableView& output,
+                   const ConvOptions& options);
+
 // The bits of an element, with every NaN made one NaN and both zeros one zero.
-uint32_t CanonicalBits(const TensorView& matrix, int64_t row, int64_t col);
+uint32_t CanonicalBits(const TensorView& view, int64_t element_offset);
 
 }  // namespace kiln
 

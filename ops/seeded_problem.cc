@@ -1,148 +1,260 @@
+// No two draws are ever arguments of one call: compilers differ in the order that they take them.
+
 #include "kiln/ops/seeded_problem.h"
 
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <cmath>
 #include <cstring>
+#include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
-#include "kiln/core/element.h"
+#include "absl/strings/str_join.h"
 #include "kiln/core/status_macros.h"
-#include "kiln/ops/matmul.h"
+#include "kiln/ops/conv_shape.h"
 #include "kiln/ops/reference.h"
 
 namespace kiln {
 namespace {
 
-// A copy of the memory that a matrix spans, gaps included, and the same matrix within it.
-struct Shadow {
-  explicit Shadow(const MutableView& original) : span(original.layout().Span()->bytes) {
-    bytes.assign(original.data() + span.begin, original.data() + span.end);
-    view = {bytes.data() - span.begin, original.layout()};
-  }
+using Outcome = SeededProblem::Outcome;
+using Shape = absl::Span<const int64_t>;
 
-  Range span;
-  std::vector<std::byte> bytes;
-  MutableView view;
-};
-
-SeededProblems::Outcome Compare(const MutableView& actual, Shadow& expected,
-                                const absl::Status& status, const std::string& problem) {
+// Runs `reference` on a copy of the memory that the output spans, gaps included, and `run` on the
+// output.
+Outcome Compare(const MutableView& output, const std::string& problem,
+                absl::FunctionRef<void(const MutableView&)> reference,
+                absl::FunctionRef<absl::Status()> run) {
   const auto failure = [&](absl::string_view what) {
-    return SeededProblems::Outcome{absl::InternalError(absl::StrFormat("%s: %s", problem, what))};
+    return Outcome{absl::InternalError(absl::StrFormat("%s: %s", problem, what))};
   };
-  if (!status.ok()) return failure(status.message());
-  SeededProblems::Outcome outcome;
-  for (int64_t i = 0; i < actual.rows(); ++i) {
-    for (int64_t j = 0; j < actual.cols(); ++j) {
-      const uint32_t got = outcome.output.emplace_back(CanonicalBits(actual, i, j));
-      const uint32_t wanted = CanonicalBits(expected.view, i, j);
-      if (got != wanted)
-        return failure(absl::StrFormat("(%d, %d) has the bits %08x, not %08x", i, j, got, wanted));
-      const int64_t offset =
-          (i * actual.stride(0) + j * actual.stride(1)) * BytesOf(actual.dtype());
-      std::memcpy(expected.view.data() + offset, actual.data() + offset, BytesOf(actual.dtype()));
+  const Range span = output.layout().Span()->bytes;
+  std::vector<std::byte> copy(output.data() + span.begin, output.data() + span.end);
+  const MutableView expected(copy.data() - span.begin, output.layout());
+  reference(expected);
+  if (const absl::Status status = run(); !status.ok()) return failure(status.message());
+
+  Outcome outcome;
+  const int64_t bytes = BytesOf(output.dtype());
+  for (int64_t i = 0, count = *output.layout().ElementCount(); i < count; ++i) {
+    int64_t offset = 0;
+    for (int64_t axis = output.rank() - 1, rest = i; axis >= 0;
+         rest /= output.layout().extents[axis--]) {
+      offset += rest % output.layout().extents[axis] * output.layout().strides[axis];
     }
+    const uint32_t got = outcome.output.emplace_back(CanonicalBits(output, offset));
+    const uint32_t wanted = CanonicalBits(expected, offset);
+    if (got != wanted)
+      return failure(absl::StrFormat("element %d has the bits %08x, not %08x", i, got, wanted));
+    std::memcpy(expected.data() + offset * bytes, output.data() + offset * bytes, bytes);
   }
-  if (!std::equal(expected.bytes.begin(), expected.bytes.end(),
-                  actual.data() + expected.span.begin)) {
+  if (!std::equal(copy.begin(), copy.end(), output.data() + span.begin))
     return failure("bytes between the output's elements were written");
-  }
   return outcome;
 }
 
+class Draw {
+ public:
+  Draw(const SeededProblem& problem, SeededValues& random, const Context& context)
+      : problem_(problem),
+        r_(random),
+        context_(context),
+        integer_(problem.kind == ProductKind::kInt8) {}
+
+  Outcome MatMul() {
+    // Whichever size is drawn first can be the largest.
+    std::array<int64_t, 3> sizes{};
+    for (int64_t i = 0, first = r_.Between(0, 2), work = problem_.max_work; i < 3; ++i) {
+      work /= sizes[(first + i) % 3] = r_.Size(std::min<int64_t>(work, integer_ ? 9000 : 2500));
+    }
+    const int64_t m = sizes[0];
+    const int64_t n = sizes[1];
+    MatMulOptions options;
+    Quantization& quantization = options.quantization;
+    quantization.quantize_activations = integer_ && r_.OneIn(4);
+    const MutableView a = quantization.quantize_activations
+                              ? r_.Matrix(FloatType(), m, sizes[2])
+                              : Input({m, sizes[2]}, /*is_weights=*/false);
+    const MutableView w = Input({sizes[2], n}, /*is_weights=*/true);
+    if (!integer_ && r_.OneIn(4)) options.alpha = static_cast<float>(r_.Between(-9, 9)) / 7;
+    if (!integer_ && r_.OneIn(4)) options.beta = static_cast<float>(r_.Between(-9, 9)) / 7;
+    if (!IsFloat(a.dtype())) quantization.a_zero_point = ZeroPoint(a.dtype(), {m, 1});
+    if (!IsFloat(w.dtype())) quantization.w_zero_point = ZeroPoint(w.dtype(), {n});
+    const MutableView c = Output(options.epilogue, IsFloat(a.dtype()), {m, n}, n);
+    const bool prepacked = r_.OneIn(2);
+    return Compare(
+        c, Describe(a, w, c, prepacked, options.epilogue),
+        [&](const MutableView& expected) { ReferenceMatMul(a, w, expected, options); },
+        [&]() -> absl::Status {
+          if (!prepacked) return kiln::MatMul(context_, a, w, c, options);
+          KILN_ASSIGN_OR_RETURN(const PackedWeights weights, PackWeights(context_, w));
+          KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context_, weights, options));
+          return plan.Run(a, c);
+        });
+  }
+
+  Outcome Conv() {
+    const bool depthwise = problem_.kind == ProductKind::kDepthwiseF32;
+    const int rank = static_cast<int>(r_.Between(3, 5));
+    ConvOptions options = {.order = !depthwise && r_.OneIn(2) ? ChannelOrder::kFirst
+                                                              : ChannelOrder::kLast};
+    const ConvAxes axes(rank, options.order);
+    std::vector<int64_t> image(rank);
+    std::vector<int64_t> kernel(rank);
+    int64_t work = problem_.max_work / 4;
+    const auto size = [&](int64_t most) {
+      const int64_t drawn = r_.Size(std::min(most, work));
+      work /= drawn;
+      return drawn;
+    };
+    options.groups = depthwise ? size(200) + 1 : (r_.OneIn(3) ? size(6) : 1);
+    const bool pointwise = r_.OneIn(6);
+    for (int i = 0; i < axes.spatial_count; ++i) {
+      const int64_t taps = kernel[axes.first_spatial + i] = pointwise ? 1 : size(7);
+      options.strides[i] = r_.OneIn(3) ? r_.Between(2, 3) : 1;
+      options.dilations[i] = r_.OneIn(4) ? r_.Between(2, 3) : 1;
+      options.pad_before[i] = pointwise ? 0 : r_.Between(0, taps);
+      options.pad_after[i] = pointwise ? 0 : r_.Between(0, taps / 2);
+      const int64_t least =
+          (taps - 1) * options.dilations[i] + 1 - options.pad_before[i] - options.pad_after[i];
+      image[axes.first_spatial + i] = std::max<int64_t>(1, least + size(rank == 5 ? 16 : 64) - 1);
+    }
+    kernel[axes.channel] = depthwise || r_.OneIn(8) ? 1 : size(300);
+    kernel[0] = options.groups * (depthwise || r_.OneIn(8) ? 1 : size(150));
+    image[0] = size(3);
+    image[axes.channel] = options.groups * kernel[axes.channel];
+
+    const MutableView input = depthwise ? r_.Tensor(DType::kF32, image, /*last_adjacent=*/true)
+                                        : Input(image, /*is_weights=*/false);
+    const MutableView filter = Input(kernel, /*is_weights=*/true);
+    if (integer_)
+      options.quantization = {ZeroPoint(input.dtype(), {}), ZeroPoint(filter.dtype(), {kernel[0]})};
+    const MutableView output =
+        Output(options.epilogue, !integer_,
+               *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);
+    const bool prepacked = r_.OneIn(2);
+    const std::string description = absl::StrFormat(
+        "conv %s; channels %s, %d groups, strides %s, dilations %s, padding %s",
+        Describe(input, filter, output, prepacked, options.epilogue),
+        axes.channel == 1 ? "first" : "last", options.groups, absl::StrJoin(options.strides, ","),
+        absl::StrJoin(options.dilations, ","), absl::StrJoin(options.pad_before, ","));
+    return Compare(
+        output, description,
+        [&](const MutableView& expected) { ReferenceConv(input, filter, expected, options); },
+        [&]() -> absl::Status {
+          if (!prepacked) return kiln::Conv(context_, input, filter, output, options);
+          KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context_, filter, options));
+          return plan.Run(input, output);
+        });
+  }
+
+ private:
+  static std::string Describe(const TensorView& a, const TensorView& w, const TensorView& c,
+                              bool prepacked, const Epilogue& epilogue) {
+    return absl::StrFormat("%s x %s%s -> %s, %d epilogue steps", a.layout().ToString(),
+                           prepacked ? "packed " : "", w.layout().ToString(), c.layout().ToString(),
+                           epilogue.steps().size());
+  }
+
+  template <typename T, size_t kCount>
+  T Pick(const std::array<T, kCount>& choices) {
+    return choices[r_.Between(0, kCount - 1)];
+  }
+  DType FloatType() {
+    return r_.OneIn(6) ? Pick(std::array{DType::kF16, DType::kBF16}) : DType::kF32;
+  }
+
+  MutableView Input(Shape shape, bool is_weights) {
+    if (!integer_) return r_.Tensor(FloatType(), shape);
+    // Packing would shift the other type out of 0..127.
+    if (problem_.seven_bit)
+      return r_.Refill(r_.Tensor(is_weights ? DType::kI8 : DType::kU8, shape), 0, 127);
+    const MutableView values = r_.Tensor(Pick(std::array{DType::kI8, DType::kU8}), shape);
+    // Only the extremes saturate a 16-bit intermediate.
+    const int64_t extreme = r_.OneIn(2) ? MinOf(values.dtype()) : MaxOf(values.dtype());
+    return r_.OneIn(5) ? r_.Refill(values, extreme, extreme) : values;
+  }
+
+  Operand ZeroPoint(DType type, Shape shape) {
+    if (r_.OneIn(3)) return 0.0;
+    if (shape.empty() || r_.OneIn(2))
+      return static_cast<double>(r_.Between(MinOf(type), MaxOf(type)));
+    return r_.Refill(r_.Tensor(r_.OneIn(2) ? type : DType::kI32, shape), MinOf(type), MaxOf(type));
+  }
+
+  // A scalar, or a tensor that broadcasts to `shape`.
+  Operand AnyOperand(bool is_float, Shape shape) {
+    if (r_.OneIn(4)) return static_cast<double>(r_.Between(-99, 99)) / (is_float ? 64 : 1);
+    std::vector<int64_t> own(shape.begin(), shape.end());
+    for (int64_t& extent : own) extent = r_.OneIn(3) ? 1 : extent;
+    return r_.Tensor(
+        is_float ? FloatType() : Pick(std::array{DType::kI32, DType::kI16, DType::kU8}), own);
+  }
+
+  void AddPlainSteps(Epilogue& epilogue, bool is_float, Shape shape) {
+    // Those that are for floats only come last.
+    constexpr std::array kBinary = {
+        &Epilogue::Add, &Epilogue::Subtract, &Epilogue::SubtractFrom, &Epilogue::Multiply,
+        &Epilogue::Min, &Epilogue::Max,      &Epilogue::LeakyRelu};
+    constexpr std::array kUnary = {&Epilogue::Relu, &Epilogue::Sigmoid, &Epilogue::Tanh,
+                                   &Epilogue::Silu, &Epilogue::Gelu,    &Epilogue::GeluTanh};
+    for (int count = 0; count < 3 && r_.OneIn(2); ++count) {
+      if (r_.OneIn(3)) {
+        (epilogue.*(is_float ? Pick(kUnary) : kUnary[0]))();
+        continue;
+      }
+      const Operand first = AnyOperand(is_float, shape);
+      if (r_.OneIn(6))
+        epilogue.AddProduct(first, AnyOperand(is_float, shape));
+      else
+        (epilogue.*kBinary[r_.Between(0, std::ssize(kBinary) - (is_float ? 1 : 2))])(first);
+    }
+  }
+
+  Operand Scale(int64_t channels) {
+    const double unit = std::ldexp(1.0, static_cast<int>(r_.Between(-30, -8)));
+    if (r_.OneIn(2)) return static_cast<double>(r_.Between(1, 1 << 12)) * unit;
+    return r_.Refill(r_.Tensor(DType::kF32, {channels}), 0, 1 << 12, unit);
+  }
+
+  // Draws the epilogue, and an output of a type that suits it.
+  MutableView Output(Epilogue& epilogue, bool is_float, Shape shape, int64_t channels) {
+    if (r_.OneIn(2)) epilogue.Bias(r_.Tensor(is_float ? DType::kF32 : DType::kI16, {channels}));
+    AddPlainSteps(epilogue, is_float, shape);
+    if (is_float) return r_.Tensor(FloatType(), shape);
+    const DType narrow = Pick(std::array{DType::kU8, DType::kI8, DType::kI16, DType::kU16});
+    const int64_t choice = r_.Between(0, 7);
+    if (choice < 3) {
+      const Operand scale = Scale(channels);
+      epilogue.Requantize({.rounding = static_cast<Rounding>(choice),
+                           .w_scale = scale,
+                           .y_zero_point = static_cast<int32_t>(r_.Between(0, 127))});
+      return r_.Tensor(narrow, shape);
+    }
+    if (choice == 3) {
+      AddPlainSteps(epilogue.Dequantize(Scale(channels)), /*is_float=*/true, shape);
+      return r_.Tensor(FloatType(), shape);
+    }
+    if (choice == 4) {
+      const Operand multiplier = r_.Tensor(DType::kI32, {channels});
+      epilogue.FixedPointScale(multiplier, r_.Refill(r_.Tensor(DType::kI32, {channels}), -31, 31),
+                               3);
+    }
+    return r_.Tensor(r_.OneIn(4) ? narrow : DType::kI32, shape);
+  }
+
+  const SeededProblem& problem_;
+  SeededValues& r_;
+  const Context& context_;
+  bool integer_;
+};
+
 }  // namespace
 
-int64_t SeededProblems::Size(int64_t most) {
-  return Between(
-      1, std::max<int64_t>(1, most >> Between(0, std::bit_width(static_cast<uint64_t>(most)) - 1)));
-}
-
-MutableView SeededProblems::Matrix(DType dtype, int64_t rows, int64_t cols) {
-  const bool column_major = OneIn(3);
-  const int64_t inner = OneIn(10) ? Between(2, 3) : 1;
-  const int64_t outer = inner * (column_major ? rows : cols) + (OneIn(3) ? Between(1, 20) : 0);
-  Layout layout = {
-      dtype, 2, {}, {rows, cols}, {column_major ? inner : outer, column_major ? outer : inner}};
-  for (int axis = 0; axis < 2; ++axis) layout.strides[axis] *= OneIn(12) ? -1 : 1;
-  const LayoutSpan span = *layout.Span();
-  std::byte* data = allocate_(span.bytes.size()) - span.bytes.begin;
-  for (int64_t i = span.elements.begin; i < span.elements.end; ++i) {
-    WriteElement(data, dtype, i,
-                 IsFloat(dtype) ? static_cast<double>(Between(-(1 << 23), 1 << 23)) * 0x1p-23
-                                : static_cast<double>(Between(MinOf(dtype), MaxOf(dtype))));
-  }
-  return {data, layout};
-}
-
-DType SeededProblems::FloatType() {
-  if (!OneIn(6)) return DType::kF32;
-  return OneIn(2) ? DType::kF16 : DType::kBF16;
-}
-
-Operand SeededProblems::RandomOperand(DType dtype, int64_t rows, int64_t cols) {
-  if (OneIn(4)) return static_cast<double>(Between(-99, 99)) / (IsFloat(dtype) ? 64 : 1);
-  const int64_t own_rows = OneIn(2) ? 1 : rows;
-  const int64_t own_cols = OneIn(4) ? 1 : cols;
-  return Matrix(dtype, own_rows, own_cols);
-}
-
-void SeededProblems::AddFloatSteps(Epilogue& epilogue, int64_t rows, int64_t cols) {
-  constexpr std::array kBinary = {&Epilogue::Add,      &Epilogue::Subtract, &Epilogue::SubtractFrom,
-                                  &Epilogue::Multiply, &Epilogue::Min,      &Epilogue::Max,
-                                  &Epilogue::LeakyRelu};
-  constexpr std::array kUnary = {&Epilogue::Relu, &Epilogue::Sigmoid, &Epilogue::Tanh,
-                                 &Epilogue::Silu, &Epilogue::Gelu,    &Epilogue::GeluTanh};
-  while (epilogue.steps().size() < 8 && OneIn(2)) {
-    const size_t choice = Between(0, kBinary.size() + kUnary.size());
-    if (choice < kUnary.size()) {
-      (epilogue.*kUnary[choice])();
-      continue;
-    }
-    const Operand first = RandomOperand(FloatType(), rows, cols);
-    if (choice - kUnary.size() < kBinary.size())
-      (epilogue.*kBinary[choice - kUnary.size()])(first);
-    else
-      epilogue.AddProduct(first, RandomOperand(FloatType(), rows, cols));
-  }
-}
-
-SeededProblems::Outcome SeededProblems::RunMatMul(const Context& context) {
-  // Whichever size is drawn first can be the largest.
-  std::array<int64_t, 3> sizes{};
-  int64_t work = max_work_;
-  for (int64_t i = 0, first = Between(0, 2); i < 3; ++i) {
-    int64_t& size = sizes[(first + i) % 3];
-    size = Size(std::min<int64_t>(work, 2500));
-    work /= size;
-  }
-  const auto [m, n, k] = sizes;
-  const MutableView a = Matrix(FloatType(), m, k);
-  const MutableView w = Matrix(FloatType(), k, n);
-  const MutableView c = Matrix(FloatType(), m, n);
-  MatMulOptions options;
-  if (OneIn(4)) options.alpha = static_cast<float>(Between(-9, 9)) / 7;
-  if (OneIn(4)) options.beta = static_cast<float>(Between(-9, 9)) / 7;
-  if (OneIn(2)) options.epilogue.Bias(Matrix(DType::kF32, 1, n));
-  AddFloatSteps(options.epilogue, m, n);
-  const bool prepacked = OneIn(2);
-
-  Shadow expected(c);
-  ReferenceMatMul(a, w, expected.view, options);
-  const auto run = [&]() -> absl::Status {
-    if (!prepacked) return MatMul(context, a, w, c, options);
-    KILN_ASSIGN_OR_RETURN(const PackedWeights weights, PackWeights(context, w));
-    KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, weights, options));
-    return plan.Run(a, c);
-  };
-  return Compare(c, expected, run(),
-                 absl::StrFormat("%s x %s%s -> %s, %d epilogue steps", a.layout().ToString(),
-                                 prepacked ? "packed " : "", w.layout().ToString(),
-                                 c.layout().ToString(), options.epilogue.steps().size()));
-}
-
-SeededProblems::Outcome SeededProblems::RunNext(ProductKind /*kind*/, const Context& context) {
-  return RunMatMul(context);
+Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {
+  Draw draw(*this, random, context);
+  return kind == ProductKind::kDepthwiseF32 || random.OneIn(3) ? draw.Conv() : draw.MatMul();
 }
 
 }  // namespace kiln

@@ -21,11 +21,11 @@ uint64_t Mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x10000000
 uint64_t CheckFamily(const KernelFamily& family, int threads, SelfCheckReport::Family& result) {
   const Context context({.threads = threads, .isa = family.isa});
   std::vector<std::vector<std::byte>> memory;
-  SeededProblems problems(/*seed=*/1, kMaxWork,
-                          [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
+  SeededValues random(/*seed=*/1, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   uint64_t hash = kHashStart;
   for (; result.problems < kProblems; ++result.problems) {
-    const SeededProblems::Outcome outcome = problems.RunNext(family.kind, context);
+    const SeededProblem::Outcome outcome =
+        SeededProblem{family.kind, kMaxWork}.Run(random, context);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

@@ -12,7 +12,7 @@ namespace {
 
 // The strides of the last two axes mean nothing, and the type is one that any layout allows.
 Layout MatrixLayout(const PackedView& packed) {
-  const DType dtype = IsSubByte(packed.source_dtype) ? packed.format.dtype : packed.source_dtype;
+  const DType dtype = ExtractedType(packed);
   return {dtype, 2, {}, {packed.lines, packed.depth}, {}};
 }
 
@@ -158,7 +158,10 @@ absl::StatusOr<Input> InputSpec::BindPrepacked(const TensorView& tensor) const {
         "Bind: %s cannot hold %d lines of depth %d packed as %s: %s.", tensor.layout().ToString(),
         packed.lines, packed.depth, format.ToString(), why));
   };
-  if (format.sums) return invalid("a tensor has no place for sums, so pass a PackedMatrix");
+  if (format.sums || (format.shift != 0 && source == format.dtype)) {
+    return invalid(
+        "a tensor has no place for sums, or for the type that was shifted, so pass a PackedMatrix");
+  }
   if (shape_.panel_bytes != 0 && shape_.panel_bytes != packed.panel_bytes) {
     if (shape_.panel_bytes < packed.panel_bytes || shape_.panel_bytes % bytes != 0 ||
         format.slab_depth != 0) {

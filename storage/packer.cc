@@ -1,6 +1,7 @@
 #include "kiln/storage/packer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
@@ -39,8 +40,9 @@ void ForEachElement(const StridedLines& source, const PanelFormat& format, Move 
 }
 
 // One panel, in compiled-in code. Like a generated packer, it sums the values before the shift.
-void PackPortably(const StridedLines& source, const PanelFormat& format, std::byte* panel,
-                  int32_t* sums) {
+void PackPortably(const StridedLines& source, const PanelFormat& format,
+                  const PanelTarget& target) {
+  std::byte* panel = target.data;
   const int64_t bytes = BytesOf(format.dtype);
   const std::byte* data = source.data;
   if (source.lines < format.width || source.depth % format.depth_group != 0) {
@@ -60,10 +62,13 @@ void PackPortably(const StridedLines& source, const PanelFormat& format, std::by
     });
   } else {
     ForEachElement(source, format, [&](int64_t from, int64_t to, int x) {
-      const auto value = static_cast<int64_t>(ReadElement(data, source.dtype, from));
+      double element = ReadElement(data, source.dtype, from);
+      if (target.multipliers != nullptr)
+        element = std::nearbyint(static_cast<float>(element) * *target.multipliers);
+      const auto value = std::isnan(element) ? 0 : static_cast<int64_t>(element);
       const int64_t shifted = value - format.shift;
       std::memcpy(panel + bytes * to, &shifted, bytes);
-      if (sums != nullptr) sums[x] = static_cast<int32_t>(sums[x] + value);
+      if (target.sums != nullptr) target.sums[x] = static_cast<int32_t>(target.sums[x] + value);
     });
   }
 }
@@ -138,10 +143,7 @@ void Packer::PackBlock(const StridedLines& source, const PanelFormat& format, Pa
     for (int64_t x = 0; x < source.lines; x += lines_at_once) {
       PackEqualPanels(
           source.Segment({x, x + lines_at_once}, {k, std::min(source.depth, k + depth_at_once)}),
-          format,
-          {target.data + x / width * target.panel_bytes + k * record_bytes, target.panel_bytes,
-           target.sums != nullptr ? target.sums + x : nullptr},
-          streaming, /*prefetch=*/false);
+          format, target.From(format, x, k), streaming, /*prefetch=*/false);
     }
   }
   for (int64_t x = 0; x < source.lines && target.sums != nullptr; ++x) {
@@ -171,7 +173,8 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
       .first_bit = static_cast<uint8_t>(source.origin * bits & 7),
       .sums = target.sums != nullptr,
       .streaming = streaming,
-      .prefetch = prefetch};
+      .prefetch = prefetch,
+      .quantizes = target.multipliers != nullptr};
   key.depth_tail = static_cast<int16_t>(source.depth % key.DepthPeriod());
   if (const PackFunction pack = IsGeneratedFor(source) ? provider_->FindPacker(key) : nullptr) {
     const PackArgs args = {.source = source.data + (source.origin * bits >> 3),
@@ -183,14 +186,14 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
                            .packed_panel_bytes = target.panel_bytes,
                            .panels = panels,
                            .depth = source.depth,
-                           .sums = target.sums};
+                           .sums = target.sums,
+                           .multipliers = target.multipliers};
     pack(&args);
     return;
   }
   for (int64_t x = 0; x < source.lines; x += format.width) {
     PackPortably(source.Segment({x, x + format.width}, {0, source.depth}), format,
-                 target.data + x / format.width * target.panel_bytes,
-                 target.sums != nullptr ? target.sums + x : nullptr);
+                 target.From(format, x, 0));
   }
 }
 

@@ -45,7 +45,17 @@ struct StridedLines {
 struct PanelTarget {
   std::byte* data;
   int64_t panel_bytes;
-  int32_t* sums;  // If not null, each line's sum of value - shift is added here.
+  int32_t* sums = nullptr;  // If not null, each line's sum of value - shift is added here.
+  // If not null, each line of floats is multiplied by its entry and rounded to nearest even, and
+  // these integers are what is packed. The panels must be one line wide.
+  const float* multipliers = nullptr;
+
+  // The part from line `x`, which starts a panel, and from depth `k`, which starts a group.
+  PanelTarget From(const PanelFormat& format, int64_t x, int64_t k) const {
+    return {data + x / format.width * panel_bytes + k * format.width * BytesOf(format.dtype),
+            panel_bytes, sums != nullptr ? sums + x : nullptr,
+            multipliers != nullptr ? multipliers + x : nullptr};
+  }
 };
 
 // Packs through generated code where there is some, and compiled-in code where there is none. It

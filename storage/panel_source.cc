@@ -68,11 +68,7 @@ absl::Status BlockSource::Fill(const PanelRequest& request) const {
           BlockAt(staging.data(), type, some_lines, some_depth, depth_major ? 1 : block_depth,
                   depth_major ? block_lines : 1);
       KILN_RETURN_IF_ERROR(Read(some_lines, some_depth, block));
-      request.packer.PackBlock(
-          StridedLines::OfRows(block), format,
-          {target.data + x / format.width * target.panel_bytes +
-               k * format.width * BytesOf(format.dtype),
-           target.panel_bytes, target.sums != nullptr ? target.sums + x : nullptr});
+      request.packer.PackBlock(StridedLines::OfRows(block), format, target.From(format, x, k));
     }
   }
   return absl::OkStatus();

@@ -19,6 +19,7 @@ class RowLocator {
     int64_t pattern;
     int64_t first;  // Its rows in the table.
     int64_t count;
+    int64_t spare = 0;  // For SortLines to work with.
   };
 
   virtual ~RowLocator() = default;

@@ -7,12 +7,7 @@ class PanelExtractor final : public BlockSource {
  public:
   explicit PanelExtractor(const PackedView& packed) : packed_(packed) {}
 
-  // Floats come as they are stored, and integers as they were before any shift.
-  DType dtype() const override {
-    if (IsFloat(packed_.format.dtype)) return packed_.format.dtype;
-    if (!IsSubByte(packed_.source_dtype)) return packed_.source_dtype;
-    return IsSigned(packed_.source_dtype) ? DType::kI8 : DType::kU8;
-  }
+  DType dtype() const override { return ExtractedType(packed_); }
   int64_t lines() const override { return packed_.lines; }
   absl::Status Read(Range lines, Range depth, const MutableView& block) const override {
     UnpackBlock(packed_, lines, depth, block);
@@ -24,6 +19,11 @@ class PanelExtractor final : public BlockSource {
 };
 
 }  // namespace
+
+DType ExtractedType(const PackedView& packed) {
+  if (IsFloat(packed.format.dtype)) return packed.format.dtype;
+  return IsSubByte(packed.source_dtype) ? DType::kI8 : packed.source_dtype;
+}
 
 PackedView Side::Packed() const {
   if (batch != nullptr) return batch[origin].view();

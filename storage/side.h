@@ -12,6 +12,10 @@ namespace kiln {
 
 enum class InputKind : uint8_t { kStrided, kPacked, kVirtual };
 
+// The type that a product takes packed values to have: floats as they are stored, and integers as
+// they were before any shift, widened to a byte.
+DType ExtractedType(const PackedView& packed);
+
 // One operand of a product as the driver sees it, whatever its kind: lines and depth, which can be
 // had as panels in any format. It borrows everything.
 struct Side : StridedLines {

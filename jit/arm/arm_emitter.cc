@@ -57,7 +57,7 @@ ArmEmitter::ArmEmitter(bool with_listing)
 void ArmEmitter::TransferSaved(bool save) {
   int offset = 0;
   for (int id = 8; id < 16; id += 2, offset += 16) {
-    if (vecs().touched(id))
+    if (vecs().touched(id) || vecs().touched(id + 1))
       as_.emit(save ? Inst::kIdStp_v : Inst::kIdLdp_v, a64::d(id), a64::d(id + 1),
                a64::ptr(a64::sp, offset));
   }

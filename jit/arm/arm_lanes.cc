@@ -1,7 +1,6 @@
 // The vector arithmetic of the Arm emitter.
 
 #include "kiln/jit/arm/arm_emitter.h"
-#include "kiln/jit/dot_recipe.h"
 
 namespace kiln {
 namespace {
@@ -157,10 +156,6 @@ void ArmEmitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) {
     as_.fmla(V(acc).s4(), V(b).s4(), V(a).s(word));
   else
     as_.sdot(V(acc).s4(), V(b).b16(), V(a).b4(word));
-}
-
-std::unique_ptr<DotRecipe> ArmEmitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame& /*frame*/) {
-  return nullptr;
 }
 
 }  // namespace kiln

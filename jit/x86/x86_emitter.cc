@@ -60,11 +60,13 @@ void X86Emitter::EmitEntry() {
   as_.sub(x86::rsp, FrameBytes());
   as_.and_(x86::rsp, -64);
   as_.mov(x86::ptr(x86::rsp, FrameBytes() - 8), x86::rax);
+  if (tile_configuration_) as_.emit(Inst::kIdLdtilecfg, OperandOf(*tile_configuration_));
   for (size_t i = 0; i < masks_.size(); ++i) SetFirstBits(x86::k(i + 1), masks_[i]);
 }
 
 void X86Emitter::EmitExit() {
   if (streamed_) as_.sfence();
+  if (tile_configuration_) as_.tilerelease();
   as_.mov(x86::rsp, x86::ptr(x86::rsp, FrameBytes() - 8));
   for (const int id : kCalleeSaved | std::views::reverse) {
     if (gps().touched(id)) as_.pop(gpq(id));

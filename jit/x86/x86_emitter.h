@@ -3,6 +3,7 @@
 
 #include <asmjit/x86.h>
 
+#include <optional>
 #include <vector>
 
 #include "kiln/jit/asmjit_emitter.h"
@@ -49,6 +50,7 @@ class X86Emitter final : public AsmjitEmitter {
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
+  void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) override;
 
   // For the recipes that are particular to x86.
   asmjit::x86::Assembler& assembler() { return as_; }
@@ -77,6 +79,7 @@ class X86Emitter final : public AsmjitEmitter {
   asmjit::x86::Assembler as_;
   bool avx512_;
   bool streamed_ = false;
+  std::optional<VecSource> tile_configuration_;  // Loaded on entry.
   std::vector<int> masks_;  // The bit counts of k1, k2, ..., which the entry sets.
 };
 

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 
-#include "kiln/jit/dot_recipe.h"
 #include "kiln/jit/x86/x86_emitter.h"
 
 namespace kiln {
@@ -177,10 +176,6 @@ void X86Emitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int /*word*/) 
   }
   if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
   as_.vpdpbusd(Whole(acc), Whole(a), Whole(b));
-}
-
-std::unique_ptr<DotRecipe> X86Emitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame& /*frame*/) {
-  return nullptr;
 }
 
 }  // namespace kiln

@@ -5,7 +5,7 @@
 
 #include "kiln/core/element.h"
 #include "kiln/ops/pack.h"
-#include "kiln/ops/seeded_problem.h"
+#include "kiln/ops/seeded_values.h"
 #include "kiln/tests/support/guarded_buffer.h"
 #include "kiln/tests/support/isas.h"
 #include "kiln/tests/support/status_matchers.h"
@@ -172,12 +172,12 @@ class PackerTest : public BackEndTest {
   }
 
   std::deque<GuardedBuffer> memory_;
-  SeededProblems random_{3, 0, [this](int64_t bytes) {
-                           return memory_
-                               .emplace_back(bytes, random_.OneIn(3) ? GuardedBuffer::Guard::kBefore
-                                                                     : GuardedBuffer::Guard::kAfter)
-                               .data();
-                         }};
+  SeededValues random_{3, [this](int64_t bytes) {
+                         return memory_
+                             .emplace_back(bytes, random_.OneIn(3) ? GuardedBuffer::Guard::kBefore
+                                                                   : GuardedBuffer::Guard::kAfter)
+                             .data();
+                       }};
 };
 KILN_ON_EACH_BACK_END(PackerTest);
 

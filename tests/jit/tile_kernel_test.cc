@@ -15,14 +15,15 @@ namespace {
 void RunGuardedProblems(ProductKind kind, const Context& context, int count, int64_t max_work) {
   std::deque<GuardedBuffer> memory;
   int problem = 0;
-  SeededProblems problems(/*seed=*/max_work, max_work, [&](int64_t bytes) {
+  SeededValues random(/*seed=*/max_work, [&](int64_t bytes) {
     return memory
         .emplace_back(
             bytes, problem % 3 == 0 ? GuardedBuffer::Guard::kBefore : GuardedBuffer::Guard::kAfter)
         .data();
   });
   for (; problem < count; ++problem) {
-    ASSERT_THAT(problems.RunNext(kind, context).status, IsOk()) << "problem " << problem;
+    ASSERT_THAT((SeededProblem{kind, max_work}.Run(random, context).status), IsOk())
+        << "problem " << problem;
     memory.clear();
   }
   EXPECT_EQ(context.cache_stats().failures, 0);

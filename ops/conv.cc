@@ -1,0 +1,243 @@
+#include "kiln/ops/conv.h"
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/conv_shape.h"
+#include "kiln/ops/driver.h"
+#include "kiln/ops/integer_product.h"
+#include "kiln/ops/operand_store.h"
+#include "kiln/ops/product.h"
+#include "kiln/ops/relayout.h"
+#include "kiln/storage/blob.h"
+
+namespace kiln {
+namespace {
+
+// A filter as a matrix with a line for each output channel, in whichever form is at hand.
+struct FilterLines {
+  Layout layout;
+  Side side;
+  int64_t group_stride = 0;  // In the units of the side's origin.
+};
+
+struct Call {
+  const TensorView& input;
+  const FilterLines& filter;
+  const MutableView& output;
+  const ConvOptions& options;
+  absl::Span<const TensorView> operands;
+  bool dry = false;  // The views may be null.
+};
+
+Side VirtualSide(const ImagePatches& patches) {
+  Side side = {{.dtype = patches.dtype(),
+                .lines = patches.lines(),
+                .depth = patches.depth(),
+                .line_stride = 1},
+               InputKind::kVirtual};
+  side.source = &patches;
+  return side;
+}
+
+bool IsDepthwise(const Layout& filter, const ConvOptions& options) {
+  return options.groups > 1 && filter.extents[0] == options.groups &&
+         filter.extents[ConvAxes(filter.rank, options.order).channel] == 1;
+}
+
+// Where the taps and channels are evenly spaced, the filter is a plain matrix.
+FilterLines LinesOfFilter(const TensorView& filter, const ImagePatches& patches,
+                          const ConvOptions& options) {
+  const int64_t lines_per_group = filter.extent(0) / options.groups;
+  const ConvAxes axes(filter.rank(), options.order);
+  int64_t depth = 1;
+  int64_t depth_stride = 1;
+  for (int i = axes.spatial_count; i >= 0; --i) {
+    const int axis = i == axes.spatial_count ? axes.channel : axes.first_spatial + i;
+    if (filter.extent(axis) == 1) continue;
+    if (depth == 1) depth_stride = filter.stride(axis);
+    if (filter.stride(axis) != depth * depth_stride)
+      return {filter.layout(), VirtualSide(patches), lines_per_group};
+    depth *= filter.extent(axis);
+  }
+  return {
+      filter.layout(),
+      {{filter.dtype(), filter.data(), 0, filter.extent(0), depth, filter.stride(0), depth_stride}},
+      lines_per_group * filter.stride(0)};
+}
+
+// Tells the product how the image's lines move along the output's axes. Returns the distance
+// between groups.
+int64_t PlaceImage(const Call& call, const ImagePatches::Geometry& g, const ImagePatches& patches,
+                   Product& product) {
+  const ConvAxes axes(call.input.rank(), call.options.order);
+  // With one tap, no padding and no stride, the image is itself the matrix.
+  const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 &&
+                         std::ranges::all_of(g.windows, [](const Window& w) {
+                           return w.taps == 1 && w.stride == 1 && w.output == w.input;
+                         });
+  int64_t lines = 1;
+  for (int axis = call.output.rank() - 1; axis >= 0; --axis) {
+    if (axis == axes.channel) continue;
+    product.axis(axis).strides[Product::kLeft] = is_matrix ? call.input.stride(axis) : lines;
+    lines *= call.output.extent(axis);
+  }
+  product.left = is_matrix ? Side{{.dtype = g.dtype,
+                                   .data = g.data,
+                                   .depth = g.channels,
+                                   .depth_stride = g.channel_stride}}
+                           : VirtualSide(patches);
+  return is_matrix ? g.channels * g.channel_stride : lines;
+}
+
+// Checks the call, and hands its product to `use`.
+template <typename Use>
+auto WithProduct(const Context& context, const Call& call, Use use)
+    -> std::invoke_result_t<Use, Engine&, Product&> {
+  const ConvOptions& options = call.options;
+  const Layout& filter = call.filter.layout;
+  KILN_RETURN_IF_ERROR(context.status());
+  KILN_ASSIGN_OR_RETURN(ImagePatches::Geometry g, PatchesOfImage(call.input, filter, options));
+  KILN_RETURN_IF_ERROR(call.output.layout().Validate());
+  if (const Layout shape = OutputShape(g, filter, options.order);
+      call.output.layout().shape() != shape.shape()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Conv: the output is %s, but the input %s and the filter %s need it to be [%s].",
+        call.output.layout().ToString(), call.input.layout().ToString(), filter.ToString(),
+        absl::StrJoin(shape.shape(), ",")));
+  }
+  const Operand& zero_point = options.quantization.a_zero_point;
+  if (zero_point.kind != Operand::Kind::kScalar || options.quantization.quantize_activations) {
+    return absl::InvalidArgumentError(
+        "Conv: the image's zero point must be a scalar, and only MatMul can quantise activations.");
+  }
+  g.padding = static_cast<uint8_t>(
+      static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar, 255.0))));
+
+  ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
+  if (IsDepthwise(filter, options) && g.dtype == DType::kF32 && g.channel_stride == 1) {
+    kind = ProductKind::kDepthwiseF32;
+    g.groups = 1;  // The kernel steps through the channels itself.
+  }
+  const ImagePatches patches(g);
+  Product product("Conv", kind, call.output, ConvAxes(filter.rank, options.order).channel);
+  const int64_t image_group_stride = PlaceImage(call, g, patches, product);
+  product.right = call.filter.side;
+  if (!call.dry) {
+    KILN_RETURN_IF_ERROR(product.CheckOutput());
+    KILN_RETURN_IF_ERROR(product.CheckApart("the input", call.input.data(), call.input.layout()));
+  }
+  KILN_RETURN_IF_ERROR(
+      AddQuantizationSteps(context.engine(), options.quantization, call.operands, product));
+  KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  if (g.groups > 1) product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride);
+  KILN_RETURN_IF_ERROR(product.Finish());
+  return use(context.engine(), product);
+}
+
+}  // namespace
+
+absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
+                  const MutableView& output, const ConvOptions& options) {
+  KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
+  const ImagePatches patches(PatchesOfFilter(filter, options.order));
+  return WithProduct(
+      context, {input, LinesOfFilter(filter, patches, options), output, options},
+      [&](Engine& engine, Product& product) {
+        KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
+        return RunProduct(engine, product);
+      });
+}
+
+struct ConvPlan::State {
+  // Each group is a packed matrix of its own. A depthwise f32 filter is one panel as wide as all
+  // the channels, which serves both the depthwise kernel and, for other layouts, one product a
+  // channel.
+  absl::Status Pack(const TensorView& source);
+
+  Context context;
+  ConvOptions options;
+  OperandStore operands;
+  Blob memory;
+  std::vector<PackedMatrix> groups;
+  FilterLines filter;
+};
+
+absl::Status ConvPlan::State::Pack(const TensorView& source) {
+  const ImagePatches patches(PatchesOfFilter(source, options.order));
+  filter = LinesOfFilter(source, patches, options);
+  const int64_t depth = filter.side.depth;
+  const int64_t channels = source.extent(0);
+  const ProductKind kind = FitsInByte(source.dtype()) ? ProductKind::kInt8 : ProductKind::kF32;
+  if (IsDepthwise(source.layout(), options) && kind == ProductKind::kF32) {
+    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(4 * channels * depth));
+    // The filter's own axes, with the output channel made the innermost.
+    Layout dense = {DType::kF32, source.rank(), {}, source.layout().extents, {1}};
+    for (int64_t axis = source.rank() - 1, stride = channels; axis > 0;
+         stride *= dense.extents[axis--])
+      dense.strides[axis] = stride;
+    filter.side = {{DType::kF32, memory.data(), 0, channels, depth, 1, channels}};
+    filter.group_stride = 1;
+    return Relayout(source, {memory.data(), dense});
+  }
+
+  const PanelFormat format = FormatOfWeights(kind, source.dtype());
+  const int64_t lines = channels / options.groups;
+  KILN_ASSIGN_OR_RETURN(const PackedView shape,
+                        PackedView::At(nullptr, format, source.dtype(), lines, depth));
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(shape.total_bytes(), options.groups, &bytes))
+    return absl::InvalidArgumentError("PlanConv: the packed filter's size overflows.");
+  KILN_ASSIGN_OR_RETURN(memory, Blob::Zeroed(bytes));
+  Side side = filter.side;
+  for (int64_t group = 0; group < options.groups; ++group, side.origin += filter.group_stride) {
+    std::byte* data = memory.data() + group * shape.total_bytes();
+    KILN_ASSIGN_OR_RETURN(const PackedView packed,
+                          PackedView::At(data, format, source.dtype(), lines, depth));
+    KILN_RETURN_IF_ERROR(side.Fill({format,
+                                    {0, lines},
+                                    {0, depth},
+                                    {data, packed.panel_bytes, const_cast<int32_t*>(packed.sums)},
+                                    Packer(context.packers())}));
+    groups.emplace_back(packed, nullptr);
+  }
+  filter.side = {{.dtype = source.dtype(), .lines = lines, .depth = depth},
+                 InputKind::kPacked,
+                 &groups.front().view(),
+                 groups.data()};
+  filter.group_stride = 1;
+  return absl::OkStatus();
+}
+
+absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
+                           absl::Span<const TensorView> operands) const {
+  return WithProduct(state_->context, {input, state_->filter, output, state_->options, operands},
+                     RunProduct);
+}
+
+std::string ConvPlan::Describe(const TensorView& input, const MutableView& output) const {
+  const absl::StatusOr<Explanation> explanation = WithProduct(
+      state_->context, {input, state_->filter, output, state_->options, {}, /*dry=*/true},
+      [](Engine& engine, Product& product) {
+        return ExplainProduct(engine, product, /*with_listing=*/false);
+      });
+  return explanation.ok() ? explanation->summary : std::string(explanation.status().message());
+}
+
+absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
+                                  const ConvOptions& options) {
+  KILN_RETURN_IF_ERROR(context.status());
+  KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
+  if (filter.data() == nullptr && !filter.layout().HasZeroExtent())
+    return absl::InvalidArgumentError("PlanConv: the filter is null.");
+  auto state = std::make_shared<ConvPlan::State>(ConvPlan::State{context, options});
+  KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue, state->options.quantization));
+  KILN_RETURN_IF_ERROR(context.engine().RunTasks(1, [&](int) { return state->Pack(filter); }));
+  return ConvPlan(std::move(state));
+}
+
+}  // namespace kiln

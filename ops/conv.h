@@ -1,0 +1,75 @@
+#ifndef KILN_OPS_CONV_H_
+#define KILN_OPS_CONV_H_
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kiln/ops/context.h"
+#include "kiln/ops/epilogue.h"
+#include "kiln/ops/quantization.h"
+#include "kiln/storage/view.h"
+
+namespace kiln {
+
+// The order of the axes. Strides are free in either, so any other layout is a permuted view.
+enum class ChannelOrder : uint8_t {
+  kLast,   // Images [N, spatial..., C]; filter [O, spatial..., C / groups].
+  kFirst,  // Images [N, C, spatial...]; filter [O, C / groups, spatial...].
+};
+
+struct ConvOptions {
+  ChannelOrder order = ChannelOrder::kLast;
+  // One entry for each spatial axis, outermost first. The rest are ignored.
+  std::array<int64_t, 3> strides = {1, 1, 1};
+  std::array<int64_t, 3> dilations = {1, 1, 1};
+  std::array<int64_t, 3> pad_before = {};
+  std::array<int64_t, 3> pad_after = {};
+  int64_t groups = 1;
+  // A vector gives a value per output channel. Other operands broadcast against the output.
+  Epilogue epilogue = {};
+  // For 8-bit images and filters. The image's zero point is a scalar, and is what padding holds.
+  Quantization quantization = {};
+};
+
+// The output's extents, for images of one, two or three spatial axes.
+absl::StatusOr<std::vector<int64_t>> ConvOutputShape(const Layout& input, const Layout& filter,
+                                                     const ConvOptions& options = {});
+
+// Cross-correlation, as in every inference engine. It never builds the im2col matrix or a padded
+// image, yet for finite weights has the bits of MatMul on that matrix, with depth running over
+// (tap, channel). After a wrong argument nothing has been written.
+absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
+                  const MutableView& output, const ConvOptions& options = {});
+
+// A packed filter with its options, ready for images of any size. Immutable, cheap to copy, and
+// safe to run from many threads at once.
+class ConvPlan {
+ public:
+  // `operands` are the views that PerCall slots stand for.
+  absl::Status Run(const TensorView& input, const MutableView& output,
+                   absl::Span<const TensorView> operands = {}) const;
+  // Which kernel would run, and why. The views may be null.
+  std::string Describe(const TensorView& input, const MutableView& output) const;
+
+ private:
+  struct State;
+  friend absl::StatusOr<ConvPlan> PlanConv(const Context&, const TensorView&, const ConvOptions&);
+  explicit ConvPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+// The plan copies all that it needs.
+absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
+                                  const ConvOptions& options = {});
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_CONV_H_

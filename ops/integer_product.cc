@@ -1,0 +1,116 @@
+// A kernel sums a' * w', where a' = a - shift_a and w' = w - shift_w are the stored values. With
+// alpha = shift_a - zero_a and beta = shift_w - zero_w, the wanted sum is
+//
+//     sum(a' * w') + alpha * sum(w') + beta * sum(a' + alpha).
+//
+// The packers produce both line sums. Every term may wrap: the total is known to fit.
+
+#include "kiln/ops/integer_product.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/operand_values.h"
+
+namespace kiln {
+namespace {
+
+// Up to this depth no sum can overflow, whatever the zero points.
+constexpr int64_t kAlwaysSafeDepth = INT32_MAX / (255 * 255);
+
+bool IsZero(const Operand& operand) {
+  return operand.kind == Operand::Kind::kScalar && operand.scalar == 0;
+}
+
+// Checks a zero point, and returns a bound on |value - zero point|.
+absl::StatusOr<int64_t> LargestDifference(const char* name, const Operand& zero_point, DType type,
+                                          int64_t depth, const Product& product) {
+  const bool is_view = zero_point.kind == Operand::Kind::kView;
+  if (is_view && zero_point.view.dtype() == type && depth <= kAlwaysSafeDepth) return 255;
+  KILN_ASSIGN_OR_RETURN(const ValueRange range, RangeOfValues(zero_point));
+  if (!range.integral || range.low < static_cast<double>(MinOf(type)) ||
+      range.high > static_cast<double>(MaxOf(type))) {
+    return product.Invalid(absl::StrFormat(
+        "%s has values from %g to %g, but must be an integer in %d..%d, the range of %s.", name,
+        range.low, range.high, MinOf(type), MaxOf(type), DTypeName(type)));
+  }
+  if (range.low > range.high) return 0;  // There are none.
+  return std::max(MaxOf(type) - static_cast<int64_t>(range.low),
+                  static_cast<int64_t>(range.high) - MinOf(type));
+}
+
+// x += (shift - zero_point) * sums
+absl::Status AddCorrection(int shift, const Operand& zero_point, Product::LineTerm sums,
+                           Product& product) {
+  const bool is_scalar = zero_point.kind == Operand::Kind::kScalar;
+  const double constant = shift - (is_scalar ? zero_point.scalar : 0);
+  if (constant != 0)
+    KILN_RETURN_IF_ERROR(product.AddLineStep(EpilogueOp::kAddProduct, sums, constant));
+  return is_scalar ? absl::OkStatus()
+                   : product.AddLineStep(EpilogueOp::kSubtractProduct, sums, zero_point);
+}
+
+}  // namespace
+
+ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization) {
+  return FitsInByte(w) && (FitsInByte(a) || (IsFloat(a) && quantization.quantize_activations))
+             ? ProductKind::kInt8
+             : ProductKind::kF32;
+}
+
+absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
+                                  absl::Span<const TensorView> operands, Product& product) {
+  const Side& a = product.left;
+  const Side& w = product.right;
+  const bool dynamic = quantization.quantize_activations;
+  if (product.kind != ProductKind::kInt8) {
+    if (!dynamic && IsZero(quantization.a_zero_point) && IsZero(quantization.w_zero_point))
+      return absl::OkStatus();
+    return product.Invalid(absl::StrFormat(
+        "%s times %s is a float product, which takes no quantization options. Zero points need "
+        "integers "
+        "of at most 8 bits on both sides, or a float A with quantize_activations and such weights.",
+        DTypeName(a.dtype), DTypeName(w.dtype)));
+  }
+  if (dynamic &&
+      (!IsFloat(a.dtype) || a.kind != InputKind::kStrided || !IsZero(quantization.a_zero_point))) {
+    return product.Invalid(
+        "quantize_activations needs A to be a plain view of floats, with no zero point.");
+  }
+  const DType a_type = dynamic ? DType::kI8 : a.dtype;
+  KILN_ASSIGN_OR_RETURN(const Operand a_zero, product.Resolve(quantization.a_zero_point, operands));
+  KILN_ASSIGN_OR_RETURN(const Operand w_zero, product.Resolve(quantization.w_zero_point, operands));
+  KILN_ASSIGN_OR_RETURN(const int64_t a_bound,
+                        LargestDifference("a_zero_point", a_zero, a_type, a.depth, product));
+  KILN_ASSIGN_OR_RETURN(const int64_t w_bound,
+                        LargestDifference("w_zero_point", w_zero, w.dtype, a.depth, product));
+  const int64_t largest_product = std::max<int64_t>(1, (dynamic ? 127 : a_bound) * w_bound);
+  if (a.depth > INT32_MAX / largest_product) {
+    return product.Invalid(
+        absl::StrFormat("K is %d, but one term can reach %d, so past K = %d the sum could overflow "
+                        "i32. Split K, and add the parts.",
+                        a.depth, largest_product, INT32_MAX / largest_product));
+  }
+
+  const int a_shift = engine.Family(ProductKind::kInt8).FormatOfA(a_type, 1).shift;
+  KILN_RETURN_IF_ERROR(AddCorrection(a_shift, a_zero, Product::LineTerm::kRightSums, product));
+  product.left_offset = a_shift;
+  if (a_zero.kind == Operand::Kind::kScalar)
+    product.left_offset -= static_cast<int>(a_zero.scalar);
+  else
+    product.left_zero_points = product.epilogue.matrix_count - 1;
+  if (product.left_zero_points != 0 && product.VariesByColumn(product.left_zero_points)) {
+    return product.Invalid(absl::StrFormat(
+        "a_zero_point is %s, which varies along the columns. One for each row is [M, 1].",
+        a_zero.view.layout().ToString()));
+  }
+  KILN_RETURN_IF_ERROR(AddCorrection(FormatOfWeights(ProductKind::kInt8, w.dtype).shift, w_zero,
+                                     Product::LineTerm::kLeftSums, product));
+  if (!dynamic) return absl::OkStatus();
+  KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kToFloat, {}));
+  return product.AddLineStep(EpilogueOp::kMultiply, Product::LineTerm::kLeftScales, {});
+}
+
+}  // namespace kiln

@@ -1,0 +1,22 @@
+#ifndef KILN_OPS_INTEGER_PRODUCT_H_
+#define KILN_OPS_INTEGER_PRODUCT_H_
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "kiln/core/kernel_family.h"
+#include "kiln/ops/engine.h"
+#include "kiln/ops/product.h"
+#include "kiln/ops/quantization.h"
+
+namespace kiln {
+
+ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization);
+
+// Checks the zero points and the depth against the product's sides, and adds the steps that turn
+// the kernel's sums into the product that Quantization defines. They come before any other.
+absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
+                                  absl::Span<const TensorView> operands, Product& product);
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_INTEGER_PRODUCT_H_
