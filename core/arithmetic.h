@@ -18,6 +18,7 @@ struct Range {
 
   constexpr int64_t size() const { return end - begin; }
   constexpr bool empty() const { return end <= begin; }
+  constexpr bool Contains(int64_t index) const { return index >= begin && index < end; }
   friend bool operator==(const Range&, const Range&) = default;
 };
 

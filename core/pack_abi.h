@@ -29,7 +29,7 @@ struct PackKey {
   uint8_t first_bit = 0;     // Where a source narrower than a byte starts in its first byte.
   bool sums = false;
   bool streaming = false;  // The panels are aligned, and too large to be worth keeping in cache.
-  bool prefetch = false;   // Prefetch the source at PackArgs::prefetch_bytes from each load.
+  uint8_t unused = 0;
   bool quantizes = false;  // Rounds floats times PackArgs::multipliers. The width is 1.
 
   PanelFormat format() const {
@@ -51,7 +51,7 @@ struct PackArgs {
   int64_t outer_bytes;  // The source's stride in the outer direction.
   int64_t inner_bytes;  // In the inner one, if strided.
   int64_t source_panel_bytes;
-  int64_t prefetch_bytes;
+  int64_t prefetch_bytes;  // How far ahead a depth-major source is prefetched.
   std::byte* packed;
   int64_t packed_panel_bytes;
   int64_t panels;  // At least one.

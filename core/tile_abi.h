@@ -79,8 +79,7 @@ struct TileKey {
   bool b_padded = false;   // B may be read in whole panels, past `cols`.
   uint8_t unroll = 4;      // Steps per turn of the depth loop.
   uint8_t prefetch_lines = 0;  // Of each panel of B, per turn.
-  bool prefetch_into_l1 = false;
-  uint8_t unused = 0;
+
   int16_t steps =
       kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
   int16_t a_row_bytes = kAtRunTime;

@@ -34,7 +34,7 @@ TileKey Generalize(TileKey key) {
   key.steps = TileKey::kAtRunTime;
   key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
-  key.prefetch_into_l1 = false;
+
   key.epilogue = {};
   if (key.b_padded && key.kernel_family().kind != ProductKind::kDepthwiseF32)
     key.cols = key.panels() * kPanelWidth;

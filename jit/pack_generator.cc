@@ -214,8 +214,8 @@ class PackGenerator {
     }
     const int bit = key_.first_bit + inner * BitsOf(key_.source);
     const Address address = {stream_, bit / 8};
-    if (key_.prefetch && address.offset % kCacheLineBytes == 0)
-      e_.Prefetch(address, prefetch_offset_, /*into_l1=*/false);
+    if (key_.depth_major && address.offset % kCacheLineBytes == 0)
+      e_.Prefetch(address, prefetch_offset_);
     return {key_.source, address, count, std::nullopt, bit % 8};
   }
 

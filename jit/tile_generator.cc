@@ -245,7 +245,7 @@ class TileGenerator {
   void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps) {
     for (int step = 0; step < steps; ++step) {
       for (int panel = 0; panel < key_.panels() && step < key_.prefetch_lines; ++panel) {
-        e_.Prefetch(frame.b.At(panel, step), prefetch_offset_, key_.prefetch_into_l1);
+        e_.Prefetch(frame.b.At(panel, step), prefetch_offset_);
       }
       recipe.EmitStep(step, steps);
       frame.a.AfterStep();

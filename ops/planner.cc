@@ -13,11 +13,6 @@ namespace {
 
 using Spacing = MatrixShape::Spacing;
 
-static int64_t Knob(const char* name, int64_t value) {
-  const char* text = getenv(name);
-  return text ? atoll(text) : value;
-}
-
 // The size of `parts` equal pieces, in whole units, with as few pieces as keeps them under `limit`.
 int64_t EvenPiece(int64_t total, int64_t limit, int64_t unit) {
   const int64_t units = std::max<int64_t>(1, CeilDiv(total, unit));
@@ -64,6 +59,11 @@ class Planner {
   }
   double Steps() const { return static_cast<double>(k_) / family_.depth_group(); }
   int64_t WeightBytes() const { return kPanelStepBytes / kPanelWidth / family_.depth_group(); }
+
+  bool WeightsFitCache() const {
+    return static_cast<double>(n_) * static_cast<double>(k_ * WeightBytes()) <=
+           static_cast<double>(cpu_.l2_bytes) / 2;
+  }
 
   // To bring a whole side into scratch once, or to read it against the grain.
   double FetchCycles(const SideShape& side, Access access) const {
@@ -114,7 +114,7 @@ class Planner {
 
     // Across a large stride, a side is worth reading in place only if little of it is read twice.
     const auto is_small = [&](const SideShape& side) {
-      return std::abs(side.depth_stride) * k_ * 4 <= Knob("SMALL", cpu_.l1_bytes * 4);
+      return std::abs(side.depth_stride) * k_ * 4 <= cpu_.l1_bytes * 4;
     };
     s_.left = s_.right = Access::kScratch;
     if (a.kind == InputKind::kPacked && !problem_.needs_left_sums &&
@@ -135,24 +135,26 @@ class Planner {
     }
     if (b.kind == InputKind::kStrided && family_.is_float() && b.dtype == DType::kF32 &&
         (b.line_stride == 1 || n_ == 1) &&
-        (is_small(b) || problem_.kind == ProductKind::kDepthwiseF32 ||
-         m_ <= Knob("INPLACE_M", 2 * max_rows))) {
+        (is_small(b) || problem_.kind == ProductKind::kDepthwiseF32 || m_ <= 2 * max_rows)) {
       s_.right = Access::kInPlace;
       streams_rows_ = !is_small(b) && n_ >= 256 && s_.left != Access::kGathered;
     }
   }
 
   void ChooseTile() {
-    int best = family_.panels;
-    for (int panels = 1; panels <= kMaxTilePanels && family_.max_rows[panels - 1] != 0; ++panels) {
+    // Each panel is a stream, and memory serves few streams faster than many.
+    int most_panels = streams_rows_ ? 4 : kMaxTilePanels;
+    if (s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32) most_panels = 2;
+    int best = std::min(family_.panels, most_panels);
+    for (int panels = 1; panels <= most_panels && family_.max_rows[panels - 1] != 0; ++panels) {
       if (TileCycles(panels, family_.max_rows[panels - 1]) <
           0.97 * TileCycles(best, family_.max_rows[best - 1]))
         best = panels;
     }
-    best = static_cast<int>(std::min(Knob("PANELS", best), CeilDiv(n_, kPanelWidth)));
+    best = static_cast<int>(std::min<int64_t>(best, CeilDiv(n_, kPanelWidth)));
     s_.tile.family = IndexOf(family_);
     s_.tile.cols = static_cast<uint8_t>(std::min<int64_t>(n_, int64_t{best} * kPanelWidth));
-    s_.tile.rows = static_cast<uint8_t>(EvenPiece(m_, Knob("ROWS", family_.max_rows[best - 1]), 1));
+    s_.tile.rows = static_cast<uint8_t>(EvenPiece(m_, family_.max_rows[best - 1], 1));
     if (s_.left == Access::kPanels && problem_.left.panels.width > 1) {
       s_.tile.rows = static_cast<uint8_t>(
           std::min<int>(problem_.left.panels.width, family_.max_rows[best - 1]));
@@ -181,21 +183,25 @@ class Planner {
       depth_limit = 16384;
     if (s_.right == Access::kScratch)
       depth_limit = std::min<int64_t>(depth_limit, 512 * family_.depth_group());
-    s_.depth_block = EvenPiece(k_, Knob("KC", depth_limit), kRunDepth);
+    // With few rows to share its cost, packing matters, and is fastest along long rows of the
+    // source.
+    const bool wide = s_.right == Access::kScratch && problem_.right.line_stride == 1 && m_ <= 256;
+    if (wide) depth_limit = kRunDepth;
+    s_.depth_block = EvenPiece(k_, depth_limit, kRunDepth);
     // Rows of B that come from memory are read a few at a time, from end to end.
-    if (streams_rows_) s_.depth_block = Knob("SKC", 16);
+    if (streams_rows_) s_.depth_block = m_ <= 4 ? 8 : 16;
     const int64_t depth = std::max<int64_t>(64, std::min(k_, s_.depth_block));
 
     const int64_t chunk_limit =
         std::min<int64_t>(l2 * 3 / 8 / (depth * BytesOf(family_.a_type)), 512);
-    s_.chunk_rows = EvenPiece(
-        m_, Knob("MC", problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit), RowUnit());
+    s_.chunk_rows =
+        EvenPiece(m_, problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit, RowUnit());
     s_.block_rows = s_.chunk_rows;
-    int64_t col_limit = Knob("NC", 512);
+    int64_t col_limit = 512;
     if (s_.right == Access::kScratch) {
       // Packing B is paid once a block, so the block is tall.
-      s_.block_rows = EvenPiece(m_, Knob("MB", 2048), s_.chunk_rows);
-      col_limit = Knob("NC", l2 / 4 / (depth * WeightBytes()));
+      s_.block_rows = EvenPiece(m_, 2048, s_.chunk_rows);
+      col_limit = l2 * (wide ? 3 : 1) / 4 / (depth * WeightBytes());
     }
     // Packing A is paid once a block too.
     if (s_.left == Access::kScratch) col_limit = std::max<int64_t>(col_limit, m_ > 64 ? 1024 : 0);
@@ -278,12 +284,11 @@ class Planner {
         std::min<int64_t>({k_, family_.is_float() ? kRunDepth : k_, s_.depth_block});
     key.segmented = k_ > segment || family_.recipe == Recipe::kTileMatrix;
     if (!key.gathered && k_ > 0 && k_ % segment == 0 &&
-        segment <= kRunDepth * family_.depth_group() && Knob("BAKE", 1))
+        segment <= kRunDepth * family_.depth_group())
       key.steps = static_cast<int16_t>(CeilDiv(segment, family_.depth_group()));
     else
       key.segmented = true;
-    key.unroll =
-        static_cast<uint8_t>(Knob("UNROLL", key.rows * key.cols / family_.lanes <= 12 ? 8 : 4));
+    key.unroll = static_cast<uint8_t>(key.rows * key.cols / family_.lanes <= 12 ? 8 : 4);
     if (problem_.kind == ProductKind::kDepthwiseF32) key.unroll = 1;
     ChoosePrefetch();
   }
@@ -291,12 +296,15 @@ class Planner {
   void ChoosePrefetch() {
     TileKey& key = s_.tile;
     const int64_t tiles = CeilDiv(std::min(m_, s_.chunk_rows), key.rows);
-    const bool in_cache =
-        s_.right == Access::kScratch || n_ * k_ * WeightBytes() <= cpu_.l2_bytes / 4;
-    if (in_cache || s_.right == Access::kInPlace || !Knob("PF", 1)) return;
+    const bool in_cache = s_.right == Access::kScratch || WeightsFitCache();
+    if (streams_rows_) {
+      key.prefetch_lines = key.unroll;
+
+      s_.prefetch_distance = 1024;
+    }
+    if (in_cache || s_.right == Access::kInPlace) return;
     key.prefetch_lines = static_cast<uint8_t>(CeilDiv(key.unroll, tiles));
-    if (tiles == 1) s_.prefetch_distance = Knob("PFD", 2048);
-    key.prefetch_into_l1 = Knob("PFL1", 0);
+    if (tiles == 1) s_.prefetch_distance = 4096;
   }
 
   const Problem& problem_;

@@ -88,9 +88,7 @@ void ImagePatches::ForEachEvenRun(Range lines, Visit visit) const {
   ForEachRun(lines, [&](Run run) {
     for (const int64_t end = run.line + run.count; run.line < end;) {
       int64_t& x = run.position[2];
-      run.count = x >= interior_[2].begin && x < interior_[2].end
-                      ? std::min(end - run.line, interior_[2].end - x)
-                      : 1;
+      run.count = interior_[2].Contains(x) ? std::min(end - run.line, interior_[2].end - x) : 1;
       visit(run);
       x += run.count;
       run.line += run.count;
@@ -131,7 +129,7 @@ int64_t ImagePatches::SortLines(Range lines, int64_t row_origin, GatheredRow* ta
     int64_t pattern = 0;
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t position = run.position[axis];
-      const bool inside = position >= interior_[axis].begin && position < interior_[axis].end;
+      const bool inside = interior_[axis].Contains(position);
       pattern = pattern * g_.windows[axis].output + (inside ? interior_[axis].begin : position);
     }
     groups[runs++] = {pattern, run.line, run.count, run.offset};
@@ -188,35 +186,44 @@ void ImagePatches::ReadRows(Range lines, Range depth, const MutableView& block) 
 }
 
 void ImagePatches::ReadColumns(Range lines, Range depth, const MutableView& block) const {
-  const Window& z = g_.windows[0];
-  const Window& y = g_.windows[1];
-  const Window& x = g_.windows[2];
   const int64_t column_bytes = block.stride(1) * bytes_;
-  ForEachRun(lines, [&](const Run& run) {
-    const Range zs = z.TapsAt(run.position[0]);
-    const Range ys = y.TapsAt(run.position[1]);
-    std::byte* column = block.data() + (run.line - lines.begin) * bytes_;
+  // Finding a tap's place takes divisions, so that is done once for many runs.
+  std::array<Run, 32> runs;
+  size_t count = 0;
+  const auto copy_runs = [&] {
     for (int64_t tap = depth.begin / g_.channels; tap * g_.channels < depth.end; ++tap) {
-      const int64_t kx = tap % x.taps;
-      const int64_t ky = tap / x.taps % y.taps;
-      const int64_t kz = tap / x.taps / y.taps;
-      const Range xs = x.PositionsFor(kx);
-      Range real = {std::clamp<int64_t>(xs.begin - run.position[2], 0, run.count),
-                    std::clamp<int64_t>(xs.end - run.position[2], 0, run.count)};
-      if (kz < zs.begin || kz >= zs.end || ky < ys.begin || ky >= ys.end) real = {};
-      const int64_t offset = run.offset + kz * tap_bytes_[0] + ky * tap_bytes_[1] +
-                             kx * tap_bytes_[2] + real.begin * line_bytes_;
+      std::array<Range, 3> inside;
+      int64_t tap_offset = 0;
+      for (int64_t axis = 2, rest = tap; axis >= 0; rest /= g_.windows[axis--].taps) {
+        inside[axis] = g_.windows[axis].PositionsFor(rest % g_.windows[axis].taps);
+        tap_offset += rest % g_.windows[axis].taps * tap_bytes_[axis];
+      }
       const int64_t first = tap * g_.channels;
-      for (int64_t k = std::max(first, depth.begin); k < std::min(first + g_.channels, depth.end);
-           ++k, column += column_bytes) {
-        Pad(column, column + real.begin * bytes_, g_.padding);
-        if (!real.empty())
-          Copy(column + real.begin * bytes_, g_.data + (offset + (k - first) * step_bytes_),
-               line_bytes_, real.size(), bytes_);
-        Pad(column + real.end * bytes_, column + run.count * bytes_, g_.padding);
+      for (const Run& run : absl::MakeSpan(runs.data(), count)) {
+        const auto [z, y, x] = run.position;
+        Range real = {std::clamp<int64_t>(inside[2].begin - x, 0, run.count),
+                      std::clamp<int64_t>(inside[2].end - x, 0, run.count)};
+        if (!inside[0].Contains(z) || !inside[1].Contains(y)) real = {};
+        const int64_t offset = run.offset + tap_offset + real.begin * line_bytes_;
+        for (int64_t k = std::max(first, depth.begin); k < std::min(first + g_.channels, depth.end);
+             ++k) {
+          std::byte* column =
+              block.data() + (k - depth.begin) * column_bytes + (run.line - lines.begin) * bytes_;
+          Pad(column, column + real.begin * bytes_, g_.padding);
+          if (!real.empty())
+            Copy(column + real.begin * bytes_, g_.data + (offset + (k - first) * step_bytes_),
+                 line_bytes_, real.size(), bytes_);
+          Pad(column + real.end * bytes_, column + run.count * bytes_, g_.padding);
+        }
       }
     }
+    count = 0;
+  };
+  ForEachRun(lines, [&](const Run& run) {
+    runs[count++] = run;
+    if (count == runs.size()) copy_runs();
   });
+  if (count > 0) copy_runs();
 }
 
 }  // namespace kiln

@@ -10,8 +10,8 @@
 namespace kiln {
 namespace {
 
-// A depth-major source is read this many rows at a time, across all the panels: few enough streams
-// for the hardware to prefetch.
+// A depth-major source is read this many rows at a time, across all the panels, while the next as
+// many are prefetched.
 constexpr int kRowsAtOnce = 16;
 // Output this large would only push other data out of the cache.
 constexpr int64_t kStreamingBytes = int64_t{8} << 20;
@@ -132,18 +132,17 @@ void Packer::PackBlock(const StridedLines& source, const PanelFormat& format, Pa
   const bool panels_alike = width * source.line_stride * BitsOf(source.dtype) % 8 == 0;
   const int64_t lines_at_once =
       panels_alike ? std::max(width, source.lines - source.lines % width) : width;
-  const int64_t depth_at_once = depth_major && source.lines > 4 * width
-                                    ? RoundUp(kRowsAtOnce, format.depth_group)
-                                    : source.depth;
-  streaming = streaming && format.depth_group * record_bytes % 64 == 0 &&
-              (reinterpret_cast<uintptr_t>(target.data) | target.panel_bytes) % 64 == 0 &&
-              format.Normalized().order == CellOrder::kWidthMajor &&
-              record_bytes * format.depth_group == 64;
+  const int64_t depth_at_once =
+      depth_major && source.lines > width ? RoundUp(kRowsAtOnce, format.depth_group) : source.depth;
+  // Streaming stores must be aligned, and pay only when they fill whole cache lines.
+  streaming = streaming && record_bytes * format.depth_group == 64 &&
+              format.order == CellOrder::kWidthMajor &&
+              (reinterpret_cast<uintptr_t>(target.data) | target.panel_bytes) % 64 == 0;
   for (int64_t k = 0; k < source.depth; k += depth_at_once) {
     for (int64_t x = 0; x < source.lines; x += lines_at_once) {
       PackEqualPanels(
           source.Segment({x, x + lines_at_once}, {k, std::min(source.depth, k + depth_at_once)}),
-          format, target.From(format, x, k), streaming, /*prefetch=*/false);
+          format, target.From(format, x, k), streaming);
     }
   }
   for (int64_t x = 0; x < source.lines && target.sums != nullptr; ++x) {
@@ -153,7 +152,7 @@ void Packer::PackBlock(const StridedLines& source, const PanelFormat& format, Pa
 
 // The source is whole panels, or less than one.
 void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& format,
-                             PanelTarget target, bool streaming, bool prefetch) const {
+                             PanelTarget target, bool streaming) const {
   const int64_t bits = BitsOf(source.dtype);
   const int64_t panels = CeilDiv(source.lines, format.width);
   const bool depth_major = IsDepthMajor(source);
@@ -173,7 +172,7 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
       .first_bit = static_cast<uint8_t>(source.origin * bits & 7),
       .sums = target.sums != nullptr,
       .streaming = streaming,
-      .prefetch = prefetch,
+
       .quantizes = target.multipliers != nullptr};
   key.depth_tail = static_cast<int16_t>(source.depth % key.DepthPeriod());
   if (const PackFunction pack = IsGeneratedFor(source) ? provider_->FindPacker(key) : nullptr) {
@@ -181,7 +180,7 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
                            .outer_bytes = outer * bits / 8,
                            .inner_bytes = inner * bits / 8,
                            .source_panel_bytes = format.width * source.line_stride * bits / 8,
-                           .prefetch_bytes = 0,
+                           .prefetch_bytes = kRowsAtOnce * outer * bits / 8,
                            .packed = target.data,
                            .packed_panel_bytes = target.panel_bytes,
                            .panels = panels,

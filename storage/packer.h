@@ -83,7 +83,7 @@ class Packer {
 
  private:
   void PackEqualPanels(const StridedLines& source, const PanelFormat& format, PanelTarget target,
-                       bool streaming, bool prefetch) const;
+                       bool streaming) const;
 
   PackerProvider* provider_;
 };

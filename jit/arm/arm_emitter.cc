@@ -142,11 +142,10 @@ void ArmEmitter::AddWord(Address d, Address source) {
   as_.str(kValueScratch.w(), At(d, 4));
 }
 
-void ArmEmitter::Prefetch(Address address, Gp offset, bool into_l1) {
-  // asmjit has no prfm. This is its register-offset form, as pldl1keep or pldl2keep.
+void ArmEmitter::Prefetch(Address address, Gp offset) {
+  // asmjit has no prfm. This is its register-offset form, as pldl1keep.
   const uint32_t base = Bare(address).baseId();
-  as_.embedUInt32(0xF8A06800 | static_cast<uint32_t>(offset.id) << 16 | base << 5 |
-                  (into_l1 ? 0 : 2));
+  as_.embedUInt32(0xF8A06800 | static_cast<uint32_t>(offset.id) << 16 | base << 5);
 }
 
 void ArmEmitter::Load(Vec d, Address source, int bytes) {

@@ -115,10 +115,10 @@ void X86Emitter::AddWord(Address d, Address source) {
   as_.add(At(d), x86::eax);
 }
 
-void X86Emitter::Prefetch(Address address, Gp offset, bool into_l1) {
+void X86Emitter::Prefetch(Address address, Gp offset) {
   x86::Mem where = At(address);
   where.setIndex(gpq(offset.id));
-  as_.emit(into_l1 ? Inst::kIdPrefetcht0 : Inst::kIdPrefetcht1, where);
+  as_.prefetcht0(where);
 }
 
 void X86Emitter::Load(Vec d, Address source, int bytes) {
