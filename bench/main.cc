@@ -4,8 +4,10 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <vector>
@@ -136,16 +138,37 @@ absl::Status RunCase(const Case& one, std::optional<Isa> cap, Limits limits,
   return absl::OkStatus();
 }
 
+// Prints a line for each case, and after each suite the geometric mean of its ratios.
 class LineReporter : public benchmark::BenchmarkReporter {
  public:
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& runs) override {
     for (const Run& run : runs) {
       if (run.run_type == Run::RT_Aggregate) continue;
-      absl::PrintF("%-27s %s\n", run.run_name.function_name, run.report_label);
+      const std::string& name = run.run_name.function_name;
+      if (const std::string suite = name.substr(0, name.find('/')); suite != suite_) {
+        Finalize();
+        suite_ = suite;
+      }
+      absl::PrintF("%-32s %s\n", name, run.report_label);
       std::fflush(stdout);
+      if (run.counters.contains("ratio")) ratios_.push_back(run.counters.at("ratio"));
     }
   }
+  void Finalize() override {
+    if (ratios_.size() > 1) {
+      double log_sum = 0;
+      for (const double ratio : ratios_) log_sum += std::log(ratio);
+      absl::PrintF("%-32s geometric mean of %d ratios %.2fx, lowest %.2fx\n\n", suite_,
+                   ratios_.size(), std::exp(log_sum / static_cast<double>(ratios_.size())),
+                   std::ranges::min(ratios_));
+    }
+    ratios_.clear();
+  }
+
+ private:
+  std::string suite_;
+  std::vector<double> ratios_;
 };
 
 // Records the conditions, on the console and in files.
@@ -195,8 +218,10 @@ absl::Status Main(int argc, char** argv) {
   KILN_ASSIGN_OR_RETURN(const Limits limits, MeasureLimits(threads, cap));
   Describe(context, limits);
 
+  std::vector<Case> cases = MatMulCases(context, shapes);
+  if (shapes.empty()) std::ranges::move(ConvCases(context), std::back_inserter(cases));
   int failures = 0;
-  for (const Case& one : MatMulCases(context, shapes)) {
+  for (const Case& one : cases) {
     const auto run = [one, cap, &limits, &failures](benchmark::State& state) {
       if (const absl::Status status = RunCase(one, cap, limits, state); !status.ok()) {
         const std::string message = absl::StrCat("FAILED: ", status.message());

@@ -3,23 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <random>
 
 #include "absl/strings/str_format.h"
 #include "kiln/bench/limits.h"
 #include "kiln/bench/process.h"
+#include "kiln/bench/random_values.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::bench {
 namespace {
-
-std::shared_ptr<float> RandomFloats(int64_t count, unsigned seed) {
-  std::minstd_rand random(seed);
-  std::uniform_real_distribution<float> uniform(-1, 1);
-  auto values = Allocate<float>(count);
-  std::generate_n(values.get(), count, [&] { return uniform(random); });
-  return values;
-}
 
 std::vector<double> Multiply(const float* matrix, int64_t rows, const std::vector<double>& vector) {
   std::vector<double> product(rows);

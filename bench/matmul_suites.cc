@@ -56,17 +56,6 @@ absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& prob
                    }};
 }
 
-absl::StatusOr<Contest> AgainstPeers(const Contender& kiln, Peer::MatMulEntry Peer::* entry,
-                                     const Problem& problem) {
-  Contest contest{{kiln}, [problem](const Contender& one) { return problem->Check(one); }};
-  for (const Peer& peer : Peers()) {
-    if (peer.*entry == nullptr) continue;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Contender> entered, (peer.*entry)(*problem));
-    contest.contenders.insert(contest.contenders.end(), entered.begin(), entered.end());
-  }
-  return contest;
-}
-
 absl::StatusOr<Contest> Product(const Context& context, const Problem& problem) {
   KILN_ASSIGN_OR_RETURN(const Contender kiln, KilnMatMul(context, *problem));
   KILN_ASSIGN_OR_RETURN(Contest contest, AgainstPeers(kiln, &Peer::matmul, problem));

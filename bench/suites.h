@@ -12,6 +12,9 @@ namespace kiln::bench {
 // f32 products, weight packing and first calls. Given shapes replace the standard ones.
 std::vector<Case> MatMulCases(const Context& context, const std::vector<MatMulShape>& shapes);
 
+// f32 convolutions, named SIDExIN-OUT-kFILTERsSTRIDE, with -dw if depthwise.
+std::vector<Case> ConvCases(const Context& context);
+
 }  // namespace kiln::bench
 
 #endif  // KILN_BENCH_SUITES_H_

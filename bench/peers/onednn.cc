@@ -37,34 +37,40 @@ dnnl::matmul::primitive_desc Describe(const MatMulShape& shape, const Memory::de
           Matrices(shape.batch, shape.m, shape.n)};
 }
 
+// The source itself, if it has that layout already.
+Memory Reordered(Memory source, const Memory::desc& layout) {
+  if (source.get_desc() == layout) return source;
+  dnnl::stream stream(Cpu());
+  Memory result(layout, Cpu());
+  dnnl::reorder(source, result).execute(stream, source, result);
+  stream.wait();
+  return result;
+}
+
+// Through the C interface, because the C++ one allocates in every call.
+absl::Status Execute(const dnnl::primitive& primitive, const dnnl::stream& stream,
+                     const Memory& source, const Memory& weights, const Memory& result) {
+  const std::array<dnnl_exec_arg_t, 3> args = {{{DNNL_ARG_SRC, source.get()},
+                                                {DNNL_ARG_WEIGHTS, weights.get()},
+                                                {DNNL_ARG_DST, result.get()}}};
+  return ToStatus(dnnl_primitive_execute(primitive.get(), stream.get(), args.size(), args.data()));
+}
+
 // The matmul primitive on weights in `order`, or reordered from that to the layout it likes best.
 Contender Primitive(MatMulProblem& problem, WeightOrder order, bool reorder) {
   const Memory::desc plain = PlainWeights(problem.shape(), order);
   const auto description =
       Describe(problem.shape(),
                reorder ? Memory::desc(plain.get_dims(), plain.get_data_type(), Tag::any) : plain);
-  dnnl::stream stream(Cpu());
   std::vector<Memory> weights;
   for (float* copy : problem.Weights(order)) {
-    Memory source(plain, Cpu(), copy);
-    if (description.weights_desc() == plain) {
-      weights.push_back(source);
-    } else {
-      Memory& packed = weights.emplace_back(description.weights_desc(), Cpu());
-      dnnl::reorder(source, packed).execute(stream, source, packed);
-    }
+    weights.push_back(Reordered({plain, Cpu(), copy}, description.weights_desc()));
   }
-  stream.wait();
-  const auto call = [&problem, stream, weights, primitive = dnnl::matmul(description),
+  const auto call = [&problem, stream = dnnl::stream(Cpu()), weights,
+                     primitive = dnnl::matmul(description),
                      a = Memory(description.src_desc(), Cpu(), problem.a()),
                      c = Memory(description.dst_desc(), Cpu(), problem.c())] {
-    // The C interface, because the C++ one allocates in every call.
-    const std::array<dnnl_exec_arg_t, 3> args = {
-        {{DNNL_ARG_SRC, a.get()},
-         {DNNL_ARG_WEIGHTS, weights[problem.NextCopy()].get()},
-         {DNNL_ARG_DST, c.get()}}};
-    return ToStatus(
-        dnnl_primitive_execute(primitive.get(), stream.get(), args.size(), args.data()));
+    return Execute(primitive, stream, a, weights[problem.NextCopy()], c);
   };
   return {kName,
           absl::StrCat(description.impl_info_str(), " ", reorder ? "packed" : OrderName(order)),
@@ -112,6 +118,34 @@ absl::StatusOr<std::vector<Contender>> EnterFirstMatMul(MatMulProblem& problem) 
   return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
 }
 
+absl::StatusOr<std::vector<Contender>> EnterConv(ConvProblem& problem) try {
+  constexpr auto kF32 = Memory::data_type::f32;
+  const SquareConv& shape = problem.shape();
+  const Memory image({{1, shape.in_channels, shape.side, shape.side}, kF32, Tag::nhwc}, Cpu(),
+                     problem.image());
+  const Memory output(
+      {{1, shape.out_channels, shape.out_side(), shape.out_side()}, kF32, Tag::nhwc}, Cpu(),
+      problem.output());
+  Memory::dims filter_dims = {shape.out_channels / shape.groups, shape.group_channels(),
+                              shape.filter_side, shape.filter_side};
+  if (shape.groups > 1) filter_dims.insert(filter_dims.begin(), shape.groups);
+  const Memory::dims padding(2, shape.padding());
+  const dnnl::convolution_forward::primitive_desc description(
+      Cpu(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+      image.get_desc(), {filter_dims, kF32, Tag::any}, output.get_desc(),
+      Memory::dims(2, shape.stride), padding, padding);
+  const Memory filter = Reordered(
+      {{filter_dims, kF32, shape.groups > 1 ? Tag::gohwi : Tag::ohwi}, Cpu(), problem.filter()},
+      description.weights_desc());
+  const auto call = [=, stream = dnnl::stream(Cpu()),
+                     primitive = dnnl::convolution_forward(description)] {
+    return Execute(primitive, stream, image, filter, output);
+  };
+  return std::vector<Contender>{{kName, description.impl_info_str(), call}};
+} catch (const dnnl::error& error) {
+  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+}
+
 }  // namespace
 
 Peer OneDnn() {
@@ -120,7 +154,8 @@ Peer OneDnn() {
           .version = absl::StrCat("oneDNN ", version.major, ".", version.minor, ".", version.patch,
                                   " ", dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa())),
           .matmul = EnterMatMul,
-          .first_matmul = EnterFirstMatMul};
+          .first_matmul = EnterFirstMatMul,
+          .conv = EnterConv};
 }
 
 }  // namespace kiln::bench
