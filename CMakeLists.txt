@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 LANGUAGES CXX)
 
 option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_INSTALL "Add Kiln's files to cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -42,9 +43,13 @@ foreach(path core jit storage ops ops/kiln.h tests bench)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${KILN_INCLUDE_DIR}/kiln/${name} SYMBOLIC)
 endforeach()
 
+# The sources are compiled once, into this archive. The program and the tests link it, since they
+# reach internals; the shared library, which is what users get, is made of it too.
 file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
+list(FILTER kiln_sources EXCLUDE REGEX "/ops/(blas|python)/[^/]*$")
 add_library(kiln STATIC ${kiln_sources})
-add_library(kiln::kiln ALIAS kiln)
+set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+target_compile_options(kiln PRIVATE -fno-semantic-interposition)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${KILN_INCLUDE_DIR}>)
