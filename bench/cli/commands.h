@@ -18,11 +18,15 @@ struct MatMulArguments {
   std::optional<std::string> bias;
   std::string output;
   bool transpose_w = false;
-  float alpha = 1;
+  std::optional<float> alpha;
+  // Each is a number or an operand.
+  std::optional<std::string> a_zero_point;
+  std::optional<std::string> w_zero_point;
 };
 
 struct DumpArguments {
   std::string shape;
+  std::string type = "f32";
   bool prepacked = false;
   bool transpose_w = false;
 };

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/commands.h"
+#include "kiln/bench/product_type.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::cli {
@@ -30,13 +31,16 @@ Run kiln COMMAND --help for a command's options.)";
 
 constexpr const char* kMatMulExamples =
     R"(An operand is FILE.npy or FILE.safetensors:TENSOR. Vectors and batches work as in numpy.matmul.
+Two 8-bit operands give the exact int32 product.
 Examples:
   kiln matmul a.npy w.npy -o c.npy
+  kiln matmul uint8.npy int8.npy --a-zero-point 128 -o int32.npy
   kiln matmul x.npy model.safetensors:fc.weight --transpose-w \
       --bias model.safetensors:fc.bias -o y.npy)";
 
 constexpr const char* kDumpExamples = R"(Examples:
   kiln dump 128x3072x768 --prepacked
+  kiln dump 16x4096x4096 --type u8s8 --prepacked
   kiln dump 1x4096x4096 --transpose-w --isa avx2)";
 
 using Command = std::function<absl::Status(const Context&)>;
@@ -80,12 +84,17 @@ int Main(int argc, char** argv) {
   matmul->add_flag("--transpose-w", product.transpose_w, "W is stored [..., N, K]");
   matmul->add_option("--bias", product.bias, "An operand to add, which broadcasts against C");
   matmul->add_option("--alpha", product.alpha, "Scales the product (default: 1)");
+  matmul->add_option("--a-zero-point", product.a_zero_point,
+                     "For 8-bit operands: a number, or an operand with one for each row");
+  matmul->add_option("--w-zero-point", product.w_zero_point,
+                     "For 8-bit operands: a number, or an operand with one for each column");
   matmul->footer(kMatMulExamples);
 
   DumpArguments listing;
-  CLI::App* dump = add("dump", "List the kernels that an f32 product of some shape uses",
+  CLI::App* dump = add("dump", "List the kernels that a product of some shape uses",
                        [&](const Context& context) { return RunDump(context, listing); });
   dump->add_option("SHAPE", listing.shape, "MxNxK or BATCHxMxNxK")->required();
+  dump->add_option("--type", listing.type, bench::ProductTypeNames() + " (default: f32)");
   dump->add_flag("--prepacked", listing.prepacked, "W was packed beforehand");
   dump->add_flag("--transpose-w", listing.transpose_w, "W is stored NxK");
   dump->footer(kDumpExamples);

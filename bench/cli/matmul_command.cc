@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/array.h"
@@ -71,7 +72,21 @@ absl::StatusOr<Shape> ProductShape(const Array& a, const Array& w, bool transpos
   return *shape;
 }
 
-bool Is8Bit(const Array& array) { return array.dtype == DType::kI8 || array.dtype == DType::kU8; }
+// Those of A's rows or W's columns. Any that come from a file are kept in `points`.
+absl::StatusOr<Operand> ReadZeroPoints(const std::optional<std::string>& text, const Array& operand,
+                                       bool is_a, Array& points) {
+  if (double number = 0; !text || absl::SimpleAtod(*text, &number)) return number;
+  KILN_ASSIGN_OR_RETURN(points, ReadOperand(*text));
+  const std::string given = ShapeText(points.shape);
+  if (points.shape.empty()) points.InsertAxis(0);
+  if (is_a && points.shape.size() == 1) points.InsertAxis(0);
+  Shape lines = operand.shape;
+  lines.rbegin()[is_a ? 0 : 1] = 1;
+  if (Broadcast(points.shape, lines) == lines) return points.view();
+  return absl::InvalidArgumentError(absl::StrCat(
+      *text, ": zero points of shape ", given, " don't fit: give one, or one for each of the ",
+      lines.rbegin()[is_a ? 1 : 0], is_a ? " rows of A" : " columns of W"));
+}
 
 }  // namespace
 
@@ -83,8 +98,24 @@ absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments)
     std::swap(w.strides.rbegin()[0], w.strides.rbegin()[1]);
   }
   KILN_ASSIGN_OR_RETURN(const Shape shape, ProductShape(a, w, arguments.transpose_w));
-  const absl::StatusOr<Array> c =
-      Array::Allocate(Is8Bit(a) && Is8Bit(w) ? DType::kI32 : DType::kF32, shape);
+  Array bias;
+  if (arguments.bias) {
+    KILN_ASSIGN_OR_RETURN(bias, ReadOperand(*arguments.bias));
+    if (Broadcast(bias.shape, shape) != shape) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(*arguments.bias, ": a bias of shape ", ShapeText(bias.shape),
+                       " doesn't broadcast to the result's ", ShapeText(shape)));
+    }
+  }
+  const bool integer = FitsInByte(a.dtype) && FitsInByte(w.dtype);
+  const bool stays_integer =
+      integer && !arguments.alpha && !(arguments.bias && IsFloat(bias.dtype));
+  if (!integer && (arguments.a_zero_point || arguments.w_zero_point)) {
+    return absl::InvalidArgumentError(absl::StrCat("zero points need two 8-bit operands, but A is ",
+                                                   DTypeName(a.dtype), " and W is ",
+                                                   DTypeName(w.dtype)));
+  }
+  const absl::StatusOr<Array> c = Array::Allocate(stays_integer ? DType::kI32 : DType::kF32, shape);
   if (!c.ok()) return About("the result", c.status());
 
   // The library takes matrices, so a vector A becomes a row and a vector W a column. The result,
@@ -99,17 +130,17 @@ absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments)
     return array.view();
   };
 
-  MatMulOptions options = {.alpha = arguments.alpha};
-  Array bias;
-  if (arguments.bias) {
-    KILN_ASSIGN_OR_RETURN(bias, ReadOperand(*arguments.bias));
-    if (Broadcast(bias.shape, shape) != shape) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(*arguments.bias, ": a bias of shape ", ShapeText(bias.shape),
-                       " doesn't broadcast to the result's ", ShapeText(shape)));
-    }
-    options.epilogue.Bias(as_matrices(bias));
-  }
+  MatMulOptions options;
+  if (!integer) options.alpha = arguments.alpha.value_or(1);
+  if (integer && !stays_integer)
+    options.epilogue.Dequantize(1).Multiply(arguments.alpha.value_or(1));
+  if (arguments.bias) options.epilogue.Bias(as_matrices(bias));
+  Array a_zero_points;
+  Array w_zero_points;
+  KILN_ASSIGN_OR_RETURN(options.quantization.a_zero_point,
+                        ReadZeroPoints(arguments.a_zero_point, a, /*is_a=*/true, a_zero_points));
+  KILN_ASSIGN_OR_RETURN(options.quantization.w_zero_point,
+                        ReadZeroPoints(arguments.w_zero_point, w, /*is_a=*/false, w_zero_points));
   KILN_RETURN_IF_ERROR(MatMul(context, a.view(), w.view(), as_matrices(*c), options));
   return About(arguments.output, WriteNpy(arguments.output, *c));
 }

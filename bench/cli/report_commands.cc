@@ -3,6 +3,7 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <random>
@@ -13,6 +14,7 @@
 #include "kiln/bench/cli/array.h"
 #include "kiln/bench/cli/commands.h"
 #include "kiln/bench/matmul_shape.h"
+#include "kiln/bench/product_type.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/self_check.h"
 
@@ -20,29 +22,31 @@ namespace kiln::cli {
 namespace {
 
 // A view with a shape and no elements, which is all that ExplainMatMul needs.
-MutableView Placeholder(int64_t batch, int64_t rows, int64_t cols) {
-  float* none = nullptr;
-  return batch == 1 ? View(none, rows, cols) : ViewNd(none, {batch, rows, cols});
+MutableView Placeholder(DType dtype, int64_t batch, int64_t rows, int64_t cols) {
+  return {nullptr, batch == 1 ? Layout::Strided(dtype, {rows, cols}, {})
+                              : Layout::Strided(dtype, {batch, rows, cols}, {})};
 }
 
 absl::StatusOr<Explanation> Explain(const Context& context, const DumpArguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const bench::MatMulShape shape, bench::ParseMatMulShape(arguments.shape));
+  KILN_ASSIGN_OR_RETURN(const bench::ProductType type, bench::ParseProductType(arguments.type));
   const auto [m, n, k, batch] = shape;
-  const MutableView a = Placeholder(batch, m, k);
-  const MutableView c = Placeholder(batch, m, n);
-  if (!arguments.prepacked) {
-    return ExplainMatMul(
-        context, a,
-        arguments.transpose_w ? Placeholder(batch, n, k).Transposed() : Placeholder(batch, k, n),
-        c);
+  const MutableView a = Placeholder(type.a, batch, m, k);
+  const MutableView c = Placeholder(type.c(), batch, m, n);
+  if (!arguments.prepacked && type.packed == WeightType::kAuto) {
+    const MutableView w = arguments.transpose_w ? Placeholder(type.w, batch, n, k).Transposed()
+                                                : Placeholder(type.w, batch, k, n);
+    return ExplainMatMul(context, a, w, c, type.options());
   }
-  const float zero = 0;
-  const TensorView zeros = View(&zero, k, n, /*row_stride=*/0, /*col_stride=*/0);
-  KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(zeros));
+  alignas(float) const std::array<std::byte, sizeof(float)> zero = {};
+  const TensorView zeros(zero.data(), Layout::Strided(type.w, {k, n}, {0, 0}));
+  const PackOptions options = {.type = type.packed};
+  KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(zeros, options));
   KILN_ASSIGN_OR_RETURN(const Array memory, Array::Allocate(DType::kU8, {bytes}));
-  KILN_ASSIGN_OR_RETURN(const PackedWeights weights,
-                        PackWeightsInto(context, zeros, absl::MakeSpan(memory.data.get(), bytes)));
-  return ExplainMatMul(context, a, weights, c);
+  KILN_ASSIGN_OR_RETURN(
+      const PackedWeights weights,
+      PackWeightsInto(context, zeros, absl::MakeSpan(memory.data.get(), bytes), options));
+  return ExplainMatMul(context, a, weights, c, type.options());
 }
 
 // The first feed-forward layer of GPT-2, on 128 tokens.

@@ -27,6 +27,7 @@ class CommandsTest(ProgramTest):
             (("info", "--threads", "0"), "--threads"),
             (("info", "--isa", "avx9"), "avx9"),
             (("dump", "8x8"), "MxNxK"),
+            (("dump", "8x8x8", "--type", "f8"), "u8s8"),
             (("dump", "8x-8x8"), "MxNxK"),
             (("dump", "2000000000x2000000000x8"), "too large"),
             (("dump", "1x16000000x16000000", "--prepacked"), "too large"),
@@ -57,6 +58,13 @@ class CommandsTest(ProgramTest):
         self.assertEqual(len(listings), 4)
         for listing in listings:
             self.assertRegex(listing, "vfmadd|fmla")
+
+    def test_dump_follows_the_type(self) -> None:
+        for name in ("u8s8", "S8S8", "u8u8", "s8u8", "f32s8"):
+            for options in ((), ("--prepacked",)):
+                with self.subTest(type=name, options=options):
+                    output = self.succeed("dump", "16x64x64", "--type", name, *options).stdout
+                    self.assertIn("int8-", output)
 
     def test_check_prints_the_isa_first_and_a_digest_that_no_isa_changes(self) -> None:
         native = self.succeed("check").stdout.splitlines()

@@ -7,7 +7,7 @@ import resource
 import stat
 
 import numpy as np
-from program import ProgramTest, safetensors_bytes
+from program import Array, ProgramTest, safetensors_bytes
 
 
 class ProductTest(ProgramTest):
@@ -109,11 +109,6 @@ class ProductTest(ProgramTest):
                 a = np.array([[np.iinfo(dtype).min, np.iinfo(dtype).max], [1, 2]], dtype)
                 self.assert_same(self.product(self.save("a.npy", a), w), a.astype(np.float32))
 
-    def test_two_8_bit_operands_ask_for_i32_which_the_library_refuses(self) -> None:
-        self.save("a.npy", np.ones((2, 2), np.uint8))
-        self.save("w.npy", np.ones((2, 2), np.int8))
-        self.assertIn("output is i32", self.refuse("matmul", "a.npy", "w.npy", "-o", "c.npy"))
-
     def test_shapes_that_do_not_fit_are_named(self) -> None:
         for a_shape, w_shape, options, expected in [
             ((5, 7), (6, 3), [], r"\(5, 7\).*\(6, 3\).*7 columns.*6 rows$"),
@@ -129,6 +124,76 @@ class ProductTest(ProgramTest):
                 self.save("w.npy", self.integers(*w_shape))
                 message = self.refuse("matmul", "a.npy", "w.npy", "-o", "c.npy", *options)
                 self.assertRegex(message, expected)
+
+
+class IntegerProductTest(ProgramTest):
+    def full_range(self, dtype: str, *shape: int) -> Array:
+        limits = np.iinfo(dtype)
+        return self.random.integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+    def test_every_pairing_is_exact_with_and_without_zero_points(self) -> None:
+        for a_type, w_type in itertools.product(("u1", "i1"), repeat=2):
+            a, w = self.full_range(a_type, 9, 301), self.full_range(w_type, 301, 35)
+            a[0], a[1] = np.iinfo(a_type).min, np.iinfo(a_type).max
+            w[:, 0], w[:, 1] = np.iinfo(w_type).min, np.iinfo(w_type).max
+            rows, columns = self.full_range(a_type, 9), self.full_range(w_type, 35)
+            operands = self.save("a.npy", a), self.save("w.npy", w)
+            cases: list[tuple[list[str], Array | int, Array | int]] = [
+                ([], 0, 0),
+                (["--a-zero-point", "127", "--w-zero-point", "3"], 127, 3),
+                (["--a-zero-point", self.save("rows.npy", rows)], rows[:, None], 0),
+                (["--a-zero-point", self.save("m1.npy", rows[:, None])], rows[:, None], 0),
+                (["--w-zero-point", self.save("one.npy", columns[0])], 0, columns[0]),
+                (
+                    ["--a-zero-point=rows.npy", "--w-zero-point", self.save("n.npy", columns)],
+                    rows[:, None],
+                    columns,
+                ),
+            ]
+            for options, a_zero, w_zero in cases:
+                with self.subTest(a=a_type, w=w_type, options=options):
+                    expected = (a.astype(int) - a_zero) @ (w.astype(int) - w_zero)
+                    self.assert_same(self.product(*operands, *options), expected, np.int32)
+
+    def test_vectors_batches_and_transposed_weights(self) -> None:
+        for a_shape, w_shape in [((7,), (3, 7)), ((2, 5, 7), (3, 7)), ((5, 7), (2, 3, 7))]:
+            with self.subTest(a=a_shape, w=w_shape):
+                a, w = self.full_range("i1", *a_shape), self.full_range("u1", *w_shape)
+                columns = self.full_range("u1", 3)
+                c = self.product(
+                    *(self.save("a.npy", a), self.save("w.npy", w), "--transpose-w"),
+                    *("--a-zero-point", "-128", "--w-zero-point", self.save("n.npy", columns)),
+                )
+                expected = (a.astype(int) + 128) @ (w.swapaxes(-1, -2).astype(int) - columns)
+                self.assert_same(c, expected, np.int32)
+
+    def test_only_alpha_or_a_float_bias_makes_the_result_f32(self) -> None:
+        a, w, bias = self.full_range("u1", 5, 7), self.full_range("i1", 7, 3), self.integers(3)
+        operands = self.save("a.npy", a), self.save("w.npy", w)
+        exact = a.astype(int) @ w
+        c = self.product(*operands, "--bias", self.save("b.npy", bias.astype(np.int32)))
+        self.assert_same(c, exact + bias, np.int32)
+        self.assert_same(self.product(*operands, "--alpha=-0.5", "--bias=b.npy"), bias - exact / 2)
+        self.assert_same(self.product(*operands, "--bias", self.save("b.npy", bias)), exact + bias)
+
+    def test_wrong_zero_points_and_a_depth_that_could_overflow_are_refused(self) -> None:
+        self.save("a.npy", self.full_range("u1", 5, 7))
+        self.save("w.npy", self.full_range("i1", 7, 3))
+        self.save("float.npy", self.integers(7, 3))
+        self.save("long.npy", self.full_range("u1", 40000))
+        for arguments, expected in [
+            ("a.npy w.npy --a-zero-point 256", "a_zero_point.*256.*0..255"),
+            ("a.npy w.npy --w-zero-point 128", "w_zero_point.*128.*-128..127"),
+            ("a.npy w.npy --w-zero-point 0.5", "w_zero_point.*0.5.*integer"),
+            ("a.npy w.npy --w-zero-point nan", "w_zero_point.*integer"),
+            ("a.npy w.npy --a-zero-point a.npy", r"\(5, 7\).*5 rows of A"),
+            ("a.npy w.npy --w-zero-point long.npy", r"\(40000,\).*3 columns of W"),
+            ("a.npy w.npy --w-zero-point none.npy", "none.npy: No such file"),
+            ("a.npy float.npy --a-zero-point 1", "two 8-bit operands.*W is f32"),
+            ("long.npy long.npy", "K is 40000.*overflow"),
+        ]:
+            with self.subTest(arguments=arguments):
+                self.assertRegex(self.refuse("matmul", *arguments.split(), "-o", "c.npy"), expected)
 
 
 class OutputTest(ProgramTest):

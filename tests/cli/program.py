@@ -70,8 +70,8 @@ class ProgramTest(unittest.TestCase):
         result: Array = np.load(self.dir / "c.npy")
         return result
 
-    def assert_same(self, actual: Array, expected: Array) -> None:
-        self.assertEqual((actual.dtype, actual.shape), (np.float32, expected.shape))
+    def assert_same(self, actual: Array, expected: Array, dtype: type = np.float32) -> None:
+        self.assertEqual((actual.dtype, actual.shape), (dtype, expected.shape))
         np.testing.assert_array_equal(actual, expected)
 
     def _files(self) -> dict[Path, tuple[int, int]]:
