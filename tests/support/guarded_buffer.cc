@@ -17,7 +17,10 @@ GuardedBuffer::GuardedBuffer(int64_t bytes, Guard guard) : size_(bytes) {
       mmap(nullptr, mapping_bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   mapping_ = static_cast<std::byte*>(mapping);
-  if (mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  // qemu refuses an empty range.
+  if (usable > 0 && mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE) != 0) {
+    throw std::bad_alloc();
+  }
   data_ = mapping_ + page + (guard == Guard::kAfter ? usable - bytes : 0);
 }
 
