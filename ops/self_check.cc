@@ -18,14 +18,15 @@ constexpr int64_t kMaxWork = 60000;
 constexpr uint64_t kHashStart = 0xCBF29CE484222325;
 uint64_t Mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001B3; }
 
-uint64_t CheckFamily(const KernelFamily& family, int threads, SelfCheckReport::Family& result) {
+uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
+                     SelfCheckReport::Family& result) {
   const Context context({.threads = threads, .isa = family.isa});
   std::vector<std::vector<std::byte>> memory;
   SeededValues random(/*seed=*/1, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   uint64_t hash = kHashStart;
   for (; result.problems < kProblems; ++result.problems) {
     const SeededProblem::Outcome outcome =
-        SeededProblem{family.kind, kMaxWork}.Run(random, context);
+        SeededProblem{family.kind, kMaxWork, seven_bit}.Run(random, context);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();
@@ -38,18 +39,19 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, SelfCheckReport::F
 
 }  // namespace
 
-absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context) {
+absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context, const SelfCheckOptions& options) {
   const Engine& engine = context.engine();
   KILN_RETURN_IF_ERROR(engine.status());
   SelfCheckReport report = {.digest = kHashStart};
   for (const KernelFamily& family : KernelFamilies()) {
     if (!engine.isa().usable.Has(family.isa)) continue;
-    if (family.isa == Isa::kAmx && &engine.Family(family.kind) != &family)
-      continue;  // Not permitted.
+    const bool selected = &engine.Family(family.kind) == &family;
+    // AMX is passed over only when it is not permitted.
+    if (!selected && (options.selected_only || family.isa == Isa::kAmx)) continue;
     const uint64_t hash =
-        CheckFamily(family, engine.threads(),
+        CheckFamily(family, engine.threads(), options.seven_bit,
                     report.families.emplace_back(SelfCheckReport::Family{family.name}));
-    if (&engine.Family(family.kind) == &family) report.digest = Mix(report.digest, hash);
+    if (selected) report.digest = Mix(report.digest, hash);
   }
   return report;
 }

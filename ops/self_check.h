@@ -23,8 +23,17 @@ struct SelfCheckReport {
   uint64_t digest = 0;
 };
 
+struct SelfCheckOptions {
+  // Takes another list, with a digest of its own, whose 8-bit operands stay in 0..127. It is for
+  // emulators that mishandle negative bytes.
+  bool seven_bit = false;
+  // Leaves out the families that the context would not choose. The digest stays the same.
+  bool selected_only = false;
+};
+
 // Runs a fixed list of seeded problems through every kernel family that the context's ISA allows.
-absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context);
+absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context,
+                                          const SelfCheckOptions& options = {});
 
 }  // namespace kiln
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "kiln/ops/context.h"
+#include "kiln/ops/self_check.h"
 
 namespace kiln::cli {
 
@@ -34,7 +35,7 @@ struct DumpArguments {
 absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments);
 absl::Status RunInfo(const Context& context);
 absl::Status RunDump(const Context& context, const DumpArguments& arguments);
-absl::Status RunCheck(const Context& context);
+absl::Status RunCheck(const Context& context, const SelfCheckOptions& options);
 absl::Status RunDemo(const Context& context);
 
 }  // namespace kiln::cli

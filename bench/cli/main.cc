@@ -100,7 +100,13 @@ int Main(int argc, char** argv) {
   dump->footer(kDumpExamples);
 
   add("info", "Show the CPU, its caches, the ISA chosen and why, and the threads", RunInfo);
-  add("check", "Test every kernel family that this CPU can run against the reference", RunCheck);
+  SelfCheckOptions checking;
+  CLI::App* check =
+      add("check", "Test every kernel family that this CPU can run against the reference",
+          [&](const Context& context) { return RunCheck(context, checking); });
+  check->add_flag("--selected", checking.selected_only, "Only the families that products use");
+  check->add_flag("--seven-bit", checking.seven_bit,
+                  "Keep 8-bit operands in 0..127, for emulated AMX");
   add("demo", "Run, check and time a transformer-sized product", RunDemo);
   app.footer(kExamples);  // Last, or the commands would inherit it.
 

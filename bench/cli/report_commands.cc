@@ -107,10 +107,11 @@ absl::Status RunDump(const Context& context, const DumpArguments& arguments) {
   return absl::OkStatus();
 }
 
-absl::Status RunCheck(const Context& context) {
+absl::Status RunCheck(const Context& context, const SelfCheckOptions& options) {
   absl::PrintF("isa: %s\n", IsaName(context.info().isa));
+  if (options.seven_bit) absl::PrintF("list: seven-bit, whose 8-bit operands stay in 0..127\n");
   std::fflush(stdout);  // If a kernel crashes, this line is the clue.
-  KILN_ASSIGN_OR_RETURN(const SelfCheckReport report, SelfCheck(context));
+  KILN_ASSIGN_OR_RETURN(const SelfCheckReport report, SelfCheck(context, options));
   int failures = 0;
   for (const SelfCheckReport::Family& family : report.families) {
     if (family.failure.empty()) {

@@ -73,6 +73,14 @@ class CommandsTest(ProgramTest):
         self.assertRegex(native[1], r": ok, [1-9]\d* problems")
         self.assertRegex(native[-1], r"\Adigest: [0-9a-f]{16}\Z")
         self.assertEqual(native[-1], portable[-1])
+        selected = self.succeed("check", "--selected").stdout.splitlines()
+        self.assertEqual((len(selected), selected[-1]), (len(portable), native[-1]))
+
+    def test_the_seven_bit_list_is_labelled_and_has_a_digest_of_its_own(self) -> None:
+        full = self.succeed("check", "--isa", "portable").stdout.splitlines()
+        seven_bit = self.succeed("check", "--isa", "portable", "--seven-bit").stdout.splitlines()
+        self.assertIn("0..127", seven_bit[1])
+        self.assertNotEqual(seven_bit[-1], full[-1])
 
     def test_demo_reports_kernel_check_and_speed(self) -> None:
         output = self.succeed("demo").stdout

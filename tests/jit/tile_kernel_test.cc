@@ -12,7 +12,8 @@ namespace kiln {
 namespace {
 
 // Each operand touches a guard page, at one end or the other.
-void RunGuardedProblems(ProductKind kind, const Context& context, int count, int64_t max_work) {
+void RunGuardedProblems(ProductKind kind, const Context& context, int count, int64_t max_work,
+                        bool seven_bit = false) {
   std::deque<GuardedBuffer> memory;
   int problem = 0;
   SeededValues random(/*seed=*/max_work, [&](int64_t bytes) {
@@ -22,7 +23,7 @@ void RunGuardedProblems(ProductKind kind, const Context& context, int count, int
         .data();
   });
   for (; problem < count; ++problem) {
-    ASSERT_THAT((SeededProblem{kind, max_work}.Run(random, context).status), IsOk())
+    ASSERT_THAT((SeededProblem{kind, max_work, seven_bit}.Run(random, context).status), IsOk())
         << "problem " << problem;
     memory.clear();
   }
@@ -50,6 +51,33 @@ TEST_P(TileKernelTest, GeneralKernelsGiveTheSameBitsPastTheBudget) {
   RunGuardedProblems(GetParam()->kind,
                      Context({.threads = 1, .isa = GetParam()->isa, .code_budget_bytes = 0}), 30,
                      30000);
+}
+
+// All that emulated AMX can run, since it takes every byte as unsigned.
+TEST(SevenBitTest, AmxMatchesTheReferenceAndStaysInBounds) {
+  if (!Context::Default().engine().isa().usable.Has(Isa::kAmx))
+    GTEST_SKIP() << "this CPU lacks AMX; ./dev test-emulated amx runs it";
+  const Context context({.threads = 1, .isa = Isa::kAmx});
+  ASSERT_EQ(context.engine().Family(ProductKind::kInt8).isa, Isa::kAmx);
+  RunGuardedProblems(ProductKind::kInt8, context, 80, 40000, /*seven_bit=*/true);
+  RunGuardedProblems(ProductKind::kInt8, context, 12, 1000000, /*seven_bit=*/true);
+  RunGuardedProblems(ProductKind::kInt8,
+                     Context({.threads = 1, .isa = Isa::kAmx, .code_budget_bytes = 0}), 15, 30000,
+                     /*seven_bit=*/true);
+}
+
+// Which operand is signed is the one thing that SevenBitTest cannot see.
+TEST(TileGeneratorTest, AmxMultipliesUnsignedRowsBySignedWeights) {
+  IsaSet amx;
+  amx.Add(Isa::kAmx);
+  const KernelFamily& family = SelectFamily(ProductKind::kInt8, amx);
+  EXPECT_EQ(family.FormatOfA(DType::kI8, 1).dtype, DType::kU8);
+  EXPECT_EQ(FormatOfWeights(ProductKind::kInt8, DType::kU8).dtype, DType::kI8);
+  const Code code =
+      ValueOf(GenerateTile({.family = IndexOf(family), .rows = 16, .cols = 16, .segmented = true}));
+  // tdpbusd tmm0, tmm4, tmm6: VEX.128.66.0F38.W0 5E, where tmm4 holds A and tmm6 holds B.
+  constexpr std::array<uint8_t, 5> kTdpbusd = {0xC4, 0xE2, 0x49, 0x5E, 0xC4};
+  EXPECT_FALSE(std::ranges::search(code.bytes, kTdpbusd).empty());
 }
 
 using TileKernelNativeTest = TileKernelTest;
