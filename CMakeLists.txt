@@ -51,6 +51,10 @@ add_library(kiln STATIC ${kiln_sources})
 set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(kiln PRIVATE -fno-semantic-interposition)
 target_compile_features(kiln PUBLIC cxx_std_20)
+# Parsing these would otherwise take most of the build's time.
+target_precompile_headers(kiln PRIVATE <algorithm> <array> <cmath> <memory> <optional> <vector>
+                          <absl/hash/hash.h> <absl/status/statusor.h> <absl/strings/str_format.h>
+                          <absl/strings/str_join.h>)
 target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${KILN_INCLUDE_DIR}>)
 target_link_libraries(kiln
