@@ -13,6 +13,7 @@
 #include "kiln/ops/operand_store.h"
 #include "kiln/ops/product.h"
 #include "kiln/ops/relayout.h"
+#include "kiln/ops/stand_ins.h"
 #include "kiln/storage/blob.h"
 
 namespace kiln {
@@ -214,9 +215,33 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
 }
 
 absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
-                           absl::Span<const TensorView> operands) const {
-  return WithProduct(state_->context, {input, state_->filter, output, state_->options, operands},
-                     RunProduct);
+                           absl::Span<const TensorView> operands,
+                           const Resources& resources) const {
+  return WithProduct(
+      state_->context, {input, state_->filter, output, state_->options, operands},
+      [&](Engine& engine, Product& product) { return RunProduct(engine, product, resources); });
+}
+
+absl::StatusOr<int64_t> ConvPlan::ScratchBytes(const TensorView& input, const MutableView& output,
+                                               absl::Span<const TensorView> operands,
+                                               int shares) const {
+  StandIns stand_ins;
+  KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
+  return WithProduct(state_->context,
+                     {input, state_->filter, output, state_->options, values, /*dry=*/true},
+                     [&](Engine& engine, Product& product) {
+                       return ProductScratchBytes(engine, product, shares);
+                     });
+}
+
+absl::Status ConvPlan::WarmUp(const TensorView& input, const MutableView& output,
+                              absl::Span<const TensorView> operands,
+                              const Resources& resources) const {
+  StandIns stand_ins;
+  KILN_ASSIGN_OR_RETURN(const TensorView image, stand_ins.For(input));
+  KILN_ASSIGN_OR_RETURN(const MutableView result, stand_ins.Make(output.layout()));
+  KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
+  return Run(image, result, values, resources);
 }
 
 std::string ConvPlan::Describe(const TensorView& input, const MutableView& output) const {
@@ -226,6 +251,33 @@ std::string ConvPlan::Describe(const TensorView& input, const MutableView& outpu
         return ExplainProduct(engine, product, /*with_listing=*/false);
       });
   return explanation.ok() ? explanation->summary : std::string(explanation.status().message());
+}
+
+int64_t ConvPlan::packed_bytes() const { return state_->memory.size(); }
+
+absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
+  const Side& side = state_->filter.side;
+  Layout layout = {side.dtype, state_->filter.layout.rank, {}, state_->filter.layout.extents};
+  // Its lines are the output channels, and its depth runs over (tap, channel).
+  const auto as_filter = [&](const std::byte* data, int64_t line_stride, int64_t stride) {
+    const ConvAxes axes(layout.rank, state_->options.order);
+    for (int i = axes.spatial_count; i >= 0; --i) {
+      const int axis = i == axes.spatial_count ? axes.channel : axes.first_spatial + i;
+      layout.strides[axis] = std::exchange(stride, stride * layout.extents[axis]);
+    }
+    layout.strides[0] = line_stride;
+    return TensorView(data, layout);
+  };
+  if (state_->groups.empty())
+    return Relayout(as_filter(side.data, side.line_stride, side.depth_stride), filter);
+
+  layout.dtype = DType::kF32;  // Which holds whatever was packed.
+  const Layout group = {layout.dtype, 2, {}, {side.lines, side.depth}, {side.depth, 1}};
+  const int64_t group_bytes = side.lines * side.depth * BytesOf(layout.dtype);
+  KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(group_bytes * state_->options.groups));
+  for (int64_t i = 0; i < state_->options.groups; ++i)
+    KILN_RETURN_IF_ERROR(state_->groups[i].Unpack({lines.data() + i * group_bytes, group}));
+  return Relayout(as_filter(lines.data(), side.depth, 1), filter);
 }
 
 absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,

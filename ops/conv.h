@@ -14,6 +14,7 @@
 #include "kiln/ops/context.h"
 #include "kiln/ops/epilogue.h"
 #include "kiln/ops/quantization.h"
+#include "kiln/ops/resources.h"
 #include "kiln/storage/view.h"
 
 namespace kiln {
@@ -54,9 +55,22 @@ class ConvPlan {
  public:
   // `operands` are the views that PerCall slots stand for.
   absl::Status Run(const TensorView& input, const MutableView& output,
-                   absl::Span<const TensorView> operands = {}) const;
+                   absl::Span<const TensorView> operands = {},
+                   const Resources& resources = {}) const;
+  // As for MatMulPlan. The views may be null.
+  absl::StatusOr<int64_t> ScratchBytes(const TensorView& input, const MutableView& output,
+                                       absl::Span<const TensorView> operands = {},
+                                       int shares = 0) const;
+  absl::Status WarmUp(const TensorView& input, const MutableView& output,
+                      absl::Span<const TensorView> operands = {},
+                      const Resources& resources = {}) const;
   // Which kernel would run, and why. The views may be null.
   std::string Describe(const TensorView& input, const MutableView& output) const;
+
+  // The memory that the packed filter takes.
+  int64_t packed_bytes() const;
+  // Writes the filter's exact values back, to a tensor of its shape.
+  absl::Status UnpackFilter(const MutableView& filter) const;
 
  private:
   struct State;

@@ -1,5 +1,6 @@
 #include "kiln/ops/driver.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/jit/pack_generator.h"
 #include "kiln/jit/tile_generator.h"
@@ -20,7 +22,7 @@ namespace kiln {
 namespace {
 
 // The blocks that one task starts with. It takes from the others' when its own run out.
-struct alignas(64) Share {
+struct alignas(64) Backlog {
   std::atomic<int64_t> next;
   int64_t end;
 };
@@ -30,6 +32,7 @@ struct alignas(64) Share {
 struct Workspace {
   struct Recent {
     uint64_t engine = 0;
+    int threads = 0;
     Problem problem;
     Program program;
   };
@@ -57,25 +60,52 @@ bool IsEmpty(const Product& product) {
   return product.left.lines == 0 || product.right.lines == 0 || product.batch_count() == 0;
 }
 
-void Prepare(Engine& engine, const Problem& problem, Program& program) {
-  program.Prepare(problem, Plan(problem, engine.Family(problem.kind), HostCpu(), engine.threads()));
+int ThreadsFor(const Engine& engine, int shares) { return shares > 0 ? shares : engine.threads(); }
+
+void Prepare(Engine& engine, const Problem& problem, int threads, Program& program) {
+  program.Prepare(problem, Plan(problem, engine.Family(problem.kind), HostCpu(), threads));
 }
 
-const Program& ProgramFor(Engine& engine, const Problem& problem, Workspace& workspace) {
-  uint64_t hash = engine.id();
+const Program& ProgramFor(Engine& engine, const Problem& problem, int threads,
+                          Workspace& workspace) {
+  uint64_t hash = engine.id() + (static_cast<uint64_t>(threads) << 32);
   for (const int64_t part : {problem.left.lines, problem.right.lines, problem.depth,
                              int64_t{problem.epilogue.step_count}}) {
     hash = (hash ^ static_cast<uint64_t>(part)) * 0x9E3779B97F4A7C15;
   }
   Workspace::Recent& recent = workspace.recent[(hash >> 40) % workspace.recent.size()];
-  if (recent.engine == engine.id() && recent.problem == problem) {
+  if (recent.engine == engine.id() && recent.threads == threads && recent.problem == problem) {
     engine.cache().CountHit();
   } else {
     recent.engine = engine.id();
+    recent.threads = threads;
     recent.problem = problem;
-    Prepare(engine, problem, recent.program);
+    Prepare(engine, problem, threads, recent.program);
   }
   return recent.program;
+}
+
+absl::Status CheckShare(const Product& product, int share, int shares) {
+  if (share >= 0 && shares >= 0 && share < std::max(shares, 1) && shares <= kMaxThreads)
+    return absl::OkStatus();
+  return product.Invalid(
+      absl::StrFormat("there is no share %d of %d. Shares count from 0, and there can be %d.",
+                      share, shares, kMaxThreads));
+}
+
+// A share is one task. A whole call has the scratch of all its tasks, and then their backlogs.
+// There is room to align either.
+int64_t ScratchBytes(const Program& program, int shares) {
+  return Blob::kDefaultAlignment +
+         (shares > 0 ? program.scratch.bytes
+                     : program.schedule.tasks * (program.scratch.bytes + int64_t{sizeof(Backlog)}));
+}
+
+absl::Status ScratchTooSmall(const Product& product, int64_t given, int64_t needed) {
+  return product.Invalid(
+      absl::StrFormat("the scratch has %d bytes, but this call needs %d. Ask for the size of each "
+                      "shape: fewer rows can need more.",
+                      given, needed));
 }
 
 // Stands in for the kernel cache in a dry run, and lists the code that is asked for.
@@ -114,7 +144,8 @@ class ListingProvider final : public KernelProvider {
 
 }  // namespace
 
-absl::Status RunProduct(Engine& engine, Product& product) {
+absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources) {
+  KILN_RETURN_IF_ERROR(CheckShare(product, resources.share, resources.shares));
   if (IsEmpty(product)) return absl::OkStatus();
   std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
   if (workspace == nullptr) workspace.reset(new (std::nothrow) Workspace);
@@ -125,25 +156,46 @@ absl::Status RunProduct(Engine& engine, Product& product) {
     idle_workspace = std::move(workspace);
   };
 
-  const Program& program = ProgramFor(engine, ProblemOf(product), *workspace);
+  const Program& program =
+      ProgramFor(engine, ProblemOf(product), ThreadsFor(engine, resources.shares), *workspace);
   if (program.schedule.transposed) product.Transpose();
   const int tasks = program.schedule.tasks;
   const int64_t task_bytes = program.scratch.bytes;
-  KILN_RETURN_IF_ERROR(workspace->scratch.Ensure(tasks * (task_bytes + int64_t{sizeof(Share)})));
-  std::byte* const scratch = workspace->scratch.data();
+  const int64_t bytes = ScratchBytes(program, resources.shares);
+  std::byte* scratch = resources.scratch.data();
+  if (scratch == nullptr) {
+    KILN_RETURN_IF_ERROR(workspace->scratch.Ensure(bytes));
+    scratch = workspace->scratch.data();
+  } else {
+    if (std::ssize(resources.scratch) < bytes)
+      return ScratchTooSmall(product, std::ssize(resources.scratch), bytes);
+    scratch += -reinterpret_cast<uintptr_t>(scratch) % Blob::kDefaultAlignment;
+  }
 
   const int64_t blocks = product.batch_count() * program.row_blocks * program.col_blocks;
-  auto* const shares = reinterpret_cast<Share*>(scratch + tasks * task_bytes);
-  for (int i = 0; i < tasks && tasks > 1; ++i)
-    new (&shares[i]) Share{blocks * i / tasks, blocks * (i + 1) / tasks};
+  const auto blocks_of = [&](int task) {
+    return tasks == 1 ? Range{0, blocks}
+                      : Range{blocks * task / tasks, blocks * (task + 1) / tasks};
+  };
+  if (resources.share >= tasks) return absl::OkStatus();
+  if (resources.shares > 0 || tasks == 1) {
+    return engine.RunTasks(1, [&](int) {
+      BlockRunner runner(product, program, engine.cache(), scratch);
+      const Range own = blocks_of(resources.share);
+      for (int64_t block = own.begin; block < own.end; ++block)
+        KILN_RETURN_IF_ERROR(runner.Run(block));
+      return absl::OkStatus();
+    });
+  }
+
+  auto* const backlogs = reinterpret_cast<Backlog*>(scratch + tasks * task_bytes);
+  for (int i = 0; i < tasks; ++i) new (&backlogs[i]) Backlog{blocks_of(i).begin, blocks_of(i).end};
   return engine.RunTasks(tasks, [&](int task) {
     BlockRunner runner(product, program, engine.cache(), scratch + task * task_bytes);
-    for (int64_t block = 0; block < blocks && tasks == 1; ++block)
-      KILN_RETURN_IF_ERROR(runner.Run(block));
-    for (int i = 0; i < tasks && tasks > 1; ++i) {
-      Share& share = shares[(task + i) % tasks];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        if (const int64_t block = share.next++; block < share.end)
+    for (int i = 0; i < tasks; ++i) {
+      Backlog& backlog = backlogs[(task + i) % tasks];
+      while (backlog.next.load(std::memory_order_relaxed) < backlog.end) {
+        if (const int64_t block = backlog.next++; block < backlog.end)
           KILN_RETURN_IF_ERROR(runner.Run(block));
       }
     }
@@ -151,11 +203,19 @@ absl::Status RunProduct(Engine& engine, Product& product) {
   });
 }
 
+absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& product, int shares) {
+  KILN_RETURN_IF_ERROR(CheckShare(product, 0, shares));
+  if (IsEmpty(product)) return 0;
+  Program program;
+  Prepare(engine, ProblemOf(product), ThreadsFor(engine, shares), program);
+  return ScratchBytes(program, shares);
+}
+
 absl::StatusOr<Explanation> ExplainProduct(Engine& engine, Product& product, bool with_listing) {
   if (IsEmpty(product)) return Explanation{.summary = "The output is empty, so no kernel runs."};
   const Problem problem = ProblemOf(product);
   Program program;
-  Prepare(engine, problem, program);
+  Prepare(engine, problem, engine.threads(), program);
   Explanation explanation = {
       .summary = absl::StrCat(program.schedule.Describe(problem), " ISA: ", engine.isa().reason)};
   if (!with_listing) return explanation;

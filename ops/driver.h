@@ -1,18 +1,22 @@
 #ifndef KILN_OPS_DRIVER_H_
 #define KILN_OPS_DRIVER_H_
 
-#include <string>
+#include <cstdint>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kiln/ops/engine.h"
 #include "kiln/ops/explanation.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/resources.h"
 
 namespace kiln {
 
 // Plans a finished product, or recalls its plan, and shares its blocks among the engine's threads.
-absl::Status RunProduct(Engine& engine, Product& product);
+absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources = {});
+
+// The scratch that RunProduct needs with this many shares. It touches no operand.
+absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& product, int shares);
 
 // What RunProduct would do. It touches no operand.
 absl::StatusOr<Explanation> ExplainProduct(Engine& engine, Product& product, bool with_listing);

@@ -17,8 +17,6 @@
 namespace kiln {
 namespace {
 
-constexpr int kMaxThreads = 4096;
-
 // Null if the variable is unset or empty.
 const char* Environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)

@@ -13,6 +13,8 @@
 
 namespace kiln {
 
+inline constexpr int kMaxThreads = 4096;
+
 // What a Context is behind its handle.
 class Engine {
  public:

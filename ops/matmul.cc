@@ -10,6 +10,7 @@
 #include "kiln/ops/integer_product.h"
 #include "kiln/ops/operand_store.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/stand_ins.h"
 
 namespace kiln {
 namespace {
@@ -107,6 +108,22 @@ auto WithProduct(const Context& context, const Call& call, Use use)
   return use(context.engine(), product);
 }
 
+absl::Status RunCall(const Context& context, const Call& call, const Resources& resources) {
+  return WithProduct(context, call, [&](Engine& engine, Product& product) {
+    return RunProduct(engine, product, resources);
+  });
+}
+
+absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, Call call, int shares) {
+  StandIns stand_ins;
+  KILN_ASSIGN_OR_RETURN(const auto operands, stand_ins.ForOperands(call.operands));
+  call.operands = operands;
+  call.dry = true;
+  return WithProduct(context, call, [&](Engine& engine, Product& product) {
+    return ProductScratchBytes(engine, product, shares);
+  });
+}
+
 absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with_listing) {
   call.dry = true;
   return WithProduct(context, call, [&](Engine& engine, Product& product) {
@@ -117,13 +134,19 @@ absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with
 }  // namespace
 
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options) {
-  return WithProduct(context, {a, w, c, options}, RunProduct);
+                    const MatMulOptions& options, const Resources& resources) {
+  return RunCall(context, {a, w, c, options}, resources);
 }
 
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
                     const MatMulOptions& options) {
   return MatMul(Context::Default(), a, w, c, options);
+}
+
+absl::StatusOr<int64_t> MatMulScratchBytes(const Context& context, const Input& a, const Input& w,
+                                           const MutableView& c, const MatMulOptions& options,
+                                           int shares) {
+  return ScratchBytesOf(context, {a, w, c, options}, shares);
 }
 
 absl::StatusOr<Explanation> ExplainMatMul(const Context& context, const Input& a, const Input& w,
@@ -140,8 +163,25 @@ struct MatMulPlan::State {
 };
 
 absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
-                             absl::Span<const TensorView> operands) const {
-  return WithProduct(state_->context, {a, state_->w, c, state_->options, operands}, RunProduct);
+                             absl::Span<const TensorView> operands,
+                             const Resources& resources) const {
+  return RunCall(state_->context, {a, state_->w, c, state_->options, operands}, resources);
+}
+
+absl::StatusOr<int64_t> MatMulPlan::ScratchBytes(const Input& a, const MutableView& c,
+                                                 absl::Span<const TensorView> operands,
+                                                 int shares) const {
+  return ScratchBytesOf(state_->context, {a, state_->w, c, state_->options, operands}, shares);
+}
+
+absl::Status MatMulPlan::WarmUp(const Input& a, const MutableView& c,
+                                absl::Span<const TensorView> operands,
+                                const Resources& resources) const {
+  StandIns stand_ins;
+  KILN_ASSIGN_OR_RETURN(const Input input, stand_ins.For(a));
+  KILN_ASSIGN_OR_RETURN(const MutableView output, stand_ins.Make(c.layout()));
+  KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
+  return Run(input, output, values, resources);
 }
 
 std::string MatMulPlan::Describe(int64_t rows) const {

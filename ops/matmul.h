@@ -13,6 +13,7 @@
 #include "kiln/ops/explanation.h"
 #include "kiln/ops/packed_weights.h"
 #include "kiln/ops/quantization.h"
+#include "kiln/ops/resources.h"
 #include "kiln/storage/input.h"
 #include "kiln/storage/view.h"
 
@@ -31,9 +32,15 @@ struct MatMulOptions {
 // Any strides will do, and the batch axes of A and W broadcast against those of C. C may share no
 // element with A or W. After a wrong argument nothing has been written.
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options = {});
+                    const MatMulOptions& options = {}, const Resources& resources = {});
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
                     const MatMulOptions& options = {});
+
+// The least Resources::scratch for that call or, with `shares`, for any one of its shares. A, W and
+// C may be null.
+absl::StatusOr<int64_t> MatMulScratchBytes(const Context& context, const Input& a, const Input& w,
+                                           const MutableView& c, const MatMulOptions& options = {},
+                                           int shares = 0);
 
 // How a call would run, without running it. It reads no element, so A, W and C may be null.
 absl::StatusOr<Explanation> ExplainMatMul(const Context& context, const Input& a, const Input& w,
@@ -45,8 +52,20 @@ class MatMulPlan {
  public:
   // `operands` are the views that the epilogue's PerCall slots stand for. Once a thread has run a
   // shape, running it again takes no lock, allocates nothing and compiles nothing.
-  absl::Status Run(const Input& a, const MutableView& c,
-                   absl::Span<const TensorView> operands = {}) const;
+  absl::Status Run(const Input& a, const MutableView& c, absl::Span<const TensorView> operands = {},
+                   const Resources& resources = {}) const;
+
+  // In these two, any of the views may be null.
+
+  // The least Resources::scratch for that Run or, with `shares`, for any one of its shares.
+  absl::StatusOr<int64_t> ScratchBytes(const Input& a, const MutableView& c,
+                                       absl::Span<const TensorView> operands = {},
+                                       int shares = 0) const;
+  // Makes that Run warm on the calling thread, without writing to C. It takes as long as a first
+  // run.
+  absl::Status WarmUp(const Input& a, const MutableView& c,
+                      absl::Span<const TensorView> operands = {},
+                      const Resources& resources = {}) const;
 
   // Which kernel runs for this many row-major rows, of u8 for an integer product, and why.
   std::string Describe(int64_t rows) const;
