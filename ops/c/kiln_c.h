@@ -1,0 +1,255 @@
+#ifndef KILN_OPS_C_KILN_C_H_
+#define KILN_OPS_C_KILN_C_H_
+
+// Kiln for C99, and for any language that can call C. The C++ headers say more about each
+// operation.
+//
+// Errors. A function that can fail returns a kiln_status. Nothing throws, prints or aborts, and
+// after a wrong argument nothing has been written.
+//
+// Ownership. Each handle is released once, by its destroy function, which accepts NULL. Handles may
+// be destroyed in any order: each keeps alive what it needs. Other pointers are borrowed for the
+// call, unless stated.
+//
+// Threads. Handles are immutable, and any number of threads may use one at once.
+//
+// Options. Set `size` to the struct's sizeof and zero what you don't use: zero is every field's
+// default, and a NULL pointer gives them all. Later releases add fields only at the end.
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Errors
+
+typedef enum kiln_status {
+  KILN_OK = 0,
+  KILN_INVALID_ARGUMENT = 1,
+  KILN_OUT_OF_MEMORY = 2,
+  KILN_UNSUPPORTED = 3,  // Such as an option or a file from a newer release.
+  KILN_NOT_FOUND = 4,
+  KILN_DAMAGED = 5,  // A file is truncated or corrupt.
+  KILN_CALLBACK_FAILED = 6,
+  KILN_SYSTEM_ERROR = 7
+} kiln_status;
+
+// Why the calling thread's last failed call failed. Valid until its next failure.
+const char* kiln_last_error(void);
+const char* kiln_version(void);
+
+// ---- Views
+
+enum { KILN_F32, KILN_F16, KILN_BF16, KILN_I32, KILN_I16, KILN_U16, KILN_I8, KILN_U8 };
+enum { KILN_MAX_RANK = 7 };
+
+// Borrowed elements. Strides count elements, and may be negative or zero. The last two axes are a
+// matrix's rows and columns, and any before them are batch axes.
+typedef struct kiln_view {
+  void* data;  // Only an output's is written.
+  int32_t dtype;
+  int32_t rank;
+  int64_t extents[KILN_MAX_RANK];
+  int64_t strides[KILN_MAX_RANK];
+} kiln_view;
+
+// Row-major views. Making a view checks nothing.
+kiln_view kiln_vector(const void* data, int32_t dtype, int64_t size);
+kiln_view kiln_matrix(const void* data, int32_t dtype, int64_t rows, int64_t cols);
+kiln_view kiln_tensor(const void* data, int32_t dtype, int32_t rank, const int64_t* extents);
+kiln_view kiln_transposed(kiln_view view);
+
+// ---- Contexts
+
+// Threads, an ISA and generated code. Wherever one is taken, NULL is the process's default.
+typedef struct kiln_context kiln_context;
+
+// Calls task(argument, i) once for each i below `count`, on any threads and in any order, and
+// returns when all have returned. May be called from several threads at once.
+typedef void (*kiln_parallel_for)(void* user, int32_t count,
+                                  void (*task)(void* argument, int32_t i), void* argument);
+
+typedef struct kiln_context_options {
+  size_t size;
+  // The host's pool, which must outlive the context and its plans. NULL gives Kiln's own.
+  kiln_parallel_for parallel_for;
+  void* user;
+  int32_t threads;  // At most this many. Required with parallel_for.
+  int32_t flush_denormals;
+  const char* isa;  // Use nothing beyond this one, such as "avx2".
+  int64_t code_budget_bytes;
+} kiln_context_options;
+
+typedef struct kiln_context_info {
+  size_t size;      // Set by the caller.
+  const char* isa;  // Static.
+  int64_t threads;
+  int64_t kernels;  // Generated so far.
+  int64_t code_bytes;
+} kiln_context_info;
+
+kiln_status kiln_context_create(const kiln_context_options* options, kiln_context** context);
+kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info* info);
+void kiln_context_destroy(kiln_context* context);
+
+// ---- Packed weights
+
+// W[K, N] in the layout that kernels read.
+typedef struct kiln_weights kiln_weights;
+
+kiln_status kiln_pack(const kiln_context* context, const kiln_view* w, kiln_weights** weights);
+kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w);
+void kiln_weights_destroy(kiln_weights* weights);
+
+// ---- Inputs
+
+// A matrix that exists only as a way of producing blocks of it. Its lines are the rows of A or the
+// columns of W, whichever it is passed as.
+typedef struct kiln_source kiln_source;
+
+typedef struct kiln_source_options {
+  size_t size;
+  // Sets element (i, j) of `block`, whose rows are contiguous, to the value of line first_line + i
+  // at first_depth + j. Called from many threads at once. Anything but zero fails the operation.
+  int32_t (*read)(void* user, int64_t first_line, int64_t first_depth, const kiln_view* block);
+  void* user;  // Must outlive the source.
+  int64_t lines;
+  int64_t depth;
+  int64_t dtype;
+} kiln_source_options;
+
+kiln_status kiln_source_create(const kiln_source_options* options, kiln_source** source);
+void kiln_source_destroy(kiln_source* source);
+
+// An operand of a product. Set one of the three.
+typedef struct kiln_input {
+  kiln_view view;
+  const kiln_weights* weights;
+  const kiln_source* source;
+} kiln_input;
+
+// ---- Epilogues
+
+// A view if that has a rank; else entry per_call - 1 of kiln_call's operands if per_call is
+// positive; else the scalar. A view broadcasts against the output.
+typedef struct kiln_operand {
+  kiln_view view;
+  int64_t per_call;
+  double scalar;
+} kiln_operand;
+
+// What a step makes of x, with the operands p, q, r and s.
+enum {
+  KILN_ADD = 1,  // x + p, as for a bias
+  KILN_SUBTRACT,
+  KILN_SUBTRACT_FROM,
+  KILN_MULTIPLY,
+  KILN_ADD_PRODUCT,  // x + p * q
+  KILN_MIN,
+  KILN_MAX,
+  KILN_RELU,
+  KILN_LEAKY_RELU,  // With the slope p.
+  KILN_SIGMOID,
+  KILN_TANH,
+  KILN_SILU,
+  KILN_GELU,
+  KILN_GELU_TANH,
+  KILN_DEQUANTIZE,  // From i32 to f32, times p.
+  // round(x * p * q / r) + s, saturated, where s is a scalar. They round as gemmlowp, as TFLite's
+  // single rounding, and as ONNX.
+  KILN_REQUANTIZE_DOUBLE,
+  KILN_REQUANTIZE_SINGLE,
+  KILN_REQUANTIZE_FLOAT,
+  KILN_INTEGER_SCALE,     // gemmlowp's: the offset p, multiplier q and shift r.
+  KILN_FIXED_POINT_SCALE  // The multiplier p, exponent q and scalar offset r.
+};
+
+typedef struct kiln_step {
+  int64_t op;
+  kiln_operand operands[4];
+} kiln_step;
+
+// ---- Products and convolutions
+
+typedef struct kiln_matmul_options {
+  size_t size;
+  const kiln_step* epilogue;
+  size_t epilogue_steps;
+  const float* alpha;  // NULL means one.
+  float beta;
+  int32_t quantize_activations;  // For a float A and 8-bit integer weights.
+  kiln_operand a_zero_point;
+  kiln_operand w_zero_point;
+} kiln_matmul_options;
+
+typedef struct kiln_conv_options {
+  size_t size;
+  const kiln_step* epilogue;
+  size_t epilogue_steps;
+  // Zero: images [N, spatial..., C] and a filter [O, spatial..., C / groups]. Else C is second.
+  int64_t channels_first;
+  int64_t strides[3];  // For each spatial axis. In these three, zero means one.
+  int64_t dilations[3];
+  int64_t groups;
+  int64_t pad_before[3];
+  int64_t pad_after[3];
+  kiln_operand a_zero_point;
+  kiln_operand w_zero_point;
+} kiln_conv_options;
+
+// What differs from one call to the next.
+typedef struct kiln_call {
+  size_t size;
+  const kiln_view* operands;  // For a plan's per_call operands.
+  size_t operand_count;
+  // With `shares` above zero, do only this share of the output, on the calling thread. The output
+  // is complete once each share from 0 has been done, at once or in any order.
+  int32_t share;
+  int32_t shares;
+  // Working memory of any alignment, for this call or share alone. NULL gives Kiln's own.
+  void* scratch;
+  size_t scratch_bytes;
+} kiln_call;
+
+// C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C)
+kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a, const kiln_input* w,
+                        const kiln_view* c, const kiln_matmul_options* options,
+                        const kiln_call* call);
+// The least scratch for that call. The data of the views may be NULL.
+kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
+                                      const kiln_input* w, const kiln_view* c,
+                                      const kiln_matmul_options* options, const kiln_call* call,
+                                      size_t* bytes);
+
+kiln_status kiln_conv(const kiln_context* context, const kiln_view* input, const kiln_view* filter,
+                      const kiln_view* output, const kiln_conv_options* options);
+// Writes as many extents as the input has.
+kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
+                                   const kiln_conv_options* options, int64_t* extents);
+
+// Weights or a filter with their options, ready for inputs of any size. It copies the values of the
+// epilogue's views.
+typedef struct kiln_plan kiln_plan;
+
+kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
+                             const kiln_matmul_options* options, kiln_plan** plan);
+kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
+                           const kiln_conv_options* options, kiln_plan** plan);
+// Once a thread has run a shape, running it again takes no lock, allocates nothing and compiles
+// nothing.
+kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input, const kiln_view* output,
+                          const kiln_call* call);
+// In these two, the data of the views may be NULL. A warm-up counts as a run, but writes no output.
+kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
+                                    const kiln_view* output, const kiln_call* call, size_t* bytes);
+kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
+                              const kiln_view* output, const kiln_call* call);
+void kiln_plan_destroy(kiln_plan* plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // KILN_OPS_C_KILN_C_H_

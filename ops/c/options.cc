@@ -1,0 +1,122 @@
+#include "kiln/ops/c/options.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "kiln/ops/c/boundary.h"
+
+namespace kiln::c {
+namespace {
+
+Operand ToOperand(const kiln_operand& operand) {
+  if (operand.view.rank != 0) return ToView(operand.view);
+  if (operand.per_call > 0)
+    return PerCall{static_cast<int>(std::min<int64_t>(operand.per_call - 1, INT32_MAX))};
+  return operand.scalar;
+}
+
+absl::StatusOr<int32_t> ToOffset(const Operand& operand) {
+  const double value = operand.scalar;
+  if (operand.kind == Operand::Kind::kScalar && value == std::trunc(value) &&
+      std::abs(value) <= INT32_MAX)
+    return static_cast<int32_t>(value);
+  return absl::InvalidArgumentError(
+      "a step's zero point or offset must be a scalar and an integer.");
+}
+
+absl::StatusOr<Epilogue*> Append(const kiln_step& step, Epilogue& epilogue) {
+  const Operand p = ToOperand(step.operands[0]);
+  const Operand q = ToOperand(step.operands[1]);
+  const Operand r = ToOperand(step.operands[2]);
+  const auto requantize = [&](Rounding rounding) -> absl::StatusOr<Epilogue*> {
+    KILN_ASSIGN_OR_RETURN(const int32_t zero_point, ToOffset(ToOperand(step.operands[3])));
+    return &epilogue.Requantize({rounding, p, q, r, zero_point});
+  };
+  switch (step.op) {
+    case KILN_ADD:
+      return &epilogue.Add(p);
+    case KILN_SUBTRACT:
+      return &epilogue.Subtract(p);
+    case KILN_SUBTRACT_FROM:
+      return &epilogue.SubtractFrom(p);
+    case KILN_MULTIPLY:
+      return &epilogue.Multiply(p);
+    case KILN_ADD_PRODUCT:
+      return &epilogue.AddProduct(p, q);
+    case KILN_MIN:
+      return &epilogue.Min(p);
+    case KILN_MAX:
+      return &epilogue.Max(p);
+    case KILN_RELU:
+      return &epilogue.Relu();
+    case KILN_LEAKY_RELU:
+      return &epilogue.LeakyRelu(p);
+    case KILN_SIGMOID:
+      return &epilogue.Sigmoid();
+    case KILN_TANH:
+      return &epilogue.Tanh();
+    case KILN_SILU:
+      return &epilogue.Silu();
+    case KILN_GELU:
+      return &epilogue.Gelu();
+    case KILN_GELU_TANH:
+      return &epilogue.GeluTanh();
+    case KILN_DEQUANTIZE:
+      return &epilogue.Dequantize(p);
+    case KILN_REQUANTIZE_DOUBLE:
+      return requantize(Rounding::kDouble);
+    case KILN_REQUANTIZE_SINGLE:
+      return requantize(Rounding::kSingle);
+    case KILN_REQUANTIZE_FLOAT:
+      return requantize(Rounding::kFloat);
+    case KILN_INTEGER_SCALE:
+      return &epilogue.IntegerScale(p, q, r);
+    case KILN_FIXED_POINT_SCALE: {
+      KILN_ASSIGN_OR_RETURN(const int32_t offset, ToOffset(r));
+      return &epilogue.FixedPointScale(p, q, offset);
+    }
+    default:
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the epilogue has the unknown op %d.", step.op));
+  }
+}
+
+// The fields that products and convolutions have in common.
+template <typename Given, typename Options>
+absl::Status ReadSteps(const Given& given, Options& options) {
+  if (given.epilogue == nullptr && given.epilogue_steps != 0)
+    return absl::InvalidArgumentError("the epilogue has steps but is NULL.");
+  for (size_t i = 0; i < given.epilogue_steps; ++i)
+    KILN_RETURN_IF_ERROR(Append(given.epilogue[i], options.epilogue).status());
+  options.quantization.a_zero_point = ToOperand(given.a_zero_point);
+  options.quantization.w_zero_point = ToOperand(given.w_zero_point);
+  return absl::OkStatus();
+}
+
+int64_t OneIfZero(int64_t value) { return value == 0 ? 1 : value; }
+
+}  // namespace
+
+absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged) {
+  KILN_ASSIGN_OR_RETURN(const kiln_matmul_options given, ReadOptions(tagged));
+  MatMulOptions options = {.alpha = given.alpha != nullptr ? *given.alpha : 1, .beta = given.beta};
+  options.quantization.quantize_activations = given.quantize_activations != 0;
+  KILN_RETURN_IF_ERROR(ReadSteps(given, options));
+  return options;
+}
+
+absl::StatusOr<ConvOptions> ToOptions(const kiln_conv_options* tagged) {
+  KILN_ASSIGN_OR_RETURN(const kiln_conv_options given, ReadOptions(tagged));
+  ConvOptions options = {
+      .order = given.channels_first != 0 ? ChannelOrder::kFirst : ChannelOrder::kLast,
+      .pad_before = std::to_array(given.pad_before),
+      .pad_after = std::to_array(given.pad_after),
+      .groups = OneIfZero(given.groups)};
+  std::ranges::transform(given.strides, options.strides.begin(), OneIfZero);
+  std::ranges::transform(given.dilations, options.dilations.begin(), OneIfZero);
+  KILN_RETURN_IF_ERROR(ReadSteps(given, options));
+  return options;
+}
+
+}  // namespace kiln::c

@@ -1,0 +1,17 @@
+#ifndef KILN_OPS_C_OPTIONS_H_
+#define KILN_OPS_C_OPTIONS_H_
+
+#include "absl/status/statusor.h"
+#include "kiln/kiln_c.h"
+#include "kiln/ops/conv.h"
+#include "kiln/ops/matmul.h"
+
+namespace kiln::c {
+
+// The results borrow the views' elements.
+absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged);
+absl::StatusOr<ConvOptions> ToOptions(const kiln_conv_options* tagged);
+
+}  // namespace kiln::c
+
+#endif  // KILN_OPS_C_OPTIONS_H_

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <memory>
+#include <variant>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_format.h"
+#include "kiln/core/tile_abi.h"
+#include "kiln/ops/c/boundary.h"
+#include "kiln/ops/c/options.h"
+
+struct kiln_plan {
+  std::shared_ptr<kiln::Executor> executor;
+  std::variant<kiln::MatMulPlan, kiln::ConvPlan> plan;
+};
+
+namespace kiln::c {
+namespace {
+
+struct Call {
+  absl::Status Read(const kiln_call* tagged) {
+    KILN_ASSIGN_OR_RETURN(const kiln_call given, ReadOptions(tagged));
+    if (given.operand_count > (given.operands != nullptr ? operands.capacity() : 0)) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("operand_count is %d, but operands is %p and the limit is %d.",
+                          given.operand_count, given.operands, operands.capacity()));
+    }
+    for (size_t i = 0; i < given.operand_count; ++i) operands.push_back(ToView(given.operands[i]));
+    resources = {
+        given.share, given.shares, {static_cast<std::byte*>(given.scratch), given.scratch_bytes}};
+    return absl::OkStatus();
+  }
+
+  absl::InlinedVector<TensorView, kMaxMatrices> operands;
+  Resources resources;
+};
+
+absl::StatusOr<Input> ToInput(const kiln_input& input) {
+  if ((input.view.rank != 0) + (input.weights != nullptr) + (input.source != nullptr) != 1)
+    return absl::InvalidArgumentError(
+        "a kiln_input needs exactly one of view, weights and source.");
+  if (input.weights != nullptr) return Input(input.weights->weights);
+  return input.source != nullptr ? input.source->input : Input(ToView(input.view));
+}
+
+// Hands `use` the C++ form of a one-shot product's arguments.
+template <typename Use>
+absl::Status WithMatMul(const kiln_input& a, const kiln_input& w, const kiln_matmul_options* given,
+                        const kiln_call* tagged, Use use) {
+  Call call;
+  KILN_RETURN_IF_ERROR(call.Read(tagged));
+  if (!call.operands.empty())
+    return absl::InvalidArgumentError("only a plan takes operands. Put the views in the epilogue.");
+  KILN_ASSIGN_OR_RETURN(const Input left, ToInput(a));
+  KILN_ASSIGN_OR_RETURN(const Input right, ToInput(w));
+  KILN_ASSIGN_OR_RETURN(const MatMulOptions options, ToOptions(given));
+  return use(left, right, options, call.resources);
+}
+
+// The same for either kind of plan.
+template <typename Use>
+absl::Status WithPlan(const kiln_plan& plan, const kiln_input& input, const kiln_call* tagged,
+                      Use use) {
+  Call call;
+  KILN_RETURN_IF_ERROR(call.Read(tagged));
+  KILN_ASSIGN_OR_RETURN(const Input a, ToInput(input));
+  if (const auto* matmul = std::get_if<MatMulPlan>(&plan.plan)) return use(*matmul, a, call);
+  if (a.kind() != InputKind::kStrided)
+    return absl::InvalidArgumentError("a convolution's input must be a view.");
+  return use(std::get<ConvPlan>(plan.plan), ToView(input.view), call);
+}
+
+template <typename Plan>
+absl::Status Store(const kiln_context* context, const absl::StatusOr<Plan>& plan,
+                   kiln_plan** handle) {
+  if (plan.ok()) *handle = new kiln_plan{context != nullptr ? context->executor : nullptr, *plan};
+  return plan.status();
+}
+
+}  // namespace
+
+extern "C" {
+
+kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a, const kiln_input* w,
+                        const kiln_view* c, const kiln_matmul_options* options,
+                        const kiln_call* call) {
+  return Guard(__func__, {{"a", a}, {"w", w}, {"c", c}}, [&] {
+    return WithMatMul(*a, *w, options, call,
+                      [&](auto& left, auto& right, auto& read, auto& resources) {
+                        return MatMul(ToContext(context), left, right, ToView(*c), read, resources);
+                      });
+  });
+}
+
+kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
+                                      const kiln_input* w, const kiln_view* c,
+                                      const kiln_matmul_options* options, const kiln_call* call,
+                                      size_t* bytes) {
+  return Guard(__func__, {{"a", a}, {"w", w}, {"c", c}, {"bytes", bytes}}, [&] {
+    return WithMatMul(*a, *w, options, call,
+                      [&](auto& left, auto& right, auto& read, auto& resources) {
+                        return StoreSize(MatMulScratchBytes(ToContext(context), left, right,
+                                                            ToView(*c), read, resources.shares),
+                                         bytes);
+                      });
+  });
+}
+
+kiln_status kiln_conv(const kiln_context* context, const kiln_view* input, const kiln_view* filter,
+                      const kiln_view* output, const kiln_conv_options* options) {
+  return Guard(__func__, {{"input", input}, {"filter", filter}, {"output", output}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
+    return Conv(ToContext(context), ToView(*input), ToView(*filter), ToView(*output), read);
+  });
+}
+
+kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
+                                   const kiln_conv_options* options, int64_t* extents) {
+  return Guard(__func__, {{"input", input}, {"filter", filter}, {"extents", extents}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
+    const auto shape = ConvOutputShape(ToView(*input).layout(), ToView(*filter).layout(), read);
+    if (shape.ok()) std::ranges::copy(*shape, extents);
+    return shape.status();
+  });
+}
+
+kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
+                             const kiln_matmul_options* options, kiln_plan** plan) {
+  return Guard(__func__, {{"weights", weights}, {"plan", plan}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const MatMulOptions read, ToOptions(options));
+    return Store(context, PlanMatMul(ToContext(context), weights->weights, read), plan);
+  });
+}
+
+kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
+                           const kiln_conv_options* options, kiln_plan** plan) {
+  return Guard(__func__, {{"filter", filter}, {"plan", plan}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
+    return Store(context, PlanConv(ToContext(context), ToView(*filter), read), plan);
+  });
+}
+
+kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input, const kiln_view* output,
+                          const kiln_call* call) {
+  return Guard(__func__, {{"plan", plan}, {"input", input}, {"output", output}}, [&] {
+    return WithPlan(*plan, *input, call, [&](const auto& layer, const auto& a, const Call& read) {
+      return layer.Run(a, ToView(*output), read.operands, read.resources);
+    });
+  });
+}
+
+kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
+                                    const kiln_view* output, const kiln_call* call, size_t* bytes) {
+  return Guard(
+      __func__, {{"plan", plan}, {"input", input}, {"output", output}, {"bytes", bytes}}, [&] {
+        return WithPlan(
+            *plan, *input, call, [&](const auto& layer, const auto& a, const Call& read) {
+              return StoreSize(
+                  layer.ScratchBytes(a, ToView(*output), read.operands, read.resources.shares),
+                  bytes);
+            });
+      });
+}
+
+kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
+                              const kiln_view* output, const kiln_call* call) {
+  return Guard(__func__, {{"plan", plan}, {"input", input}, {"output", output}}, [&] {
+    return WithPlan(*plan, *input, call, [&](const auto& layer, const auto& a, const Call& read) {
+      return layer.WarmUp(a, ToView(*output), read.operands, read.resources);
+    });
+  });
+}
+
+void kiln_plan_destroy(kiln_plan* plan) { delete plan; }
+}
+}  // namespace kiln::c
