@@ -38,7 +38,7 @@ kiln_require(KILN_CPUINFO_LIBRARY libcpuinfo-dev)
 # Every header is reached as kiln/..., so that no core/ or ops/ lands on a user's include path.
 set(KILN_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${KILN_INCLUDE_DIR}/kiln)
-foreach(path core jit storage ops ops/kiln.h tests bench)
+foreach(path core jit storage ops ops/kiln.h ops/c/kiln_c.h tests bench)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${KILN_INCLUDE_DIR}/kiln/${name} SYMBOLIC)
 endforeach()
@@ -57,10 +57,19 @@ target_precompile_headers(kiln PRIVATE <algorithm> <array> <cmath> <memory> <opt
                           <absl/strings/str_join.h>)
 target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${KILN_INCLUDE_DIR}>)
-target_link_libraries(kiln
-  PUBLIC absl::function_ref absl::hash absl::inlined_vector absl::span absl::status absl::statusor
-         absl::str_format absl::strings
-  PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads)
+set(KILN_ABSEIL_LIBRARIES function_ref hash inlined_vector span status statusor str_format strings)
+list(TRANSFORM KILN_ABSEIL_LIBRARIES PREPEND absl:: OUTPUT_VARIABLE KILN_ABSEIL_TARGETS)
+target_link_libraries(kiln PUBLIC ${KILN_ABSEIL_TARGETS}
+                           PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads)
+
+# The archive, for a shared object to link.
+add_library(kiln_in_shared_object INTERFACE)
+target_link_libraries(kiln_in_shared_object INTERFACE kiln)
+target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:--exclude-libs,ALL)
+
+add_subdirectory(ops/install)
+add_subdirectory(ops/blas)
+
 
 if(KILN_BUILD_CLI)
   add_subdirectory(bench)

@@ -10,5 +10,8 @@ set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln
                                           RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_CLI11_INCLUDE_DIR} ${KILN_JSON_INCLUDE_DIR})
 target_link_libraries(kiln_cli PRIVATE kiln)
+if(KILN_INSTALL)
+  install(TARGETS kiln_cli)
+endif()
 # Optimising the argument parser would double the time that it takes to compile, for nothing.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
