@@ -70,11 +70,12 @@ absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) 
   const Views views(*problem);
   const TensorView w = views.weights[0];
   const size_t bytes = problem->weight_count() * sizeof(float);
-  KILN_ASSIGN_OR_RETURN(const int64_t packed_bytes, PackedWeightsBytes(w));
+  KILN_ASSIGN_OR_RETURN(const int64_t packed_bytes,
+                        PackedWeightsBytes({WeightType::kF32}, w.cols(), w.rows()));
   const auto owner = Allocate<std::byte>(packed_bytes);
   const absl::Span<std::byte> memory(owner.get(), packed_bytes);
 
-  const auto pack = [=] { return PackWeightsInto(context, w, memory).status(); };
+  const auto pack = [=] { return PackWeights(context, w, {}, {memory}).status(); };
   const auto copy = [=, threads = context.info().threads] {
     ParallelFor(threads, [&](int thread) {
       const size_t begin = bytes * thread / threads;
@@ -89,10 +90,10 @@ absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) 
       const bool same = std::memcmp(memory.data(), w.data(), bytes) == 0;
       return same ? absl::OkStatus() : absl::InternalError("the copy differs");
     }
-    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeightsInto(context, w, memory));
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeights(context, w, {}, {memory}));
     return problem->Check({.call = [&] { return MatMul(context, views.a, packed, views.c); }});
   };
-  return Contest{.contenders = {{"kiln", "PackWeightsInto", pack}, {"memcpy", "libc", copy}},
+  return Contest{.contenders = {{"kiln", "PackWeights", pack}, {"memcpy", "libc", copy}},
                  .check = check,
                  .bytes = static_cast<double>(bytes)};
 }

@@ -86,7 +86,8 @@ IsaSet DetectIsas(bool /*cpuinfo_works*/) {
   IsaSet isas;
   AddIf((getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0, Isa::kNeon, isas);
   AddIf((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, Isa::kDotprod, isas);
-  AddIf((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0, Isa::kI8mm, isas);
+  constexpr uint64_t kArmV86 = HWCAP2_I8MM | HWCAP2_BF16;
+  AddIf((getauxval(AT_HWCAP2) & kArmV86) == kArmV86, Isa::kI8mm, isas);
   return isas;
 }
 

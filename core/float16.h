@@ -16,12 +16,13 @@ constexpr float ToFloat(BFloat16 value) { return std::bit_cast<float>(uint32_t{v
 constexpr float ToFloat(Float16 value) {
   const uint32_t sign = uint32_t{value.bits & 0x8000U} << 16;
   const uint32_t magnitude = value.bits & 0x7FFFU;
-  if (magnitude < 0x0400) {  // A denormal counts units of 2^-24, and is a normal float.
-    const float scaled = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
-    return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(scaled));
-  }
-  const uint32_t exponent_shift = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
-  return std::bit_cast<float>(sign | ((magnitude << 13) + (exponent_shift << 23)));
+  // A denormal counts units of 2^-24, and is a normal float.
+  const auto denormal =
+      std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
+  const uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7C00 ? 255 - 31 : 127 - 15) << 23);
+  // With a mask in place of a branch, loops over this become vectors.
+  const uint32_t is_denormal = -static_cast<uint32_t>(magnitude < 0x0400);
+  return std::bit_cast<float>(sign | (denormal & is_denormal) | (normal & ~is_denormal));
 }
 
 namespace internal {

@@ -25,7 +25,7 @@ constexpr IsaRow kIsaRows[] = {
     {"amx", Isa::kAvx512Bf16},                                   // AMX TILE, INT8, BF16
     {"neon", Isa::kPortable},                                    // Advanced SIMD
     {"dotprod", Isa::kNeon},                                     // sdot, udot
-    {"i8mm", Isa::kDotprod},                                     // smmla, usdot
+    {"i8mm", Isa::kDotprod},                                     // smmla, usdot, bfdot
 };
 static_assert(std::size(kIsaRows) == std::size(kAllIsas));
 

@@ -125,7 +125,7 @@ void RunPortableEpilogue(const TileKey& key, const TileArgs& args) {
   for (int64_t i = 0; i < key.rows; ++i) {
     const int64_t row = key.gathered ? args.gathered[i].row : args.row + i;
     std::memcpy(slots[0].data(), args.sums + i * key.sums_row_bytes(), sizeof(uint32_t) * key.cols);
-    bool on_float = key.kernel_family().is_float();
+    bool on_float = key.kernel_family().yields_floats();
     int next_matrix = 1;
     for (int s = 0; s < key.epilogue.step_count; ++s) {
       const EpilogueKey::Step& step = key.epilogue.steps[s];

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
+#include "kiln/core/float16.h"
+#include "kiln/core/portable_blocks.h"
 #include "kiln/core/portable_epilogue.h"
 #include "kiln/core/portable_target.h"
 
@@ -18,41 +21,71 @@ T LoadAs(const std::byte* address) {
   return value;
 }
 
-// A dot is one step of one row against one panel. Their loops have fixed lengths, so that the
-// compiler turns them into vectors.
+template <typename T>
+using Columns = std::array<T, kPanelWidth>;
+
+// The element of a word that holds two bf16.
+float HalfOf(uint32_t word, int64_t half) { return std::bit_cast<float>(word >> 16 * half << 16); }
+
+// A dot loads one step of a panel, and multiplies one row by it. Their loops have fixed lengths, so
+// that the compiler turns them into vectors.
+template <typename Stored>
 struct FloatDot {
   using Sum = float;
-  static void Step(std::array<float, kPanelWidth>& acc, const std::byte* a, const std::byte* b,
-                   int /*cols*/) {
+  static Columns<float> Load(const std::byte* b, int64_t step) {
+    if constexpr (std::is_same_v<Stored, float>) {
+      return LoadAs<Columns<float>>(b);
+    } else {
+      Columns<float> values;
+      for (size_t j = 0; j < kPanelWidth; ++j) {
+        // A pair of bf16 steps is interleaved in the place of both.
+        values[j] = std::is_same_v<Stored, Float16>
+                        ? ToFloat(Float16{LoadAs<uint16_t>(b + 2 * j)})
+                        : HalfOf(LoadAs<uint32_t>(b - step % 2 * 32 + 4 * j), step % 2);
+      }
+      return values;
+    }
+  }
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b, int /*cols*/) {
     const auto value = LoadAs<float>(a);
-#pragma GCC unroll 1
-    for (size_t j = 0; j < kPanelWidth; ++j)
-      acc[j] = std::fma(value, LoadAs<float>(b + 4 * j), acc[j]);
+    for (size_t j = 0; j < kPanelWidth; ++j) acc[j] = std::fma(value, b[j], acc[j]);
   }
 };
 
-struct LanewiseDot {
-  using Sum = float;
-  static void Step(std::array<float, kPanelWidth>& acc, const std::byte* a, const std::byte* b,
-                   int cols) {
+struct LanewiseDot : FloatDot<float> {
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b, int cols) {
     for (size_t j = 0; j < static_cast<size_t>(cols); ++j)
-      acc[j] = std::fma(LoadAs<float>(a + 4 * j), LoadAs<float>(b + 4 * j), acc[j]);
+      acc[j] = std::fma(LoadAs<float>(a + 4 * j), b[j], acc[j]);
+  }
+};
+
+struct WordDot {
+  static Columns<int32_t> Load(const std::byte* b, int64_t /*step*/) {
+    return LoadAs<Columns<int32_t>>(b);
+  }
+};
+
+struct BF16Dot : WordDot {
+  using Sum = float;
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<int32_t>& b,
+                   int /*cols*/) {
+    const auto pair = LoadAs<uint32_t>(a);
+    for (size_t j = 0; j < kPanelWidth; ++j)
+      acc[j] += HalfOf(pair, 0) * HalfOf(b[j], 0) + HalfOf(pair, 1) * HalfOf(b[j], 1);
   }
 };
 
 // A 16-bit A has its even depths first.
 template <typename A>
-struct IntegerDot {
+struct IntegerDot : WordDot {
   using Sum = uint32_t;
-  static void Step(std::array<uint32_t, kPanelWidth>& acc, const std::byte* a, const std::byte* b,
+  static void Step(Columns<uint32_t>& acc, const std::byte* a, const Columns<int32_t>& b,
                    int /*cols*/) {
     auto values = LoadAs<std::array<A, 4>>(a);
     if (sizeof(A) == 2) std::swap(values[1], values[2]);
-#pragma GCC unroll 1
     for (size_t j = 0; j < kPanelWidth; ++j) {
-      const auto word = LoadAs<int32_t>(b + 4 * j);
-      acc[j] += values[0] * (word << 24 >> 24) + values[1] * (word << 16 >> 24) +
-                values[2] * (word << 8 >> 24) + values[3] * (word >> 24);
+      acc[j] += values[0] * (b[j] << 24 >> 24) + values[1] * (b[j] << 16 >> 24) +
+                values[2] * (b[j] << 8 >> 24) + values[3] * (b[j] >> 24);
     }
   }
 };
@@ -60,7 +93,7 @@ struct IntegerDot {
 // Walks the segments for kRows rows of one panel of a tile.
 template <typename Dot, int kRows>
 void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_t panel) {
-  using Row = std::array<typename Dot::Sum, kPanelWidth>;
+  using Row = Columns<typename Dot::Sum>;
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
   const bool whole_panel = key.b_padded || cols == kPanelWidth;
   std::array<const std::byte*, kRows> a;
@@ -82,10 +115,10 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
     const std::byte* b = args.b + panel * args.b_panel_bytes + segment->b_offset;
     for (int64_t step = 0; step < segment->steps; ++step, b += args.b_step_bytes) {
       if (!whole_panel) std::memcpy(tail.data(), b, sizeof(float) * cols);
+      const auto values = Dot::Load(whole_panel ? b : tail.data(), step);
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
-        Dot::Step(acc[i], a[i] + segment->a_offset + step * args.a_step_bytes,
-                  whole_panel ? b : tail.data(), cols);
+        Dot::Step(acc[i], a[i] + segment->a_offset + step * args.a_step_bytes, values, cols);
       }
     }
     for (int i = 0; i < kRows; ++i) {
@@ -119,8 +152,16 @@ void SumTile(const TileKey& key, const TileArgs& args) {
 
 void SumTile(const TileKey& key, const TileArgs& args) {
   const KernelFamily& family = key.kernel_family();
-  if (family.kind == ProductKind::kF32)
-    SumTile<FloatDot>(key, args);
+  if (!key.blocks.empty())
+    SumBlockTile(key, args);
+  else if (key.b_stored == DType::kF16)
+    SumTile<FloatDot<Float16>>(key, args);
+  else if (key.b_stored == DType::kBF16)
+    SumTile<FloatDot<BFloat16>>(key, args);
+  else if (family.kind == ProductKind::kF32)
+    SumTile<FloatDot<float>>(key, args);
+  else if (family.kind == ProductKind::kFastBF16)
+    SumTile<BF16Dot>(key, args);
   else if (family.kind == ProductKind::kDepthwiseF32)
     SumTile<LanewiseDot>(key, args);
   else if (family.a_type == DType::kU8)

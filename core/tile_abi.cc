@@ -10,12 +10,30 @@ namespace kiln {
 
 static_assert(std::has_unique_object_representations_v<TileKey>);
 
+int64_t TileKey::BytesOfB(int64_t depth) const {
+  if (blocks.empty()) return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
+  // Part of a span has its share of the header.
+  return CeilDiv(depth, blocks.block_depth) * blocks.span_bytes() / blocks.span_blocks;
+}
+
+ActivationLayout TileKey::activations() const {
+  const KernelFamily& row = kernel_family();
+  // Instructions that take B as signed get 8-bit codes less 128.
+  const int start_factor = (blocks.bits == 8 && IsSigned(row.b_type) ? 128 : 0) - blocks.zero;
+  return {static_cast<int16_t>(start_factor), blocks.block_depth, row.a_type,
+          row.recipe == Recipe::kPairDot && start_factor != 0, blocks.has_offset()};
+}
+
 std::string TileKey::ToString() const {
   const KernelFamily& row = kernel_family();
   std::string text =
       absl::StrFormat("%s %dx%d k=%s%s", row.name, rows, cols,
                       steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                       gathered ? " gathered" : "");
+  if (!blocks.empty())
+    absl::StrAppendFormat(&text, " w=%d-bit/%d", blocks.bits, blocks.span_depth());
+  else if (b_stored != DType::kF32)
+    absl::StrAppend(&text, " w=", DTypeName(b_stored));
   for (int i = 0; i < epilogue.step_count; ++i)
     absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
   if (epilogue.matrix_count > 0)

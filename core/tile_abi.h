@@ -24,6 +24,7 @@
 #include "kiln/core/epilogue_op.h"
 #include "kiln/core/kernel_family.h"
 #include "kiln/core/pack_abi.h"
+#include "kiln/core/quantizer_abi.h"
 
 namespace kiln {
 
@@ -78,7 +79,10 @@ struct TileKey {
   bool gathered = false;   // Takes its rows from TileArgs::gathered.
   bool b_padded = false;   // B may be read in whole panels, past `cols`.
   uint8_t unroll = 4;      // Steps per turn of the depth loop.
-  uint8_t prefetch_lines = 0;  // Of each panel of B, per turn.
+  uint8_t prefetch_lines = 0;    // Of each panel of B, per turn.
+  DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
+  uint8_t unused = 0;
+  BlockLayout blocks;  // If B is block-quantised, a turn is one block.
 
   int16_t steps =
       kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
@@ -92,13 +96,19 @@ struct TileKey {
   int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
   // TileArgs::sums holds a tile row by row, this far apart.
   int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
+  // Whether a tile may be left and taken up again in the middle of a run.
+  bool may_suspend() const { return b_step_bytes == kAtRunTime || !blocks.empty(); }
+  // How far the kernel moves through a panel of B for this much depth.
+  int64_t BytesOfB(int64_t depth) const;
+  // How a kernel of block-quantised weights reads A.
+  ActivationLayout activations() const;
   std::string ToString() const;
 };
 
 // A stretch of depth that is evenly spaced in both operands. The flags say what happens to the
 // accumulators, in this order, and so fix the order of sums however the depth is cut up.
 struct Segment {
-  // kResume and kSuspend need a key whose b_step_bytes is not baked.
+  // kResume and kSuspend need a key that may_suspend().
   static constexpr int32_t kResume = 1;     // Before the first segment: load the open run.
   static constexpr int32_t kAddTotal = 2;   // Add the total of the earlier runs.
   static constexpr int32_t kFinish = 4;     // Run the epilogue, and end the tile.
@@ -158,6 +168,8 @@ class KernelProvider : public PackerProvider {
  public:
   // The result lasts as long as the provider.
   virtual const TileKernel& FindTile(const TileKey& key) = 0;
+  // Null where there is no generated one.
+  virtual PackFunction FindQuantizer(const QuantizerKey& key) = 0;
 };
 
 }  // namespace kiln

@@ -14,10 +14,10 @@ class OuterProduct final : public DotRecipe {
   explicit OuterProduct(TileFrame& frame)
       : f_(frame),
         e_(frame.e),
-        recipe_(frame.key.kernel_family().recipe),
+        family_(frame.key.kernel_family()),
         hold_a_(e_.splat_words() > 1 || f_.acc.rows() < f_.acc.vectors()),
         held_(e_.TakeVecs(hold_a_ ? f_.acc.rows() : f_.acc.vectors())),
-        streamed_(e_.TakeVecs(std::clamp(e_.free_vecs(), 1, 2))) {}
+        streamed_(e_.TakeVecs(std::clamp(e_.free_vecs() - f_.SpareVecs(), 1, 2))) {}
 
   void EmitStep(int step, int steps) override {
     if (hold_a_)
@@ -38,7 +38,7 @@ class OuterProduct final : public DotRecipe {
       if (vector + ahead < f_.acc.vectors())
         f_.LoadB(Streamed(vector + ahead), vector + ahead, step);
       for (int row = 0; row < f_.acc.rows() && vector >= 0; ++row) {
-        e_.Accumulate(recipe_, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
+        e_.Accumulate(family_, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
       }
     }
   }
@@ -48,7 +48,7 @@ class OuterProduct final : public DotRecipe {
     for (int row = 0; row < f_.acc.rows(); ++row) {
       e_.LoadSplats(Streamed(row), f_.a.At(row, step), 1);
       for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-        e_.Accumulate(recipe_, f_.acc(row, vector), held_[vector], Streamed(row), 0);
+        e_.Accumulate(family_, f_.acc(row, vector), held_[vector], Streamed(row), 0);
       }
     }
   }
@@ -57,7 +57,7 @@ class OuterProduct final : public DotRecipe {
 
   TileFrame& f_;
   Emitter& e_;
-  Recipe recipe_;
+  const KernelFamily& family_;
   bool hold_a_;
   std::vector<ScopedVec> held_;
   std::vector<ScopedVec> streamed_;
@@ -95,9 +95,9 @@ class LanewiseProduct final : public DotRecipe {
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;
   if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
-  if (recipe == Recipe::kFma || recipe == Recipe::kByteDot)
-    return std::make_unique<OuterProduct>(frame);
-  return frame.e.NewOwnRecipe(recipe, frame);
+  if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)
+    return frame.e.NewOwnRecipe(recipe, frame);
+  return std::make_unique<OuterProduct>(frame);
 }
 
 }  // namespace kiln

@@ -20,7 +20,9 @@ class DotRecipe {
   virtual void EndSegment() {}
 };
 
+// The family's own multiplications. For block-quantised weights, NewBlockRecipe wraps them.
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame);
+std::unique_ptr<DotRecipe> NewBlockRecipe(TileFrame& frame);
 
 }  // namespace kiln
 

@@ -104,6 +104,8 @@ class Emitter {
   virtual void Narrow(Vec d, DType type) = 0;
   // Each lane becomes the sum of the 8- or 16-bit integers in it.
   virtual void SumWithinLanes(Vec d, DType type) = 0;
+  // Every lane becomes the kAddI32 or kMaxI32 of them all.
+  virtual void Reduce(LaneOp op, Vec d) = 0;
 
   // Within each block. Zip alternates the units of a and b, from their low or high halves.
   virtual void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) = 0;
@@ -111,7 +113,7 @@ class Emitter {
 
   // Dot products. Accumulate does acc += b * (word `word` of what LoadSplats put in a).
   virtual void LoadSplats(Vec d, Address source, int words) = 0;
-  virtual void Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) = 0;
+  virtual void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) = 0;
   // A recipe that is particular to this instruction set, or null.
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
   // For Recipe::kTileMatrix, whose sums are not in vectors: runs the one segment of a tile whose

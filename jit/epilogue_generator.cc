@@ -141,7 +141,7 @@ void EmitStep(Emitter& e, const Accumulators& acc, EpilogueOp op, bool on_float,
 }  // namespace
 
 void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, Address position) {
-  bool on_float = key.kernel_family().is_float();
+  bool on_float = key.kernel_family().yields_floats();
   int next_matrix = 1;
   for (int i = 0; i < key.epilogue.step_count; ++i) {
     const EpilogueKey::Step& step = key.epilogue.steps[i];

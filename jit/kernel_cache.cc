@@ -13,6 +13,7 @@
 #include "absl/hash/hash.h"
 #include "kiln/jit/executable_memory.h"
 #include "kiln/jit/pack_generator.h"
+#include "kiln/jit/quantizer_generator.h"
 #include "kiln/jit/tile_generator.h"
 
 namespace kiln {
@@ -22,19 +23,18 @@ constexpr pid_t kUnclaimed = -1;
 constexpr pid_t kDone = 0;
 constexpr TileKernel kCompiledIn;
 
-// The two kinds of key differ in length, so they cannot collide.
+// The kinds of key differ in length, so they cannot collide.
 template <typename Key>
 absl::string_view BytesOfKey(const Key& key) {
-  static_assert(sizeof(TileKey) != sizeof(PackKey));
+  static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey));
   return {reinterpret_cast<const char*>(&key), sizeof(key)};
 }
 
 TileKey Generalize(TileKey key) {
   key.segmented = true;
   key.steps = TileKey::kAtRunTime;
-  key.unroll = TileKey().unroll;
+  if (key.blocks.empty()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
-
   key.epilogue = {};
   if (key.b_padded && key.kernel_family().kind != ProductKind::kDepthwiseF32)
     key.cols = key.panels() * kPanelWidth;
@@ -71,9 +71,16 @@ const TileKernel& KernelCache::FindTile(const TileKey& key) {
 }
 
 PackFunction KernelCache::FindPacker(const PackKey& key) {
+  return FindPackFunction(BytesOfKey(key), [&] { return GeneratePacker(isa_, key); });
+}
+
+PackFunction KernelCache::FindQuantizer(const QuantizerKey& key) {
+  return FindPackFunction(BytesOfKey(key), [&] { return GenerateQuantizer(isa_, key); });
+}
+
+PackFunction KernelCache::FindPackFunction(absl::string_view key, Generator generate) {
   if (isa_ == Isa::kPortable) return nullptr;
-  const Entry* entry = Find(BytesOfKey(key), ReserveLimit(), /*has_epilogue=*/false,
-                            [&] { return GeneratePacker(isa_, key); });
+  const Entry* entry = Find(key, ReserveLimit(), /*has_epilogue=*/false, generate);
   return entry != nullptr ? reinterpret_cast<PackFunction>(entry->kernel.function) : nullptr;
 }
 

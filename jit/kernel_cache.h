@@ -35,6 +35,7 @@ class KernelCache final : public KernelProvider {
 
   const TileKernel& FindTile(const TileKey& key) override;
   PackFunction FindPacker(const PackKey& key) override;
+  PackFunction FindQuantizer(const QuantizerKey& key) override;
 
   // For a caller that reuses kernels that it found earlier.
   void CountHit();
@@ -51,6 +52,7 @@ class KernelCache final : public KernelProvider {
   // Null if the key is new and the cache already holds `limit_bytes`, or if generating it failed.
   const Entry* Find(absl::string_view key, int64_t limit_bytes, bool has_epilogue,
                     Generator generate);
+  PackFunction FindPackFunction(absl::string_view key, Generator generate);
   void Complete(Entry& entry, Generator generate);
   int64_t ReserveLimit() const {
     return std::min(budget_bytes_, INT64_MAX - kReserveBytes) + kReserveBytes;

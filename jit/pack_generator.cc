@@ -24,7 +24,6 @@ namespace {
 
 #define KILN_ARGUMENT(field) e_.Argument(offsetof(PackArgs, field))
 
-constexpr int kCacheLineBytes = 64;
 // More would not fit in sixteen registers.
 constexpr int kMaxStreams = 8;
 // For interleaving, converting and summing.

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "kiln/jit/element_access.h"
+
 namespace kiln {
 
 DepthCursor::DepthCursor(Emitter& e, int lines, Distance line, Distance step)
@@ -28,9 +30,9 @@ void DepthCursor::AfterStep() {
   for (const ScopedGp& pointer : pointers_) e_.Add(pointer, step_.argument);
 }
 
-void DepthCursor::AfterTurn(int steps) {
-  if (step_.baked == TileKey::kAtRunTime) return;
-  for (const ScopedGp& pointer : pointers_) e_.Add(pointer, int64_t{steps} * step_.baked);
+void DepthCursor::Advance(int64_t bytes) {
+  if (bytes == 0) return;
+  for (const ScopedGp& pointer : pointers_) e_.Add(pointer, bytes);
 }
 
 TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators)
@@ -42,10 +44,73 @@ TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulato
       b(e, key.panels(), {key.b_panel_bytes, e.Argument(offsetof(TileArgs, b_panel_bytes))},
         {key.b_step_bytes, e.Argument(offsetof(TileArgs, b_step_bytes))}) {}
 
+void TileFrame::AfterTurn(int steps) {
+  const bool plain = key.blocks.empty();
+  a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
+  b.Advance(plain ? steps * key.b_step_bytes : block_at() + key.blocks.block_bytes());
+}
+
+Address TileFrame::FieldOfB(int vector, int at, int bytes) const {
+  const int col = vector * e.lanes();
+  return b.At(col / kPanelWidth, 0) + (at + col % kPanelWidth * bytes);
+}
+
+int TileFrame::SpareVecs() const {
+  if (!key.blocks.empty()) return 3;
+  return key.b_stored == DType::kBF16 ? 1 : 0;
+}
+
 void TileFrame::LoadB(Vec d, int vector, int step) {
-  const int byte = vector * e.vector_bytes();
-  e.Load(d, b.At(byte / kPanelStepBytes, step) + byte % kPanelStepBytes,
-         key.b_padded ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
+  const int step_at = step * key.b_step_bytes;
+  if (!key.blocks.empty()) {
+    LoadCodes(d, vector, step);
+  } else if (key.b_stored == DType::kF16) {
+    LoadLanes(e, d, {DType::kF16, FieldOfB(vector, step_at, 2), e.lanes()}, /*as_float=*/true);
+  } else if (key.b_stored == DType::kBF16) {
+    // Two depths share a word, and a turn starts at the first of them.
+    e.Load(d, FieldOfB(vector, step / 2 * kPanelStepBytes, 4), e.vector_bytes());
+    if (step % 2 == 0)
+      e.Lanewise(LaneOp::kShiftLeft, d, d, VecSource::Splat(16));
+    else
+      e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF0000));
+  } else {
+    e.Load(d, FieldOfB(vector, step_at, 4),
+           key.b_padded ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
+  }
+}
+
+uint32_t TileFrame::CodeConstant() const {
+  if (key.blocks.bits < 8) return CodePackingOf(key.blocks.bits).pieces[0].mask;
+  return IsSigned(key.kernel_family().b_type) ? 0x80808080 : 0;
+}
+
+void TileFrame::LoadCodes(Vec d, int vector, int step) {
+  const auto word = [&](int index) {
+    return FieldOfB(vector, block_at() + key.blocks.WordAt(step, index), 4);
+  };
+  const auto constant = [&](uint32_t bits) {
+    return code_constant && bits == CodeConstant() ? VecSource(*code_constant)
+                                                   : VecSource::Splat(bits);
+  };
+  if (key.blocks.bits == 8) {
+    e.Load(d, word(0), e.vector_bytes());
+    if (CodeConstant() != 0) e.Lanewise(LaneOp::kXor, d, d, constant(CodeConstant()));
+    return;
+  }
+  const CodePacking packing = CodePackingOf(key.blocks.bits);
+  std::optional<ScopedVec> further;
+  bool first = true;
+  for (const CodePacking::Piece& piece : packing.pieces) {
+    if (piece.mask == 0 || piece.step != step % packing.steps) continue;
+    if (!first && !further) further = e.TakeVec();
+    const Vec part = first ? d : *further;
+    e.Load(part, word(piece.word), e.vector_bytes());
+    if (piece.shift != 0)
+      e.Lanewise(LaneOp::kShiftRightLogical, part, part, VecSource::Splat(piece.shift));
+    e.Lanewise(LaneOp::kAnd, part, part, constant(piece.mask));
+    if (!first) e.Lanewise(LaneOp::kOr, d, d, part);
+    first = false;
+  }
 }
 
 }  // namespace kiln

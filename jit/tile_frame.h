@@ -2,6 +2,7 @@
 #define KILN_JIT_TILE_FRAME_H_
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "kiln/core/arithmetic.h"
@@ -54,7 +55,7 @@ class DepthCursor {
   Address At(int line, int step) const;
   int baked_step_bytes() const { return step_.baked; }
   void AfterStep();
-  void AfterTurn(int steps);
+  void Advance(int64_t bytes);
 
  private:
   Emitter& e_;
@@ -68,14 +69,30 @@ class TileFrame {
  public:
   TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators);
 
-  // Loads the part of B that belongs to one vector of columns.
+  // Loads the part of B that belongs to one vector of columns, as the family's instructions take
+  // it.
   void LoadB(Vec d, int vector, int step);
+  // How many registers a recipe should leave free for LoadB, if it can.
+  int SpareVecs() const;
+  void AfterTurn(int steps);
+
+  // Where a vector's columns start in a field of block-quantised weights, `at` bytes from B's
+  // pointers, that has `bytes` bytes a column.
+  Address FieldOfB(int vector, int at, int bytes) const;
+  // From B's pointers to the block. They pass a header that serves several blocks as it is read.
+  int block_at() const { return key.blocks.span_blocks == 1 ? key.blocks.header_bytes() : 0; }
+  // The constant that LoadB needs most for quantised codes, or zero if it needs none.
+  uint32_t CodeConstant() const;
 
   Emitter& e;
   const TileKey& key;
   const Accumulators& acc;
   DepthCursor a;
   DepthCursor b;
+  std::optional<ScopedVec> code_constant;  // Holds it, where there is a register to spare.
+
+ private:
+  void LoadCodes(Vec d, int vector, int step);
 };
 
 }  // namespace kiln

@@ -46,8 +46,6 @@ class TileGenerator {
  private:
   bool InMatrixUnit() const { return key_.kernel_family().recipe == Recipe::kTileMatrix; }
   bool UsesSums() const { return key_.segmented || key_.epilogue.matrix_count == 0; }
-  // Only a B that is read where it lies is cut into slices shorter than a run.
-  bool MaySuspend() const { return key_.b_step_bytes == TileKey::kAtRunTime; }
 
   Address CopyToLocal(Address source) {
     const Address local = e_.NewLocal(8);
@@ -142,7 +140,7 @@ class TileGenerator {
     const Label next_segment = e_.NewLabel();
     const Label finish = e_.NewLabel();
     segment_ = CopyToLocal(KILN_ARGUMENT(segments));
-    if (MaySuspend()) {
+    if (key_.may_suspend()) {
       LoadFlags();
       IfFlag(Segment::kResume, [&](Gp sums) {
         e_.Add(sums, KILN_ARGUMENT(open_run_bytes));
@@ -156,7 +154,7 @@ class TileGenerator {
                   Segment::kAddTotal | Segment::kFinish | Segment::kSaveTotal | Segment::kSuspend,
                   false, next_segment);
     IfFlag(Segment::kAddTotal, [&](Gp sums) {
-      const LaneOp add = key_.kernel_family().is_float() ? LaneOp::kAddF32 : LaneOp::kAddI32;
+      const LaneOp add = key_.kernel_family().yields_floats() ? LaneOp::kAddF32 : LaneOp::kAddI32;
       ForEachAccumulator(sums, [&](Vec acc, Address sum) { e_.Lanewise(add, acc, acc, sum); });
     });
     e_.JumpIfBits(work_, Segment::kFinish, /*any_set=*/true, finish);
@@ -164,7 +162,7 @@ class TileGenerator {
       StoreSums(sums);
       ZeroAccumulators();
     });
-    if (MaySuspend()) {
+    if (key_.may_suspend()) {
       IfFlag(Segment::kSuspend, [&](Gp sums) {
         e_.Add(sums, KILN_ARGUMENT(open_run_bytes));
         StoreSums(sums);
@@ -179,15 +177,18 @@ class TileGenerator {
 
   void EmitSegment() {
     TileFrame frame(e_, key_, acc_);
-    const std::unique_ptr<DotRecipe> recipe = NewDotRecipe(frame);
+    const std::unique_ptr<DotRecipe> recipe =
+        key_.blocks.empty() ? NewDotRecipe(frame) : NewBlockRecipe(frame);
     EmitPointers(frame);
     recipe->BeginSegment();
     if (key_.steps == TileKey::kAtRunTime) {
       e_.Load(work_, {work_, offsetof(Segment, steps)});
-      EmitLoopWhileStepsLeft(frame, *recipe, key_.unroll);
-      if (key_.unroll > 1) {
-        e_.Add(work_, key_.unroll);
-        EmitLoopWhileStepsLeft(frame, *recipe, 1);
+      // Quantised depths come in whole blocks, and bf16 ones in pairs until the last.
+      const int least = key_.blocks.empty() ? 1 : key_.unroll;
+      for (int steps = key_.unroll;; steps = steps > 2 && key_.b_stored == DType::kBF16 ? 2 : 1) {
+        EmitLoopWhileStepsLeft(frame, *recipe, steps);
+        if (steps == least) break;
+        e_.Add(work_, steps);
       }
     } else {
       const int looped = key_.steps < 2 * key_.unroll ? 0 : key_.steps - key_.steps % key_.unroll;
@@ -235,8 +236,7 @@ class TileGenerator {
     const Label turn = e_.NewLabel();
     e_.BindLoop(turn);
     EmitSteps(frame, recipe, steps);
-    frame.a.AfterTurn(steps);
-    frame.b.AfterTurn(steps);
+    frame.AfterTurn(steps);
     if (key_.prefetch_lines > 0 && steps == key_.unroll)
       e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_turn_bytes));
     e_.SubtractAndJump(work_, steps, /*negative=*/false, turn);
@@ -244,8 +244,10 @@ class TileGenerator {
 
   void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps) {
     for (int step = 0; step < steps; ++step) {
-      for (int panel = 0; panel < key_.panels() && step < key_.prefetch_lines; ++panel) {
-        e_.Prefetch(frame.b.At(panel, step), prefetch_offset_);
+      for (int line = step; line < key_.prefetch_lines; line += key_.unroll) {
+        const int offset = key_.b_step_bytes == TileKey::kAtRunTime ? 0 : line * kCacheLineBytes;
+        for (int panel = 0; panel < key_.panels(); ++panel)
+          e_.Prefetch(frame.b.At(panel, 0) + offset, prefetch_offset_);
       }
       recipe.EmitStep(step, steps);
       frame.a.AfterStep();

@@ -5,17 +5,17 @@
 
 #include "kiln/core/portable_tile.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/activation_blocks.h"
 #include "kiln/ops/line_terms.h"
 
 namespace kiln {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
-
 // A line more than it needs, so that panels do not all fall in the same cache sets.
+int64_t Staggered(int64_t bytes) { return bytes % 1024 == 0 ? bytes + kCacheLineBytes : bytes; }
+
 int64_t ScratchPanelBytes(const PanelFormat& format, int64_t depth) {
-  const int64_t bytes = format.PanelLength(depth) * BytesOf(format.dtype);
-  return bytes % 1024 == 0 ? bytes + kCacheLineBytes : bytes;
+  return Staggered(format.PanelLength(depth) * BytesOf(format.dtype));
 }
 
 }  // namespace
@@ -27,7 +27,8 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
   const int64_t block_depth = std::min(depth, schedule.depth_block);
   const TileKey& tile = schedule.tile;
   if (schedule.left == Access::kScratch) {
-    left_panel_bytes = ScratchPanelBytes(schedule.left_format, block_depth);
+    left_panel_bytes = tile.blocks.empty() ? ScratchPanelBytes(schedule.left_format, block_depth)
+                                           : Staggered(tile.activations().RowBytes(block_depth));
     left = reserve(CeilDiv(schedule.chunk_rows, schedule.left_format.width) * left_panel_bytes);
   }
   if (schedule.right == Access::kScratch) {
@@ -35,10 +36,12 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
     right = reserve(schedule.block_cols / kPanelWidth * right_panel_bytes);
   }
   sums_outlive_call = depth > schedule.depth_block;
-  open_run_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
-                                     : int64_t{tile.rows} * tile.sums_row_bytes();
-  sums = reserve(schedule.depth_block < kRunDepth ? 2 * open_run_bytes : open_run_bytes);
-  if (!tile.kernel_family().is_float()) line_terms = reserve(LineTerms::Bytes(schedule));
+  const int64_t sums_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
+                                               : int64_t{tile.rows} * tile.sums_row_bytes();
+  // Only a depth block shorter than a run leaves an open run beside a total.
+  open_run_bytes = schedule.depth_block < kRunDepth ? sums_bytes : 0;
+  sums = reserve(sums_bytes + open_run_bytes);
+  if (!tile.kernel_family().yields_floats()) line_terms = reserve(LineTerms::Bytes(schedule));
   const int64_t most_segments = (tile.gathered ? block_depth : block_depth / kRunDepth) + 2;
   segments = reserve(most_segments * int64_t{sizeof(Segment)});
   if (tile.gathered) {
@@ -112,26 +115,30 @@ absl::Status BlockRunner::Run(int64_t block) {
 
 absl::Status BlockRunner::Fetch(const Side& side, Access access, const PanelFormat& format,
                                 Range lines, PanelTarget scratch, Fetched& fetched) {
+  const TileKey& tile = schedule_.tile;
+  const int64_t group = tile.kernel_family().depth_group();
   if (access == Access::kInPlace) {
     const int64_t bytes = BytesOf(side.dtype);
     fetched = {side.At(lines.begin, depth_.begin), side.line_stride * bytes,
-               side.depth_stride * format.depth_group * bytes};
+               side.depth_stride * group * bytes};
   } else if (access == Access::kGathered) {
     const RowLocator& locator = *side.source->locator();
     fetched = {locator.base(), 0, locator.step_bytes()};
   } else if (access == Access::kPanels) {
     const PackedView packed = side.Packed();
     const int64_t record_bytes = int64_t{packed.format.width} * BytesOf(format.dtype);
-    fetched = {packed.data + lines.begin / packed.format.width * packed.panel_bytes +
-                   depth_.begin * record_bytes,
-               packed.panel_bytes, record_bytes * format.depth_group};
+    fetched = {
+        packed.data + lines.begin / packed.format.width * packed.panel_bytes +
+            (tile.blocks.empty() ? depth_.begin * record_bytes : tile.BytesOfB(depth_.begin)),
+        packed.panel_bytes, record_bytes * group};
   } else {
-    fetched = {scratch.data, scratch.panel_bytes,
-               int64_t{format.width} * format.depth_group * BytesOf(format.dtype)};
+    fetched = {scratch.data, scratch.panel_bytes, format.width * group * BytesOf(format.dtype)};
     if (dry_ && (side.kind != InputKind::kStrided || !Packer::IsGeneratedFor(side) ||
-                 schedule_.tile.kernel_family().recipe == Recipe::kCompiledIn)) {
+                 tile.kernel_family().recipe == Recipe::kCompiledIn)) {
       return absl::OkStatus();
     }
+    if (!tile.blocks.empty())
+      return QuantizeActivations(side, lines, depth_, tile.activations(), scratch, kernels_);
     return side.Fill({format, lines, depth_, scratch, Packer(kernels_)});
   }
   return absl::OkStatus();
@@ -238,10 +245,18 @@ void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
 // This is where the order of sums is decided: a segment never crosses the end of a run.
 void BlockRunner::ListSegments(const RowLocator* locator, int64_t pattern) {
   auto* const first = reinterpret_cast<Segment*>(scratch_ + program_.scratch.segments);
-  // Integer sums are exact, so they need no runs. Their steps are four depths long.
-  const bool is_float = product_.kind != ProductKind::kInt8;
-  const int64_t run_mask = is_float ? kRunDepth - 1 : INT64_MAX / 2;
-  const int group_shift = is_float ? 0 : 2;
+  const TileKey& tile = schedule_.tile;
+  if (!tile.blocks.empty()) {  // The blocks are one chain, from the first to the last.
+    const int64_t resume = depth_.begin > 0 ? Segment::kResume : 0;
+    const int64_t end = depth_.end < left_.depth ? Segment::kSuspend : Segment::kFinish;
+    *first = {.steps = CeilDiv(depth_.size(), tile.blocks.block_depth) * tile.unroll,
+              .flags = resume | end | Segment::kLast};
+    return;
+  }
+  // Integer sums are exact, and fast_math promises no order, so only f32 has runs.
+  const KernelFamily& family = tile.kernel_family();
+  const int64_t run_mask = family.multiplies_f32() ? kRunDepth - 1 : INT64_MAX / 2;
+  const int group_shift = family.depth_group() / 2;
   Segment* next = first;
   bool has_total = depth_.begin >= kRunDepth;
   int64_t run = 0;
@@ -282,19 +297,19 @@ void BlockRunner::AimPrefetch(Range strip, Range cols, int64_t rows) {
     return;
   }
   const TileKey& tile = schedule_.tile;
-  const int64_t steps = CeilDiv(depth_.size(), tile.kernel_family().depth_group());
-  const int64_t slice_bytes = steps * kPanelStepBytes;
+  const int64_t turn_depth = int64_t{tile.unroll} * tile.kernel_family().depth_group();
+  const int64_t slice_bytes = tile.BytesOfB(depth_.size());
   // After the block's last strip comes its next depth, or the block to its right.
   const bool next_depth = strip.end == cols.end && depth_.end < left_.depth;
   const int64_t next_col = next_depth ? cols.begin : (strip.end == right_.lines ? 0 : strip.end);
-  const int64_t depth_bytes = depth_.begin / tile.kernel_family().depth_group() * kPanelStepBytes;
+  const int64_t depth_bytes = tile.BytesOfB(depth_.begin);
   args_.prefetch_offset = (next_col - strip.begin) / kPanelWidth * b_.panel_bytes;
   if (strip.end == cols.end) args_.prefetch_offset += next_depth ? slice_bytes : -depth_bytes;
-  const int64_t turn_bytes = int64_t{tile.unroll} * kPanelStepBytes;
+  const int64_t turn_bytes = tile.BytesOfB(turn_depth);
   const int64_t fetched_per_turn = CeilDiv(turn_bytes, CeilDiv(rows, tile.rows));
   args_.prefetch_turn_bytes = fetched_per_turn - turn_bytes;
   args_.prefetch_tile_bytes = slice_bytes;
-  prefetch_bytes_per_tile_ = steps / tile.unroll * args_.prefetch_turn_bytes + slice_bytes;
+  prefetch_bytes_per_tile_ = depth_.size() / turn_depth * args_.prefetch_turn_bytes + slice_bytes;
 }
 
 }  // namespace kiln

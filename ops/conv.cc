@@ -112,7 +112,8 @@ auto WithProduct(const Context& context, const Call& call, Use use)
         absl::StrJoin(shape.shape(), ",")));
   }
   const Operand& zero_point = options.quantization.a_zero_point;
-  if (zero_point.kind != Operand::Kind::kScalar || options.quantization.quantize_activations) {
+  if (zero_point.kind != Operand::Kind::kScalar ||
+      options.quantization.quantize_activations.value_or(false)) {
     return absl::InvalidArgumentError(
         "Conv: the image's zero point must be a scalar, and only MatMul can quantise activations.");
   }

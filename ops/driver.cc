@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/jit/pack_generator.h"
+#include "kiln/jit/quantizer_generator.h"
 #include "kiln/jit/tile_generator.h"
 #include "kiln/ops/block_runner.h"
 #include "kiln/ops/planner.h"
@@ -120,6 +121,11 @@ class ListingProvider final : public KernelProvider {
   }
   PackFunction FindPacker(const PackKey& key) override {
     Append(key.ToString(), [&] { return GeneratePacker(isa_, key, /*with_listing=*/true); });
+    return [](const PackArgs*) {};
+  }
+
+  PackFunction FindQuantizer(const QuantizerKey& key) override {
+    Append(key.ToString(), [&] { return GenerateQuantizer(isa_, key, /*with_listing=*/true); });
     return [](const PackArgs*) {};
   }
 

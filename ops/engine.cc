@@ -104,4 +104,13 @@ absl::Status Engine::RunTasks(int count, absl::FunctionRef<absl::Status(int)> ta
   return error;
 }
 
+absl::Status Engine::RunRanges(int64_t count, int64_t bytes,
+                               absl::FunctionRef<absl::Status(Range)> task) {
+  // Less than this is done before another thread has woken.
+  constexpr int64_t kBytesPerTask = 64 << 10;
+  const auto tasks =
+      static_cast<int>(std::clamp<int64_t>(std::min(count, bytes / kBytesPerTask), 1, threads_));
+  return RunTasks(tasks, [&](int i) { return task({count * i / tasks, count * (i + 1) / tasks}); });
+}
+
 }  // namespace kiln

@@ -32,6 +32,9 @@ class Engine {
   // error that a task returns, and rethrows the first exception on the calling thread.
   absl::Status RunTasks(int count, absl::FunctionRef<absl::Status(int)> task);
 
+  // Gives each task a range of `count` equal items, on as many threads as moving `bytes` is worth.
+  absl::Status RunRanges(int64_t count, int64_t bytes, absl::FunctionRef<absl::Status(Range)> task);
+
  private:
   absl::Status Configure(const ContextOptions& options);
 

@@ -55,7 +55,8 @@ absl::Status AddCorrection(int shift, const Operand& zero_point, Product::LineTe
 }  // namespace
 
 ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization) {
-  return FitsInByte(w) && (FitsInByte(a) || (IsFloat(a) && quantization.quantize_activations))
+  return FitsInByte(w) && (FitsInByte(a) ||
+                           (IsFloat(a) && quantization.quantize_activations.value_or(false)))
              ? ProductKind::kInt8
              : ProductKind::kF32;
 }
@@ -64,14 +65,15 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
                                   absl::Span<const TensorView> operands, Product& product) {
   const Side& a = product.left;
   const Side& w = product.right;
-  const bool dynamic = quantization.quantize_activations;
+  const bool dynamic = quantization.quantize_activations.value_or(false);
   if (product.kind != ProductKind::kInt8) {
-    if (!dynamic && IsZero(quantization.a_zero_point) && IsZero(quantization.w_zero_point))
+    if ((!dynamic || IsBlockKind(product.kind)) && IsZero(quantization.a_zero_point) &&
+        IsZero(quantization.w_zero_point))
       return absl::OkStatus();
     return product.Invalid(absl::StrFormat(
         "%s times %s is a float product, which takes no quantization options. Zero points need "
-        "integers "
-        "of at most 8 bits on both sides, or a float A with quantize_activations and such weights.",
+        "integers of at most 8 bits on both sides, or a float A with quantize_activations and such "
+        "weights.",
         DTypeName(a.dtype), DTypeName(w.dtype)));
   }
   if (dynamic &&

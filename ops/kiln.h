@@ -7,6 +7,7 @@
 #include "kiln/core/element.h"
 #include "kiln/core/float16.h"
 #include "kiln/core/overlap.h"
+#include "kiln/ops/block_weights.h"
 #include "kiln/ops/context.h"
 #include "kiln/ops/conv.h"
 #include "kiln/ops/epilogue.h"

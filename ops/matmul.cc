@@ -92,6 +92,17 @@ absl::Status Assemble(const Engine& engine, const Call& call, Product& product) 
   return product.Finish();
 }
 
+ProductKind KindOf(const Engine& engine, const Call& call) {
+  const Quantization& quantization = call.options.quantization;
+  const BlockLayout& blocks = call.w.blocks();
+  const DType w = call.w.layout().dtype;
+  if (!blocks.empty() && quantization.quantize_activations.value_or(true))
+    return blocks.bits == 8 ? ProductKind::kByteBlocks : ProductKind::kNarrowBlocks;
+  if (call.options.fast_math && w == DType::kBF16)
+    return engine.Family(ProductKind::kFastBF16).kind;
+  return KindOfProduct(call.a.layout().dtype, w, quantization);
+}
+
 // Checks the call, and hands its product to `use`.
 template <typename Use>
 auto WithProduct(const Context& context, const Call& call, Use use)
@@ -100,10 +111,7 @@ auto WithProduct(const Context& context, const Call& call, Use use)
   KILN_RETURN_IF_ERROR(CheckLayout("A", call.a.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("W", call.w.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("C", call.c.layout()));
-  Product product(
-      "MatMul",
-      KindOfProduct(call.a.layout().dtype, call.w.layout().dtype, call.options.quantization),
-      call.c, call.c.rank() - 1);
+  Product product("MatMul", KindOf(context.engine(), call), call.c, call.c.rank() - 1);
   KILN_RETURN_IF_ERROR(Assemble(context.engine(), call, product));
   return use(context.engine(), product);
 }
@@ -186,14 +194,15 @@ absl::Status MatMulPlan::WarmUp(const Input& a, const MutableView& c,
 
 std::string MatMulPlan::Describe(int64_t rows) const {
   const PackedWeights& weights = state_->weights;
-  const bool integer =
-      !IsFloat(weights.format().dtype) && !state_->options.quantization.quantize_activations;
+  const bool integer = !IsFloat(weights.format().dtype) &&
+                       !state_->options.quantization.quantize_activations.value_or(false);
   const TensorView a(
       nullptr, Layout::Strided(integer ? DType::kU8 : DType::kF32, {rows, weights.depth()}, {}));
   const MutableView c = View(static_cast<float*>(nullptr), rows, weights.cols());
   // What is passed with the call, or depends on C's type, does not change the kernel's tile.
   const MatMulOptions options = {
-      .quantization = {.quantize_activations = state_->options.quantization.quantize_activations}};
+      .quantization = {.quantize_activations = state_->options.quantization.quantize_activations},
+      .fast_math = state_->options.fast_math};
   absl::StatusOr<Explanation> explanation =
       Explain(state_->context, {a, state_->w, c, state_->options}, /*with_listing=*/false);
   if (!explanation.ok())

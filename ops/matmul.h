@@ -25,6 +25,9 @@ struct MatMulOptions {
   float beta = 0;   // Zero never reads C.
   Epilogue epilogue = {};
   Quantization quantization = {};
+  // Lets bf16 weights use the CPU's bf16 instructions, where it has some. A is then rounded to
+  // bf16, and the bits of the result may vary with the CPU, the batch size and the threads.
+  bool fast_math = false;
 };
 
 // C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C).

@@ -14,9 +14,6 @@
 namespace kiln {
 namespace {
 
-// Less than this is done before another thread has woken.
-constexpr int64_t kBytesPerTask = 64 << 10;
-
 absl::Status CheckMatrix(const TensorView& matrix) {
   KILN_RETURN_IF_ERROR(matrix.layout().Validate());
   if (matrix.rank() != 2) {
@@ -85,13 +82,9 @@ absl::StatusOr<PackedMatrix> PackSegmentInto(const Context& context, const Tenso
   }
 
   const StridedLines source = StridedLines::OfRows(matrix).Segment(lines, depth);
-  const int64_t panels = packed.panels();
-  const auto tasks = static_cast<int>(
-      std::clamp<int64_t>(std::min(panels, bytes / kBytesPerTask), 1, engine.threads()));
-  KILN_RETURN_IF_ERROR(engine.RunTasks(tasks, [&](int task) {
+  KILN_RETURN_IF_ERROR(engine.RunRanges(packed.panels(), bytes, [&](Range panels) {
     Packer(engine.cache())
-        .PackPanels(source, format, packed.lines,
-                    {panels * task / tasks, panels * (task + 1) / tasks}, memory.data(),
+        .PackPanels(source, format, packed.lines, panels, memory.data(),
                     const_cast<int32_t*>(packed.sums));
     return absl::OkStatus();
   }));

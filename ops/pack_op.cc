@@ -11,8 +11,6 @@
 namespace kiln {
 namespace {
 
-// Less than this is packed sooner than another thread wakes.
-constexpr int64_t kLeastBytesPerTask = int64_t{64} << 10;
 // Each matrix has a descriptor, even an empty one, and those must fit in memory.
 constexpr int64_t kMaxBatchCount = int64_t{1} << 24;
 
@@ -72,14 +70,9 @@ absl::Status PackMatrices(Engine& engine, const PackOp& op, const TensorView& in
     return source;
   };
   const int64_t panels = shape.panels();
-  const int64_t all_panels = count * panels;
-  const int64_t tasks = std::clamp<int64_t>(count * matrix_bytes / kLeastBytesPerTask, 1,
-                                            std::min<int64_t>(engine.threads(), all_panels));
-  const int64_t panels_per_task = CeilDiv(all_panels, tasks);
   const Packer packer(engine.cache());
-  return engine.RunTasks(static_cast<int>(tasks), [&](int task) {
-    const int64_t end = std::min(all_panels, (task + 1) * panels_per_task);
-    for (int64_t next = task * panels_per_task; next < end;) {
+  return engine.RunRanges(count * panels, count * matrix_bytes, [&](Range share) {
+    for (auto [next, end] = share; next < end;) {
       const int64_t matrix = next / panels;
       const Range part = {next % panels, std::min(panels, end - matrix * panels)};
       std::byte* const packed = memory + matrix * matrix_bytes;

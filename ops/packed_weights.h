@@ -3,48 +3,70 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/weight_format.h"
 #include "kiln/ops/context.h"
 #include "kiln/storage/packed_matrix.h"
 #include "kiln/storage/view.h"
 
 namespace kiln {
 
-// W[K, N] in the one layout that every ISA, batch size and context reads as it is. Immutable;
-// copies share the data. Its lines are W's columns.
+// W[K, N] in the one layout of its type, which every ISA, batch size and context reads as it is.
+// Immutable; copies share the data. Its lines are W's columns.
+//
+// The data hold no pointers. They are bytes(), a panel for each 16 columns, and then sums().
 class PackedWeights : public PackedMatrix {
  public:
-  explicit PackedWeights(PackedMatrix matrix) : PackedMatrix(std::move(matrix)) {}
+  // A matrix in any other layout works too, through the panel extractor. Its type is kAuto.
+  explicit PackedWeights(PackedMatrix matrix, const WeightFormat& format = {})
+      : PackedMatrix(std::move(matrix)), weight_format_(format) {}
 
+  // Takes data that were packed earlier, such as part of a mapped file, without reading them. They
+  // must be aligned to 16 bytes, and run fastest if aligned to 64. `owner` keeps them alive; if it
+  // is null, the caller does.
+  static absl::StatusOr<PackedWeights> Wrap(const WeightFormat& format, int64_t n, int64_t k,
+                                            absl::Span<const std::byte> data,
+                                            std::shared_ptr<const void> owner = nullptr);
+
+  const WeightFormat& weight_format() const { return weight_format_; }
   int64_t cols() const { return lines(); }
-  // Writes the exact values back to a KxN matrix.
+  // Some of the columns, sharing the data. Each end is a multiple of 16, or cols().
+  absl::StatusOr<PackedWeights> Columns(Range columns) const;
+  // Writes the values back to a KxN matrix: exactly, or dequantised as their format defines.
   absl::Status Unpack(const MutableView& w) const { return PackedMatrix::Unpack(w.Transposed()); }
+
+ private:
+  WeightFormat weight_format_;
 };
 
-enum class WeightType : uint8_t {
-  kAuto,  // kInt8 for integers of at most 8 bits, and kF32 for all else.
-  kF32,
-  kInt8,
+// The size of the packed data. The format is the one that the weights will have, so not kAuto.
+absl::StatusOr<int64_t> PackedWeightsBytes(const WeightFormat& format, int64_t n, int64_t k);
+
+// Where packing writes. By default it allocates.
+struct WeightPlacement {
+  // The caller's memory, aligned to 64 bytes, for the packed data of all `total_cols` columns. It
+  // must outlive the result. After an error in the values, what it holds is undefined.
+  absl::Span<std::byte> memory = {};
+  // The source may be only some of the columns, from a multiple of 16 up to another or to the last.
+  // Calls for different columns may run at once. Each returns the columns that it packed, and Wrap
+  // gives the whole.
+  int64_t first_col = 0;
+  int64_t total_cols = -1;  // Negative for the source's own.
 };
 
-struct PackOptions {
-  WeightType type = WeightType::kAuto;
-};
-
-// Packs W[K, N], of any strides. Weights stored NxK are passed as w.Transposed().
+// Packs W[K, N], of any strides, rounding or quantising it if the type asks. Weights stored NxK are
+// passed as w.Transposed().
 absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w,
-                                          const PackOptions& options = {});
+                                          const WeightFormat& format = {},
+                                          const WeightPlacement& placement = {});
 
-// The same into the caller's memory, which must be aligned to 64 bytes, hold PackedWeightsBytes and
-// outlive the result.
-absl::StatusOr<int64_t> PackedWeightsBytes(const TensorView& w, const PackOptions& options = {});
-absl::StatusOr<PackedWeights> PackWeightsInto(const Context& context, const TensorView& w,
-                                              absl::Span<std::byte> memory,
-                                              const PackOptions& options = {});
+// The format that PackWeights gives a W of type `source`.
+WeightFormat ResolveWeightFormat(const WeightFormat& format, DType source);
 
 }  // namespace kiln
 

@@ -19,6 +19,8 @@ int64_t EvenPiece(int64_t total, int64_t limit, int64_t unit) {
   return CeilDiv(units, CeilDiv(units, std::max<int64_t>(1, limit / unit))) * unit;
 }
 
+int64_t Or(int64_t tuned, int64_t planned) { return tuned > 0 ? tuned : planned; }
+
 Problem Transposed(Problem problem) {
   std::swap(problem.left, problem.right);
   for (MatrixShape& shape : problem.epilogue.matrices) std::swap(shape.rows, shape.columns);
@@ -28,13 +30,16 @@ Problem Transposed(Problem problem) {
 // Plans one orientation of a problem, and estimates its cost in cycles.
 class Planner {
  public:
-  Planner(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads)
+  Planner(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads,
+          const Tuning& tuning)
       : problem_(problem),
+        tuning_(tuning),
         family_(family),
         cpu_(cpu),
         m_(problem.left.lines),
         n_(problem.right.lines),
         k_(problem.depth) {
+    s_.tile.family = IndexOf(family_);
     ChooseAccess();
     ChooseTile();
     ChooseBlocks();
@@ -52,16 +57,24 @@ class Planner {
   }
 
  private:
-  // Matrix instructions load whole rows, and quantising packers take one row's scale at a time.
-  bool NeedsPlainRows() const {
-    return family_.recipe == Recipe::kTileMatrix ||
-           (IsFloat(problem_.left.dtype) && !family_.is_float());
+  bool Quantizes() const {
+    return IsBlockKind(problem_.kind) || (IsFloat(problem_.left.dtype) && !IsFloat(family_.a_type));
   }
+  // Matrix instructions load whole rows, and quantising packers take one row's scale at a time.
+  bool NeedsPlainRows() const { return family_.recipe == Recipe::kTileMatrix || Quantizes(); }
   double Steps() const { return static_cast<double>(k_) / family_.depth_group(); }
-  int64_t WeightBytes() const { return kPanelStepBytes / kPanelWidth / family_.depth_group(); }
+  // Of one column of B as the kernel reads it.
+  int64_t WeightBytes(int64_t depth) const {
+    return s_.tile.blocks.empty() ? depth * BytesOf(s_.right_format.dtype)
+                                  : s_.tile.BytesOfB(depth) / kPanelWidth;
+  }
+  int64_t ActivationBytes(int64_t depth) const {
+    return s_.tile.blocks.empty() ? depth * BytesOf(family_.a_type)
+                                  : s_.tile.activations().RowBytes(depth);
+  }
 
   bool WeightsFitCache() const {
-    return static_cast<double>(n_) * static_cast<double>(k_ * WeightBytes()) <=
+    return static_cast<double>(n_) * static_cast<double>(WeightBytes(k_)) <=
            static_cast<double>(cpu_.l2_bytes) / 2;
   }
 
@@ -70,6 +83,7 @@ class Planner {
     const double elements = static_cast<double>(side.lines) * static_cast<double>(k_);
     if (access == Access::kGathered) return side.depth_stride == 1 ? 0 : 2 * elements;
     if (access != Access::kScratch) return 0;
+    if (!side.blocks.empty()) return &side == &problem_.right ? elements / 4 : 4 * elements;
     if (side.kind == InputKind::kPacked) return 2 * elements;
     return side.kind == InputKind::kVirtual || side.line_stride == 1 || side.depth_stride == 1
                ? elements / 6
@@ -105,9 +119,7 @@ class Planner {
     const SideShape& a = problem_.left;
     const SideShape& b = problem_.right;
     const int max_rows = family_.max_rows[family_.panels - 1];
-    // An integer product quantises a float A to i8.
-    s_.left_format =
-        family_.FormatOfA(IsFloat(a.dtype) && !family_.is_float() ? DType::kI8 : a.dtype, 1);
+    s_.left_format = family_.FormatOfA(Quantizes() ? DType::kI8 : a.dtype, 1);
     s_.left_format.sums = problem_.needs_left_sums;
     s_.right_format = FormatOfWeights(problem_.kind, b.dtype);
     s_.right_format.sums = problem_.needs_right_sums;
@@ -117,15 +129,26 @@ class Planner {
       return std::abs(side.depth_stride) * k_ * 4 <= cpu_.l1_bytes * 4;
     };
     s_.left = s_.right = Access::kScratch;
+    if (IsBlockKind(problem_.kind)) {
+      s_.right = Access::kPanels;
+      s_.tile.blocks = b.blocks;
+      return;
+    }
+    // Gathered rows may start at any depth, even in the middle of a bf16 pair.
+    if (problem_.kind == ProductKind::kF32 && b.panels.width == kPanelWidth && !a.has_locator &&
+        IsFloat(b.dtype) && ReadsPanelsOf(b.panels, FormatOfFloatWeights(b.dtype))) {
+      s_.right_format = FormatOfFloatWeights(b.dtype);
+      s_.tile.b_stored = b.dtype;
+    }
     if (a.kind == InputKind::kPacked && !problem_.needs_left_sums &&
         ReadsPanelsOf(a.panels, s_.left_format) && (a.panels.width == 1 || !NeedsPlainRows()))
       s_.left = Access::kPanels;
     if (a.dtype == family_.a_type && s_.left_format.PaddedDepth(k_) == k_ &&
         !problem_.needs_left_sums) {
-      if (a.has_locator && family_.is_float()) s_.left = Access::kGathered;
+      if (a.has_locator && family_.multiplies_f32()) s_.left = Access::kGathered;
       if (a.kind == InputKind::kStrided &&
           (a.depth_stride == 1 ||
-           (family_.is_float() && (is_small(a) || n_ <= family_.panels * kPanelWidth)))) {
+           (family_.multiplies_f32() && (is_small(a) || n_ <= family_.panels * kPanelWidth)))) {
         s_.left = Access::kInPlace;
       }
     }
@@ -133,7 +156,7 @@ class Planner {
         ReadsPanelsOf(b.panels, s_.right_format)) {
       s_.right = Access::kPanels;
     }
-    if (b.kind == InputKind::kStrided && family_.is_float() && b.dtype == DType::kF32 &&
+    if (b.kind == InputKind::kStrided && family_.multiplies_f32() && b.dtype == DType::kF32 &&
         (b.line_stride == 1 || n_ == 1) &&
         (is_small(b) || problem_.kind == ProductKind::kDepthwiseF32 || m_ <= 2 * max_rows)) {
       s_.right = Access::kInPlace;
@@ -151,13 +174,15 @@ class Planner {
           0.97 * TileCycles(best, family_.max_rows[best - 1]))
         best = panels;
     }
-    best = static_cast<int>(std::min<int64_t>(best, CeilDiv(n_, kPanelWidth)));
-    s_.tile.family = IndexOf(family_);
+    const int64_t widest = std::ranges::find(family_.max_rows, 0) - family_.max_rows.begin();
+    best = static_cast<int>(
+        std::min({Or(tuning_.tile_panels, best), widest, CeilDiv(n_, kPanelWidth)}));
+    const int max_rows = family_.max_rows[best - 1];
     s_.tile.cols = static_cast<uint8_t>(std::min<int64_t>(n_, int64_t{best} * kPanelWidth));
-    s_.tile.rows = static_cast<uint8_t>(EvenPiece(m_, family_.max_rows[best - 1], 1));
+    s_.tile.rows = static_cast<uint8_t>(
+        EvenPiece(m_, std::min<int64_t>(Or(tuning_.tile_rows, max_rows), max_rows), 1));
     if (s_.left == Access::kPanels && problem_.left.panels.width > 1) {
-      s_.tile.rows = static_cast<uint8_t>(
-          std::min<int>(problem_.left.panels.width, family_.max_rows[best - 1]));
+      s_.tile.rows = static_cast<uint8_t>(std::min<int>(problem_.left.panels.width, max_rows));
     }
     // A source that runs across its rows is copied as it comes, a tile's rows at a time.
     if (s_.left == Access::kScratch && problem_.left.kind == InputKind::kStrided &&
@@ -177,8 +202,9 @@ class Planner {
     const int64_t l2 = cpu_.l2_bytes;
     const bool one_tile = m_ <= s_.tile.rows;
     // A strip of B, and the next, share L2 with a chunk of A.
-    int64_t depth_limit =
-        std::min<int64_t>(l2 / 8 / (ColUnit() * WeightBytes()), 4096 / BytesOf(family_.a_type));
+    int64_t depth_limit = std::min<int64_t>(
+        l2 / 8 / (ColUnit() * WeightBytes(kRunDepth)) * kRunDepth, 4096 / BytesOf(family_.a_type));
+    if (IsBlockKind(problem_.kind)) depth_limit = 4096;
     if (one_tile && s_.right == Access::kPanels && s_.left != Access::kGathered)
       depth_limit = 16384;
     if (s_.right == Access::kScratch)
@@ -187,26 +213,27 @@ class Planner {
     // source.
     const bool wide = s_.right == Access::kScratch && problem_.right.line_stride == 1 && m_ <= 256;
     if (wide) depth_limit = kRunDepth;
-    s_.depth_block = EvenPiece(k_, depth_limit, kRunDepth);
+    s_.depth_block = EvenPiece(k_, Or(tuning_.depth_block, depth_limit), kRunDepth);
     // Rows of B that come from memory are read a few at a time, from end to end.
     if (streams_rows_) s_.depth_block = m_ <= 4 ? 8 : 16;
     const int64_t depth = std::max<int64_t>(64, std::min(k_, s_.depth_block));
 
-    const int64_t chunk_limit =
-        std::min<int64_t>(l2 * 3 / 8 / (depth * BytesOf(family_.a_type)), 512);
-    s_.chunk_rows =
-        EvenPiece(m_, problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit, RowUnit());
+    const int64_t chunk_limit = std::min<int64_t>(l2 * 3 / 8 / ActivationBytes(depth), 512);
+    s_.chunk_rows = EvenPiece(
+        m_, Or(tuning_.chunk_rows, problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit),
+        RowUnit());
     s_.block_rows = s_.chunk_rows;
     int64_t col_limit = 512;
     if (s_.right == Access::kScratch) {
       // Packing B is paid once a block, so the block is tall.
       s_.block_rows = EvenPiece(m_, 2048, s_.chunk_rows);
-      col_limit = l2 * (wide ? 3 : 1) / 4 / (depth * WeightBytes());
+      col_limit = l2 * (wide ? 3 : 1) / 4 / WeightBytes(depth);
     }
     // Packing A is paid once a block too.
     if (s_.left == Access::kScratch) col_limit = std::max<int64_t>(col_limit, m_ > 64 ? 1024 : 0);
     if (m_ <= 16 && s_.right != Access::kScratch) col_limit = 4096;
-    s_.block_cols = EvenPiece(n_, col_limit, ColUnit());
+    s_.block_rows = EvenPiece(m_, Or(tuning_.block_rows, s_.block_rows), s_.chunk_rows);
+    s_.block_cols = EvenPiece(n_, Or(tuning_.block_cols, col_limit), ColUnit());
   }
 
   void ChooseTasks(int threads) {
@@ -277,19 +304,22 @@ class Planner {
       if (width > 1) key.a_row_bytes = static_cast<int16_t>(step_bytes);
     }
     key.b_padded = s_.right != Access::kInPlace;
-    (key.b_padded ? key.b_step_bytes : key.b_panel_bytes) = kPanelStepBytes;
+    (key.b_padded ? key.b_step_bytes : key.b_panel_bytes) =
+        static_cast<int16_t>(kPanelWidth * BytesOf(key.b_stored));
 
     // k is baked where every segment has the same.
     const int64_t segment =
-        std::min<int64_t>({k_, family_.is_float() ? kRunDepth : k_, s_.depth_block});
+        std::min<int64_t>({k_, family_.multiplies_f32() ? kRunDepth : k_, s_.depth_block});
     key.segmented = k_ > segment || family_.recipe == Recipe::kTileMatrix;
-    if (!key.gathered && k_ > 0 && k_ % segment == 0 &&
+    if (!key.gathered && key.blocks.empty() && k_ > 0 && k_ % segment == 0 &&
         segment <= kRunDepth * family_.depth_group())
       key.steps = static_cast<int16_t>(CeilDiv(segment, family_.depth_group()));
     else
       key.segmented = true;
-    key.unroll = static_cast<uint8_t>(key.rows * key.cols / family_.lanes <= 12 ? 8 : 4);
+    key.unroll = static_cast<uint8_t>(Or(std::min(tuning_.unroll / 2 * 2, 16),
+                                         key.rows * key.cols / family_.lanes <= 12 ? 8 : 4));
     if (problem_.kind == ProductKind::kDepthwiseF32) key.unroll = 1;
+    if (!key.blocks.empty()) key.unroll = key.blocks.block_depth / family_.depth_group();
     ChoosePrefetch();
   }
 
@@ -297,17 +327,20 @@ class Planner {
     TileKey& key = s_.tile;
     const int64_t tiles = CeilDiv(std::min(m_, s_.chunk_rows), key.rows);
     const bool in_cache = s_.right == Access::kScratch || WeightsFitCache();
+    if (tuning_.prefetch_distance < 0) return;
     if (streams_rows_) {
       key.prefetch_lines = key.unroll;
 
-      s_.prefetch_distance = 1024;
+      s_.prefetch_distance = Or(tuning_.prefetch_distance, 1024);
     }
     if (in_cache || s_.right == Access::kInPlace) return;
-    key.prefetch_lines = static_cast<uint8_t>(CeilDiv(key.unroll, tiles));
-    if (tiles == 1) s_.prefetch_distance = 4096;
+    const int64_t turn_bytes = key.BytesOfB(key.unroll * family_.depth_group());
+    key.prefetch_lines = static_cast<uint8_t>(CeilDiv(turn_bytes, tiles * kCacheLineBytes));
+    if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, 4096);
   }
 
   const Problem& problem_;
+  const Tuning& tuning_;
   const KernelFamily& family_;
   const CpuFacts& cpu_;
   const int64_t m_;
@@ -317,10 +350,12 @@ class Planner {
   Schedule s_;
 };
 
-const char* DescribeAccess(Access access, InputKind kind) {
+const char* DescribeAccess(Access access, const SideShape& side) {
+  const InputKind kind = side.kind;
   if (access == Access::kInPlace) return "read in place";
   if (access == Access::kPanels) return "prepacked, read in place";
   if (access == Access::kGathered) return "virtual, read in place through row pointers";
+  if (!side.blocks.empty()) return "block-quantised, and expanded to f32 a block at a time";
   if (kind == InputKind::kPacked)
     return "prepacked in a format that this kernel does not read, so it goes through a panel "
            "extractor";
@@ -338,7 +373,8 @@ SideShape SideShape::Of(const Side& side) {
     shape.depth_stride = side.depth > 1 ? side.depth_stride : 1;
   } else if (side.kind == InputKind::kPacked) {
     const PanelFormat& format = side.packed->format;
-    if (format.slab_depth != 0) return shape;
+    shape.blocks = side.packed->blocks;
+    if (format.slab_depth != 0 || !shape.blocks.empty()) return shape;
     shape.panels = {
         format.dtype,       format.depth_group == 1 ? CellOrder::kWidthMajor : format.order,
         format.sums,        format.width,
@@ -351,13 +387,17 @@ SideShape SideShape::Of(const Side& side) {
   return shape;
 }
 
-Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
-              int threads) {
-  const Planner direct(problem, family, cpu, threads);
+Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads,
+              const Tuning& tuning) {
+  // Matrix instructions would read past the end of bf16 panels. The next row has vector ones.
+  if (problem.kind == ProductKind::kFastBF16 && family.recipe == Recipe::kTileMatrix &&
+      problem.depth % 32 != 0)
+    return Plan(problem, KernelFamilies()[IndexOf(family) + 1], cpu, threads, tuning);
+  const Planner direct(problem, family, cpu, threads, tuning);
   // The transposed product has the same bits, and suits a narrow N or a column-major output.
   if (problem.kind != ProductKind::kF32) return direct.schedule();
   const Problem other = Transposed(problem);
-  const Planner transposed(other, family, cpu, threads);
+  const Planner transposed(other, family, cpu, threads, tuning);
   if (transposed.Cycles() > 0.8 * direct.Cycles()) return direct.schedule();
   Schedule schedule = transposed.schedule();
   schedule.transposed = true;
@@ -371,8 +411,9 @@ std::string Schedule::Describe(const Problem& problem) const {
       problem.batch > 1 ? absl::StrFormat("%d x ", problem.batch) : "", problem.left.lines,
       problem.right.lines, problem.depth, tile.ToString(),
       transposed ? ", on the transposed product, which fills more of each vector" : "",
-      DescribeAccess(transposed ? right : left, problem.left.kind),
-      DescribeAccess(transposed ? left : right, problem.right.kind), block_rows, block_cols,
+      tile.blocks.empty() ? DescribeAccess(transposed ? right : left, problem.left)
+                          : "quantised to int8 by blocks",
+      DescribeAccess(transposed ? left : right, problem.right), block_rows, block_cols,
       std::min(depth_block, problem.depth), chunk_rows, tasks, tasks == 1 ? "" : "s");
 }
 

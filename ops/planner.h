@@ -26,6 +26,7 @@ struct SideShape {
     int shift = 0;
     friend bool operator==(const Panels&, const Panels&) = default;
   } panels;
+  BlockLayout blocks;  // If not empty, `panels` is.
   int64_t lines = 0;
   int64_t line_stride = 0;   // If strided.
   int64_t depth_stride = 0;  // If strided. For a source with a locator, that of its stretches.
@@ -82,8 +83,22 @@ struct Schedule {
   std::string Describe(const Problem& problem) const;
 };
 
+// Overrides of the planner's choices. Zero leaves a choice to it, and any other value is brought
+// within what the problem and the registers allow.
+struct Tuning {
+  int tile_rows = 0;
+  int tile_panels = 0;
+  int unroll = 0;
+  int prefetch_distance = 0;  // Negative for none.
+  int depth_block = 0;
+  int chunk_rows = 0;
+  int block_rows = 0;
+  int block_cols = 0;
+};
+
 // A pure function. The problem has at least one output.
-Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads);
+Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads,
+              const Tuning& tuning = {});
 
 }  // namespace kiln
 

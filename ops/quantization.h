@@ -1,6 +1,8 @@
 #ifndef KILN_OPS_QUANTIZATION_H_
 #define KILN_OPS_QUANTIZATION_H_
 
+#include <optional>
+
 #include "kiln/ops/epilogue.h"
 
 namespace kiln {
@@ -12,10 +14,12 @@ struct Quantization {
   Operand a_zero_point = 0.0;  // A scalar, or [M, 1] for one per row.
   Operand w_zero_point = 0.0;  // A scalar, or [N] for one per column.
 
-  // For a float A and an integer W: quantise each row of A to -127..127 by its own largest
-  // magnitude, take the exact product, and scale it back. The epilogue starts from that f32, and
-  // usually with Dequantize(the weights' scales). Without this, such a W is widened to f32.
-  bool quantize_activations = false;
+  // Whether a float A is quantised to -127..127 to meet quantised weights. If not, the weights are
+  // expanded to f32. Either way the epilogue starts from an f32.
+  //  - Block-quantised weights: the default is true. Each block of each row has its own scale.
+  //  - Integer weights: the default is false. Each row has its own scale, and the epilogue usually
+  //    starts with Dequantize(the weights' scales).
+  std::optional<bool> quantize_activations = std::nullopt;
 };
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 #include <vector>
 
 #include "kiln/core/element.h"
@@ -12,6 +13,7 @@
 #include "kiln/core/portable_target.h"
 #include "kiln/ops/conv_shape.h"
 #include "kiln/ops/integer_product.h"
+#include "kiln/storage/column_span.h"
 
 namespace kiln {
 namespace {
@@ -73,7 +75,7 @@ double ExactSum(const float* a, const float* w, int64_t depth, double a_zero, do
   return sum;
 }
 
-// Returns the row's scale.
+// Returns the scale of the row, or of the block of a row.
 float QuantizeRow(absl::Span<float> row) {
   float largest = 0;
   for (const float value : row)
@@ -84,6 +86,44 @@ float QuantizeRow(absl::Span<float> row) {
                                                                 : 0;
   return std::isfinite(largest) ? largest / 127 : NAN;
 }
+
+// One column of block-quantised weights.
+struct QuantizedColumn {
+  QuantizedColumn(const PackedView& w, int64_t column) : layout(w.blocks) {
+    const std::byte* panel = w.data + column / kPanelWidth * w.panel_bytes;
+    ColumnSpan span{};
+    for (int64_t k = 0; k < w.depth; k += layout.span_depth()) {
+      span.Load(layout, panel + layout.PanelBytes(k), static_cast<int>(column % kPanelWidth));
+      codes.insert(codes.end(), span.codes.begin(), span.codes.begin() + layout.span_depth());
+      for (int i = 0; i < layout.span_blocks; ++i) blocks.push_back(span.TermsOf(layout, i));
+    }
+    for (int64_t k = 0; k < w.depth; ++k) {
+      const ColumnSpan::Terms& block = blocks[k / layout.block_depth];
+      values.push_back((codes[k] - block.zero) * block.scale - block.minimum);
+    }
+  }
+
+  // With a row whose blocks have been quantised.
+  float Dot(const float* a, const float* scales, int64_t depth) const {
+    float total = 0;
+    for (int64_t i = 0, k = 0; k < depth; ++i, k += layout.block_depth) {
+      const int64_t count = std::min<int64_t>(layout.block_depth, depth - k);
+      const auto dot = static_cast<float>(ExactSum(a + k, &codes[k], count, 0, layout.zero));
+      total = std::fma(dot * blocks[i].scale, scales[i], total);
+      if (!layout.has_offset()) continue;
+      const float offset = layout.offset == BlockLayout::Offset::kMinimum
+                               ? blocks[i].minimum
+                               : blocks[i].zero * blocks[i].scale;
+      total = std::fma(offset, -std::accumulate(a + k, a + k + count, 0.0F) * scales[i], total);
+    }
+    return total;
+  }
+
+  BlockLayout layout;
+  std::vector<float> codes;
+  std::vector<ColumnSpan::Terms> blocks;
+  std::vector<float> values;
+};
 
 float FloatStep(EpilogueOp op, float x, float p, float q) {
   switch (op) {
@@ -151,6 +191,14 @@ void FinishElement(double x, bool is_float, const Epilogue& epilogue, const Posi
                IsFloat(output.dtype()) ? static_cast<float>(x) : x);
 }
 
+// `sum` is a float product's.
+void FinishFloat(float sum, int64_t depth, const MatMulOptions& options, const Position& at,
+                 const MutableView& c) {
+  float x = depth > 0 ? options.alpha * sum : 0;
+  if (options.beta != 0) x = std::fma(options.beta, static_cast<float>(at.Read(c)), x);
+  FinishElement(x, /*is_float=*/true, options.epilogue, at, c);
+}
+
 // Moves to the next index in row-major order. False after the last.
 bool Advance(Index& index, absl::Span<const int64_t> extents) {
   for (auto axis = std::ssize(extents) - 1; axis >= 0; --axis) {
@@ -166,26 +214,48 @@ void ReferenceMatMul(const TensorView& a, const TensorView& w, const MutableView
                      const MatMulOptions& options, absl::Span<const TensorView> operands) {
   const Quantization& quantization = options.quantization;
   const bool exact = KindOfProduct(a.dtype(), w.dtype(), quantization) == ProductKind::kInt8;
+  const bool dynamic = quantization.quantize_activations.value_or(false);
   const int64_t depth = options.alpha == 0 ? 0 : a.cols();
   std::vector<float> rows = RowsOf(a, depth);
   const std::vector<float> cols = RowsOf(w.Transposed(), depth);
   for (int64_t i = 0; i < c.rows(); ++i) {
     float* row = rows.data() + i * depth;
-    const float scale =
-        quantization.quantize_activations ? QuantizeRow(absl::MakeSpan(row, depth)) : 1;
+    const float scale = dynamic ? QuantizeRow(absl::MakeSpan(row, depth)) : 1;
     for (int64_t j = 0; j < c.cols(); ++j) {
       const Position at = {{i, j}, 2, 1, operands};
       const float* col = cols.data() + j * depth;
-      double x = 0;
-      if (exact)
-        x = ExactSum(row, col, depth, at.Read(quantization.a_zero_point),
-                     at.Read(quantization.w_zero_point));
-      else if (depth > 0)
-        x = options.alpha * OrderedSum(row, col, depth);
-      if (quantization.quantize_activations) x = static_cast<float>(x) * scale;
-      if (options.beta != 0)
-        x = std::fma(options.beta, static_cast<float>(at.Read(c)), static_cast<float>(x));
-      FinishElement(x, !exact || quantization.quantize_activations, options.epilogue, at, c);
+      if (!exact) {
+        FinishFloat(OrderedSum(row, col, depth), depth, options, at, c);
+        continue;
+      }
+      const double sum = ExactSum(row, col, depth, at.Read(quantization.a_zero_point),
+                                  at.Read(quantization.w_zero_point));
+      FinishElement(dynamic ? static_cast<float>(sum) * scale : sum, dynamic, options.epilogue, at,
+                    c);
+    }
+  }
+}
+
+void ReferenceMatMul(const TensorView& a, const PackedWeights& w, const MutableView& c,
+                     const MatMulOptions& options, absl::Span<const TensorView> operands) {
+  const bool quantizes = options.quantization.quantize_activations.value_or(true);
+  const int64_t depth = options.alpha == 0 ? 0 : a.cols();
+  const int64_t block_depth = w.view().blocks.block_depth;
+  std::vector<float> rows = RowsOf(a, depth);
+  std::vector<float> scales;
+  for (int64_t i = 0; i < c.rows() && quantizes; ++i) {
+    for (int64_t k = 0; k < depth; k += block_depth)
+      scales.push_back(
+          QuantizeRow(absl::MakeSpan(&rows[i * depth + k], std::min(block_depth, depth - k))));
+  }
+  for (int64_t j = 0; j < c.cols(); ++j) {
+    const QuantizedColumn column(w.view(), j);
+    for (int64_t i = 0; i < c.rows(); ++i) {
+      const float* row = rows.data() + i * depth;
+      FinishFloat(quantizes
+                      ? column.Dot(row, scales.data() + i * CeilDiv(depth, block_depth), depth)
+                      : OrderedSum(row, column.values.data(), depth),
+                  depth, options, {{i, j}, 2, 1, operands}, c);
     }
   }
 }

@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "kiln/core/element.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/conv_shape.h"
 #include "kiln/ops/reference.h"
@@ -63,22 +64,22 @@ class Draw {
         integer_(problem.kind == ProductKind::kInt8) {}
 
   Outcome MatMul() {
-    // Whichever size is drawn first can be the largest.
-    std::array<int64_t, 3> sizes{};
-    for (int64_t i = 0, first = r_.Between(0, 2), work = problem_.max_work; i < 3; ++i) {
-      work /= sizes[(first + i) % 3] = r_.Size(std::min<int64_t>(work, integer_ ? 9000 : 2500));
-    }
+    const std::array<int64_t, 3> sizes = Sizes(integer_ ? 9000 : 2500);
     const int64_t m = sizes[0];
     const int64_t n = sizes[1];
     MatMulOptions options;
     Quantization& quantization = options.quantization;
     quantization.quantize_activations = integer_ && r_.OneIn(4);
-    const MutableView a = quantization.quantize_activations
+    const MutableView a = *quantization.quantize_activations
                               ? r_.Matrix(FloatType(), m, sizes[2])
                               : Input({m, sizes[2]}, /*is_weights=*/false);
     const MutableView w = Input({sizes[2], n}, /*is_weights=*/true);
-    if (!integer_ && r_.OneIn(4)) options.alpha = static_cast<float>(r_.Between(-9, 9)) / 7;
-    if (!integer_ && r_.OneIn(4)) options.beta = static_cast<float>(r_.Between(-9, 9)) / 7;
+    if (!integer_) DrawAlphaAndBeta(options);
+    options.fast_math = problem_.kind == ProductKind::kFastBF16;
+    if (options.fast_math) {  // Few bits, so that no order or rounding of the sums can matter.
+      r_.Refill(a, -8, 8, 0.125);
+      r_.Refill(w, -8, 8, 0.125);
+    }
     if (!IsFloat(a.dtype())) quantization.a_zero_point = ZeroPoint(a.dtype(), {m, 1});
     if (!IsFloat(w.dtype())) quantization.w_zero_point = ZeroPoint(w.dtype(), {n});
     const MutableView c = Output(options.epilogue, IsFloat(a.dtype()), {m, n}, n);
@@ -92,6 +93,31 @@ class Draw {
           KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context_, weights, options));
           return plan.Run(a, c);
         });
+  }
+
+  // On the f32 families, the weights are expanded.
+  Outcome BlockMatMul() {
+    const WeightFormat format = BlockFormat();
+    auto [m, n, k] = Sizes(9000);
+    if (!IsNBits(format.type)) k = RoundUp(k, BlockLayoutOf(format).span_depth());
+    const PackedWeights w = BlockWeights(format, n, k);
+    const MutableView a = r_.Matrix(FloatType(), m, k);
+    if (r_.OneIn(6)) r_.Refill(a, r_.OneIn(2) ? -1 : 1, 1);  // Codes of 127, mostly.
+    if (r_.OneIn(6)) {
+      const int64_t row = r_.Between(0, m - 1);
+      const int64_t depth = r_.Between(0, k - 1);
+      WriteElement(a.data(), a.dtype(), row * a.stride(0) + depth * a.stride(1),
+                   Pick(std::array<double, 3>{NAN, -INFINITY, 3e4}));
+    }
+    MatMulOptions options = {.quantization = {.quantize_activations = IsBlockKind(problem_.kind)}};
+    DrawAlphaAndBeta(options);
+    const MutableView c = Output(options.epilogue, /*is_float=*/true, {m, n}, n);
+    return Compare(
+        c,
+        absl::StrFormat("%s x %s -> %s, %d epilogue steps", a.layout().ToString(),
+                        format.ToString(), c.layout().ToString(), options.epilogue.steps().size()),
+        [&](const MutableView& expected) { ReferenceMatMul(a, w, expected, options); },
+        [&] { return kiln::MatMul(context_, a, w, c, options); });
   }
 
   Outcome Conv() {
@@ -157,6 +183,49 @@ class Draw {
                            epilogue.steps().size());
   }
 
+  // M, N and K. Whichever is drawn first can be the largest.
+  std::array<int64_t, 3> Sizes(int64_t most) {
+    std::array<int64_t, 3> sizes{};
+    for (int64_t i = 0, first = r_.Between(0, 2), work = problem_.max_work; i < 3; ++i)
+      work /= sizes[(first + i) % 3] = r_.Size(std::min(work, most));
+    return sizes;
+  }
+
+  void DrawAlphaAndBeta(MatMulOptions& options) {
+    if (r_.OneIn(4)) options.alpha = static_cast<float>(r_.Between(-9, 9)) / 7;
+    if (r_.OneIn(4)) options.beta = static_cast<float>(r_.Between(-9, 9)) / 7;
+  }
+
+  WeightFormat BlockFormat() {
+    using enum WeightType;
+    const bool bytes =
+        IsBlockKind(problem_.kind) ? problem_.kind == ProductKind::kByteBlocks : r_.OneIn(3);
+    WeightFormat format;
+    format.type =
+        bytes ? Pick(std::array{kQ8_0, kNBits8}) : Pick(std::array{kQ4_0, kQ4_K, kQ6_K, kNBits4});
+    format.dtype = Pick(std::array{DType::kF32, DType::kF16, DType::kBF16});
+    format.zero_points = static_cast<ZeroPoints>(r_.Between(0, 2));
+    format.block_size = 16 << r_.Between(0, 4);
+    return format.Normalized();
+  }
+
+  // Any bits will do, but for the floats. Codes are sometimes all at one extreme.
+  PackedWeights BlockWeights(const WeightFormat& format, int64_t n, int64_t k) {
+    const BlockLayout layout = BlockLayoutOf(format);
+    const absl::Span<std::byte> data = r_.Bytes(*PackedWeightsBytes(format, n, k));
+    if (r_.OneIn(4)) std::ranges::fill(data, r_.OneIn(2) ? std::byte{0} : std::byte{0xFF});
+    for (size_t span = 0; span < data.size(); span += layout.span_bytes()) {
+      for (int j = 0; j < kPanelWidth; ++j) {
+        WriteElement(&data[span], layout.scale_type, j,
+                     static_cast<double>(r_.Between(-9999, 9999)) / 3e6);
+        if (!layout.has_offset() || !IsFloat(layout.offset_type)) continue;
+        WriteElement(&data[span + layout.offsets_at()], layout.offset_type, j,
+                     static_cast<double>(r_.Between(0, 9999)) / 777);
+      }
+    }
+    return *PackedWeights::Wrap(format, n, k, data);
+  }
+
   template <typename T, size_t kCount>
   T Pick(const std::array<T, kCount>& choices) {
     return choices[r_.Between(0, kCount - 1)];
@@ -166,6 +235,8 @@ class Draw {
   }
 
   MutableView Input(Shape shape, bool is_weights) {
+    if (is_weights && problem_.kind == ProductKind::kFastBF16)
+      return r_.Tensor(DType::kBF16, shape);
     if (!integer_) return r_.Tensor(FloatType(), shape);
     // Packing would shift the other type out of 0..127.
     if (problem_.seven_bit)
@@ -254,6 +325,9 @@ class Draw {
 
 Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {
   Draw draw(*this, random, context);
+  if (IsBlockKind(kind) || (kind == ProductKind::kF32 && random.OneIn(12)))
+    return draw.BlockMatMul();
+  if (kind == ProductKind::kFastBF16) return draw.MatMul();
   return kind == ProductKind::kDepthwiseF32 || random.OneIn(3) ? draw.Conv() : draw.MatMul();
 }
 

@@ -36,6 +36,12 @@ MutableView SeededValues::Tensor(DType dtype, absl::Span<const int64_t> extents,
                         : Refill(view, MinOf(dtype), MaxOf(dtype));
 }
 
+absl::Span<std::byte> SeededValues::Bytes(int64_t count) {
+  const absl::Span<std::byte> bytes(allocate_(count), count);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_());
+  return bytes;
+}
+
 MutableView SeededValues::Refill(const MutableView& view, int64_t low, int64_t high, double unit) {
   const Range elements = view.layout().Span()->elements;
   for (int64_t i = elements.begin; i < elements.end; ++i)

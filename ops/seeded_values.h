@@ -34,6 +34,7 @@ class SeededValues {
   MutableView Matrix(DType dtype, int64_t rows, int64_t cols) {
     return Tensor(dtype, {rows, cols});
   }
+  absl::Span<std::byte> Bytes(int64_t count);
   // Sets every element, and what lies between them, to low..high times `unit`.
   MutableView Refill(const MutableView& view, int64_t low, int64_t high, double unit = 1);
 

@@ -51,7 +51,8 @@ absl::StatusOr<SelfCheckReport> SelfCheck(const Context& context, const SelfChec
     const uint64_t hash =
         CheckFamily(family, engine.threads(), options.seven_bit,
                     report.families.emplace_back(SelfCheckReport::Family{family.name}));
-    if (selected) report.digest = Mix(report.digest, hash);
+    // Not every CPU has a family for fast_math.
+    if (selected && family.kind != ProductKind::kFastBF16) report.digest = Mix(report.digest, hash);
   }
   return report;
 }

@@ -7,21 +7,21 @@
 namespace kiln {
 
 absl::StatusOr<std::unique_ptr<BlockQuantizedStorage>> BlockQuantizedStorage::Create(
-    BlockFormat format, std::shared_ptr<const Blob> blocks) {
-  if (!IsKnown(format) || blocks == nullptr) {
-    return absl::InvalidArgumentError("Block-quantised storage needs a BlockFormat and a blob.");
-  }
-  const BlockFormatInfo& info = InfoOf(format);
-  if (blocks->size() % info.block_bytes != 0) {
+    WeightType format, std::shared_ptr<const Blob> blocks) {
+  if (GgmlBlockBytes(format) == 0 || blocks == nullptr) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("A %s block has %d bytes, so %d bytes are not whole blocks.", info.name,
-                        info.block_bytes, blocks->size()));
+        "Block-quantised storage needs one of ggml's types and a blob.");
+  }
+  if (blocks->size() % GgmlBlockBytes(format) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("A %s block has %d bytes, so %d bytes are not whole blocks.",
+                        WeightTypeName(format), GgmlBlockBytes(format), blocks->size()));
   }
   return absl::WrapUnique(new BlockQuantizedStorage(format, std::move(blocks)));
 }
 
 std::string BlockQuantizedStorage::ToString() const {
-  return absl::StrFormat("BlockQuantized{%s, %d bytes}", InfoOf(format_).name, byte_size());
+  return absl::StrFormat("BlockQuantized{%s, %d bytes}", WeightTypeName(format_), byte_size());
 }
 
 absl::StatusOr<std::unique_ptr<Storage>> BlockQuantizedStorage::DeepClone() const {
@@ -29,19 +29,21 @@ absl::StatusOr<std::unique_ptr<Storage>> BlockQuantizedStorage::DeepClone() cons
 }
 
 absl::Status BlockQuantizedStorage::CheckLayout(const Layout& layout) const {
-  const BlockFormatInfo& info = InfoOf(format_);
+  const char* name = WeightTypeName(format_);
+  const int length = BlockLayoutOf({format_}).span_depth();
+  const int64_t blocks = byte_size() / GgmlBlockBytes(format_);
   KILN_ASSIGN_OR_RETURN(const int64_t count, layout.ElementCount());
   const bool is_row_major =
       count == 0 || layout == Layout::Strided(layout.dtype, layout.shape(), {});
-  if (layout.rank == 0 || !is_row_major || layout.shape().back() % info.block_length != 0) {
+  if (layout.rank == 0 || !is_row_major || layout.shape().back() % length != 0) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "A %s tensor is row-major and its last extent is a multiple of %d, unlike %s.", info.name,
-        info.block_length, layout.ToString()));
+        "A %s tensor is row-major and its last extent is a multiple of %d, unlike %s.", name,
+        length, layout.ToString()));
   }
-  if (count / info.block_length != byte_size() / info.block_bytes) {
+  if (count / length != blocks) {
     return absl::InvalidArgumentError(
         absl::StrFormat("%s takes %d blocks of %s, but the blob has %d.", layout.ToString(),
-                        count / info.block_length, info.name, byte_size() / info.block_bytes));
+                        count / length, name, blocks));
   }
   return absl::OkStatus();
 }

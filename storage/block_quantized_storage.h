@@ -7,20 +7,20 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "kiln/core/block_format.h"
+#include "kiln/core/weight_format.h"
 #include "kiln/storage/blob.h"
 #include "kiln/storage/storage.h"
 
 namespace kiln {
 
-// Rows of quantised blocks in one immutable blob, which clones share. The tensor has the logical
+// Rows of ggml's blocks in one immutable blob, which clones share. The tensor has the logical
 // shape and element type; its last axis runs along the blocks. There is no dense view.
 class BlockQuantizedStorage final : public Storage {
  public:
   static absl::StatusOr<std::unique_ptr<BlockQuantizedStorage>> Create(
-      BlockFormat format, std::shared_ptr<const Blob> blocks);
+      WeightType format, std::shared_ptr<const Blob> blocks);
 
-  BlockFormat format() const { return format_; }
+  WeightType format() const { return format_; }
   const Blob& blocks() const { return *blocks_; }
 
   int64_t byte_size() const override { return blocks_->size(); }
@@ -30,13 +30,13 @@ class BlockQuantizedStorage final : public Storage {
   absl::Status CheckLayout(const Layout& layout) const override;
 
  private:
-  BlockQuantizedStorage(BlockFormat format, std::shared_ptr<const Blob> blocks)
+  BlockQuantizedStorage(WeightType format, std::shared_ptr<const Blob> blocks)
       : format_(format), blocks_(std::move(blocks)) {}
 
   bool Equals(const Storage& other) const override;
   void Hash(absl::HashState state) const override;
 
-  BlockFormat format_;
+  WeightType format_;
   std::shared_ptr<const Blob> blocks_;
 };
 

@@ -53,8 +53,8 @@ absl::StatusOr<Input> Input::OfBatch(absl::Span<const PackedMatrix> matrices,
   if (count != std::ssize(matrices))
     return invalid("the extents must multiply to the number of matrices");
   for (const PackedMatrix& matrix : matrices) {
-    if (matrix.format() != input.packed_.format || matrix.lines() != input.packed_.lines ||
-        matrix.depth() != input.packed_.depth ||
+    if (matrix.format() != input.packed_.format || matrix.view().blocks != input.packed_.blocks ||
+        matrix.lines() != input.packed_.lines || matrix.depth() != input.packed_.depth ||
         matrix.view().source_dtype != input.packed_.source_dtype) {
       return invalid("they must all have one format, type and shape");
     }

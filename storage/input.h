@@ -37,6 +37,9 @@ class Input {
   // For the packed and virtual kinds, the last two extents are lines and depth.
   const Layout& layout() const { return layout_; }
 
+  // Empty unless the input is block-quantised weights.
+  const BlockLayout& blocks() const { return packed_.blocks; }
+
   // What Panel() needs: one panel, aligned as the format says. Zero if it makes no copy.
   int64_t scratch_bytes() const;
   // Panel `index` of a packed or virtual input's first matrix: where it lies, or filled into

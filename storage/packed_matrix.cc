@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/core/element.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/storage/block_expansion.h"
 
 namespace kiln {
 namespace {
@@ -67,6 +68,10 @@ absl::StatusOr<PackedView> PackedView::At(const std::byte* memory, const PanelFo
 }
 
 void UnpackBlock(const PackedView& packed, Range lines, Range depth, const MutableView& values) {
+  if (!packed.blocks.empty()) {
+    UnpackQuantized(packed, lines, depth, values);
+    return;
+  }
   const DType stored = packed.format.dtype;
   // A shift within one width may have wrapped, and then only the source's type can undo it.
   const bool wraps = !IsFloat(stored) && BitsOf(stored) == BitsOf(packed.source_dtype);

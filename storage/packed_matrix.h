@@ -12,6 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "kiln/core/arithmetic.h"
+#include "kiln/core/block_layout.h"
 #include "kiln/core/panel_format.h"
 #include "kiln/storage/view.h"
 
@@ -27,6 +28,9 @@ struct PackedView {
   const std::byte* data = nullptr;
   const int32_t* sums =
       nullptr;  // One for each line, rounded up to panels, if the format has them.
+
+  // If not empty, the panels are block-quantised, and `format` is what they expand to.
+  BlockLayout blocks = {};
 
   int64_t panels() const { return CeilDiv(lines, format.width); }
   // The panels and then the sums, laid out together at `memory`, which may be null.
@@ -65,13 +69,17 @@ class PackedMatrix {
   // By value: format, lines, depth, panel stride and bytes.
   friend bool operator==(const PackedMatrix& a, const PackedMatrix& b) {
     return a.format() == b.format() && a.lines() == b.lines() && a.depth() == b.depth() &&
-           a.view_.panel_bytes == b.view_.panel_bytes && a.Text() == b.Text();
+           a.view_.panel_bytes == b.view_.panel_bytes && a.view_.blocks == b.view_.blocks &&
+           a.Text() == b.Text();
   }
   template <typename H>
   friend H AbslHashValue(H state, const PackedMatrix& matrix) {
     return H::combine(std::move(state), matrix.format(), matrix.lines(), matrix.depth(),
                       matrix.Text());
   }
+
+ protected:
+  const std::shared_ptr<const void>& owner() const { return owner_; }
 
  private:
   // Abseil compares and hashes text many bytes at a time.

@@ -1,5 +1,7 @@
 #include "kiln/storage/side.h"
 
+#include "kiln/storage/block_expansion.h"
+
 namespace kiln {
 namespace {
 
@@ -33,7 +35,15 @@ PackedView Side::Packed() const {
 }
 
 absl::Status Side::Fill(const PanelRequest& request) const {
-  if (kind == InputKind::kPacked) return PanelExtractor(Packed()).Fill(request);
+  if (kind == InputKind::kPacked) {
+    const PackedView view = Packed();
+    if (view.blocks.empty() || request.format != view.format ||
+        request.lines.begin % kPanelWidth != 0 || request.depth.begin % kMaxSpanDepth != 0)
+      return PanelExtractor(view).Fill(request);
+    const int64_t first = request.lines.begin / kPanelWidth;
+    ExpandBlocks(view, {first, first + request.panels()}, request.depth, request.target);
+    return absl::OkStatus();
+  }
   if (kind == InputKind::kStrided) {
     request.PackFrom(*this);
     return absl::OkStatus();

@@ -40,12 +40,12 @@ absl::StatusOr<Explanation> Explain(const Context& context, const DumpArguments&
   }
   alignas(float) const std::array<std::byte, sizeof(float)> zero = {};
   const TensorView zeros(zero.data(), Layout::Strided(type.w, {k, n}, {0, 0}));
-  const PackOptions options = {.type = type.packed};
-  KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(zeros, options));
+  const WeightFormat format = ResolveWeightFormat({.type = type.packed}, type.w);
+  KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(format, n, k));
   KILN_ASSIGN_OR_RETURN(const Array memory, Array::Allocate(DType::kU8, {bytes}));
   KILN_ASSIGN_OR_RETURN(
       const PackedWeights weights,
-      PackWeightsInto(context, zeros, absl::MakeSpan(memory.data.get(), bytes), options));
+      PackWeights(context, zeros, format, {absl::MakeSpan(memory.data.get(), bytes)}));
   return ExplainMatMul(context, a, weights, c, type.options());
 }
 

@@ -141,6 +141,11 @@ void ArmEmitter::SumWithinLanes(Vec d, DType type) {
   as_.emit(add_pairs, V(d).s4(), V(d).h8());
 }
 
+void ArmEmitter::Reduce(LaneOp op, Vec d) {
+  as_.emit(op == LaneOp::kAddI32 ? Inst::kIdAddv_v : Inst::kIdSmaxv_v, V(d).s(), V(d).s4());
+  as_.dup(V(d).s4(), V(d).s(0));
+}
+
 void ArmEmitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
   as_.emit(high ? Inst::kIdZip2_v : Inst::kIdZip1_v, Elements(d, unit_bytes),
            Elements(a, unit_bytes), Elements(b, unit_bytes));
@@ -151,9 +156,11 @@ void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.tbl(V(d).b16(), V(d).b16(), V(InRegister(indices, holder)).b16());
 }
 
-void ArmEmitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) {
-  if (recipe == Recipe::kFma)
+void ArmEmitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) {
+  if (family.recipe == Recipe::kFma)
     as_.fmla(V(acc).s4(), V(b).s4(), V(a).s(word));
+  else if (family.recipe == Recipe::kBF16Dot)
+    as_.bfdot(V(acc).s4(), V(b).h8(), V(a).h2(word));
   else
     as_.sdot(V(acc).s4(), V(b).b16(), V(a).b4(word));
 }

@@ -18,7 +18,12 @@ constexpr auto V = ArmEmitter::V;
 class WideningDot final : public DotRecipe {
  public:
   WideningDot(ArmEmitter& e, TileFrame& frame)
-      : e_(e), f_(frame), a_(e.TakeVecs(frame.acc.rows())), by_depth_(e.TakeVec()) {}
+      : e_(e),
+        f_(frame),
+        a_(e.TakeVecs(frame.acc.rows())),
+        by_depth_(e.TakeVec()),
+        low_(e.TakeVec()),
+        high_(e.TakeVec()) {}
 
   void BeginSegment() override {
     // Depths 0, 2, 1, 3, which is the order of A.
@@ -29,8 +34,8 @@ class WideningDot final : public DotRecipe {
 
   void EmitStep(int step, int /*steps*/) override {
     asmjit::a64::Assembler& as = e_.assembler();
-    const ScopedVec low = e_.TakeVec();
-    const ScopedVec high = e_.TakeVec();
+    const Vec low = low_;
+    const Vec high = high_;
     for (int row = 0; row < f_.acc.rows(); ++row) e_.Load(a_[row], f_.a.At(row, step), 8);
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
       f_.LoadB(high, vector, step);
@@ -54,6 +59,8 @@ class WideningDot final : public DotRecipe {
   TileFrame& f_;
   std::vector<ScopedVec> a_;
   ScopedVec by_depth_;
+  ScopedVec low_;
+  ScopedVec high_;
 };
 
 // smmla multiplies two rows by two columns over eight depths, twice the work of sdot. Zipping two
@@ -86,7 +93,7 @@ class MatrixDot final : public DotRecipe {
         }
       }
       for (int word = 0; word < count && rows % 2 != 0; ++word) {
-        e_.Accumulate(Recipe::kByteDot, f_.acc(rows - 1, vector), word == 0 ? first : second,
+        e_.Accumulate(f_.key.kernel_family(), f_.acc(rows - 1, vector), word == 0 ? first : second,
                       a_.back(), word);
       }
     }

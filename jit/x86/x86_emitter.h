@@ -44,11 +44,12 @@ class X86Emitter final : public AsmjitEmitter {
   void Widen(Vec d, DType type) override;
   void Narrow(Vec d, DType type) override;
   void SumWithinLanes(Vec d, DType type) override;
+  void Reduce(LaneOp op, Vec d) override;
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;
 
   void LoadSplats(Vec d, Address source, int words) override;
-  void Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int word) override;
+  void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
   void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) override;
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "kiln/jit/x86/x86_emitter.h"
 
@@ -156,6 +157,20 @@ void X86Emitter::SumWithinLanes(Vec d, DType type) {
   as_.emit(Inst::kIdVpmaddwd, Whole(d), Whole(d), OperandOf(VecSource::Splat(kOneInEachHalf)));
 }
 
+void X86Emitter::Reduce(LaneOp op, Vec d) {
+  const ScopedVec other = TakeVec();
+  for (const uint32_t order : {x86::shuffleImm(1, 0, 3, 2), x86::shuffleImm(2, 3, 0, 1)}) {
+    as_.vpshufd(Whole(other), Whole(d), order);
+    Lanewise(op, d, d, other);
+    if (!avx512_) continue;
+    as_.vshufi32x4(Whole(other), Whole(d), Whole(d), order);
+    Lanewise(op, d, d, other);
+  }
+  if (avx512_) return;
+  as_.vperm2i128(x86::ymm(other.id), x86::ymm(d.id), x86::ymm(d.id), 1);
+  Lanewise(op, d, d, other);
+}
+
 void X86Emitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
   constexpr std::array kLow = {Inst::kIdVpunpcklbw, Inst::kIdVpunpcklwd, Inst::kIdVpunpckldq,
                                Inst::kIdVpunpcklqdq};
@@ -169,13 +184,21 @@ void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.emit(Inst::kIdVpshufb, Whole(d), Whole(d), OperandOf(indices));
 }
 
-void X86Emitter::Accumulate(Recipe recipe, Vec acc, Vec b, Vec a, int /*word*/) {
-  if (recipe == Recipe::kFma) {
+void X86Emitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int /*word*/) {
+  // The byte instructions take their unsigned operand first.
+  if (family.b_type == DType::kU8) std::swap(a, b);
+  if (family.recipe == Recipe::kFma) {
     as_.vfmadd231ps(Whole(acc), Whole(a), Whole(b));
-    return;
+  } else if (family.recipe == Recipe::kBF16Dot) {
+    as_.vdpbf16ps(Whole(acc), Whole(a), Whole(b));
+  } else if (family.recipe == Recipe::kPairDot) {
+    const ScopedVec pairs = TakeVec();
+    as_.vpmaddubsw(Whole(pairs), Whole(a), Whole(b));
+    as_.vpaddw(Whole(acc), Whole(acc), Whole(pairs));
+  } else {
+    if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
+    as_.vpdpbusd(Whole(acc), Whole(a), Whole(b));
   }
-  if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
-  as_.vpdpbusd(Whole(acc), Whole(a), Whole(b));
 }
 
 }  // namespace kiln

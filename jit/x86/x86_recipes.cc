@@ -14,29 +14,37 @@ namespace {
 
 namespace x86 = asmjit::x86;
 
-// vpmaddubsw would saturate, so B's even and odd bytes are sign-extended in turn and meet the pairs
+// vpmaddubsw would saturate, so B's even and odd bytes are widened in turn and meet the pairs
 // of a 16-bit A in vpmaddwd, which cannot.
 class WideningDot final : public DotRecipe {
  public:
   WideningDot(X86Emitter& e, TileFrame& frame)
-      : e_(e), f_(frame), b_(e.TakeVecs(frame.acc.vectors())) {}
+      : e_(e),
+        f_(frame),
+        b_(e.TakeVecs(frame.acc.vectors())),
+        a_(e.TakeVec()),
+        product_(e.TakeVec()) {}
 
   void EmitStep(int step, int /*steps*/) override {
     x86::Assembler& as = e_.assembler();
-    const ScopedVec a = e_.TakeVec();
-    const ScopedVec product = e_.TakeVec();
+    const bool is_signed = IsSigned(f_.key.kernel_family().b_type);
     for (int64_t odd = 0; odd < 2; ++odd) {
       for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
         const x86::Vec b = e_.Whole(b_[vector]);
         f_.LoadB(b_[vector], vector, step);
-        if (odd == 0) as.vpsllw(b, b, 8);
-        as.vpsraw(b, b, 8);
+        if (odd == 0 && is_signed) as.vpsllw(b, b, 8);
+        if (is_signed)
+          as.vpsraw(b, b, 8);
+        else if (odd == 1)
+          as.vpsrlw(b, b, 8);
+        else
+          e_.Lanewise(LaneOp::kAnd, b_[vector], b_[vector], VecSource::Splat(0x00FF00FF));
       }
       for (int row = 0; row < f_.acc.rows(); ++row) {
-        e_.Broadcast(a, f_.a.At(row, step) + 4 * odd);
+        e_.Broadcast(a_, f_.a.At(row, step) + 4 * odd);
         for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-          as.vpmaddwd(e_.Whole(product), e_.Whole(a), e_.Whole(b_[vector]));
-          e_.Lanewise(LaneOp::kAddI32, f_.acc(row, vector), f_.acc(row, vector), product);
+          as.vpmaddwd(e_.Whole(product_), e_.Whole(a_), e_.Whole(b_[vector]));
+          e_.Lanewise(LaneOp::kAddI32, f_.acc(row, vector), f_.acc(row, vector), product_);
         }
       }
     }
@@ -46,6 +54,8 @@ class WideningDot final : public DotRecipe {
   X86Emitter& e_;
   TileFrame& f_;
   std::vector<ScopedVec> b_;
+  ScopedVec a_;
+  ScopedVec product_;
 };
 
 // AMX has eight tile registers of up to 16 rows by 64 bytes: four for C, two for A and two for B.
@@ -84,7 +94,7 @@ std::unique_ptr<DotRecipe> X86Emitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame
   return std::make_unique<WideningDot>(*this, frame);
 }
 
-// Both operands are padded with zeros to whole turns of 64 depths.
+// Both operands are padded with zeros to whole turns of 16 steps.
 void X86Emitter::SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) {
   tile_configuration_ = NewTable(TileConfiguration(key));
   const int halves = static_cast<int>(CeilDiv(key.rows, kTileRows));
@@ -129,7 +139,9 @@ void X86Emitter::SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) {
     as_.tileloadd(TileOfA(half), Rows({half == 0 ? a : Gp{lower_a}}, a_stride));
     for (int panel = 0; panel < key.panels(); ++panel) {
       if (half == 0) as_.tileloadd(TileOfB(panel), Rows({b[panel]}, b_stride));
-      as_.tdpbusd(TileOfC(half, panel), TileOfA(half), TileOfB(panel));
+      as_.emit(
+          key.kernel_family().yields_floats() ? x86::Inst::kIdTdpbf16ps : x86::Inst::kIdTdpbusd,
+          TileOfC(half, panel), TileOfA(half), TileOfB(panel));
     }
     Add(half == 0 ? a : Gp{lower_a}, kPanelStepBytes);
   }

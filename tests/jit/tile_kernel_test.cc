@@ -2,6 +2,7 @@
 #include <deque>
 #include <string>
 
+#include "kiln/core/weight_format.h"
 #include "kiln/jit/tile_generator.h"
 #include "kiln/ops/seeded_problem.h"
 #include "kiln/tests/support/guarded_buffer.h"
@@ -64,6 +65,7 @@ TEST(SevenBitTest, AmxMatchesTheReferenceAndStaysInBounds) {
   RunGuardedProblems(ProductKind::kInt8,
                      Context({.threads = 1, .isa = Isa::kAmx, .code_budget_bytes = 0}), 15, 30000,
                      /*seven_bit=*/true);
+  RunGuardedProblems(ProductKind::kFastBF16, context, 80, 100000);
 }
 
 // Which operand is signed is the one thing that SevenBitTest cannot see.
@@ -94,6 +96,25 @@ TEST_P(TileKernelNativeTest, ProblemsOfSeveralBlocksMatchTheReferenceOnThreeThre
                      60000000);
 }
 
+std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
+  const ProductKind kind = key.kernel_family().kind;
+  std::vector<TileKey> keys;
+  if (!IsBlockKind(kind)) keys.push_back(key);
+  key.gathered = false;
+  key.b_padded = true;
+  for (const DType stored : {DType::kF16, DType::kBF16}) {
+    if (kind == ProductKind::kF32) keys.emplace_back(key).b_stored = stored;
+  }
+  using enum WeightType;
+  for (const WeightType type : {kQ4_0, kQ8_0, kQ4_K, kQ6_K, kNBits4, kNBits8}) {
+    key.blocks = BlockLayoutOf({type, DType::kBF16, ZeroPoints::kInteger, 128});
+    key.unroll = key.blocks.block_depth / 4;
+    if (IsBlockKind(kind) && (key.blocks.bits == 8) == (kind == ProductKind::kByteBlocks))
+      keys.push_back(key);
+  }
+  return keys;
+}
+
 // Generating needs no such CPU, so this covers every row of the table on any host.
 TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungriestEpilogues) {
   for (const KernelFamily& family : KernelFamilies()) {
@@ -104,8 +125,8 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
                      .rows = family.max_rows[panels - 1],
                      .cols = static_cast<uint8_t>(panels * kPanelWidth - 1),
                      .segmented = true,
-                     .gathered = family.is_float(),
-                     .b_padded = !family.is_float(),
+                     .gathered = family.multiplies_f32(),
+                     .b_padded = !family.multiplies_f32(),
                      .prefetch_lines = 1,
                      .a_step_bytes = static_cast<int16_t>(family.a_step_bytes()),
                      .b_step_bytes = kPanelStepBytes};
@@ -118,7 +139,7 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
         epilogue.steps[epilogue.step_count++] = {op, operands};
         epilogue.matrix_count += operands;
       };
-      if (!family.is_float()) {
+      if (!family.yields_floats()) {
         add(EpilogueOp::kShiftLeft, 1);
         add(EpilogueOp::kRoundingShift, 1);
         add(EpilogueOp::kMultiplyFixedPoint, 1);
@@ -128,7 +149,8 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
       add(EpilogueOp::kAddProduct, 2);
       add(EpilogueOp::kGelu, 0);
       add(EpilogueOp::kTanh, 0);
-      EXPECT_THAT(GenerateTile(key).status(), IsOk()) << key.ToString();
+      for (const TileKey& variant : WithEachKindOfWeights(key))
+        EXPECT_THAT(GenerateTile(variant).status(), IsOk()) << variant.ToString();
     }
   }
 }

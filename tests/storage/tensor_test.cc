@@ -54,7 +54,7 @@ void ExpectEqual(const T& a, const T& b, bool equal) {
   EXPECT_EQ(absl::HashOf(a) == absl::HashOf(b), equal);
 }
 
-StorageHolder Blocks(BlockFormat format, int64_t bytes) {
+StorageHolder Blocks(WeightType format, int64_t bytes) {
   return ValueOf(
       BlockQuantizedStorage::Create(format, std::make_shared<Blob>(ValueOf(Blob::Zeroed(bytes)))));
 }
@@ -132,7 +132,7 @@ TEST(TensorTest, TypeShapeAndDensenessMustMatch) {
   const Tensor tensor = ValueOf(Tensor::Zeros(DType::kF32, {1, 32}));
   ExpectEqual(tensor, ValueOf(Tensor::Zeros(DType::kI32, {1, 32})), false);
   ExpectEqual(tensor, ValueOf(Tensor::Zeros(DType::kF32, {32, 1})), false);
-  ExpectEqual(tensor, ValueOf(Tensor::FromStorage(tensor.layout(), Blocks(BlockFormat::kQ4_0, 18))),
+  ExpectEqual(tensor, ValueOf(Tensor::FromStorage(tensor.layout(), Blocks(WeightType::kQ4_0, 18))),
               false);
   ExpectEqual(tensor,
               ValueOf(Tensor::FromStorage(tensor.layout(), std::make_unique<VectorStorage>(128))),
@@ -152,29 +152,29 @@ TEST(TensorTest, TheLayoutMustLieWithinTheStorage) {
 }
 
 TEST(BlockQuantizedStorageTest, HoldsExactlyTheBlocksOfItsShape) {
-  const auto make = [](BlockFormat format, int64_t bytes, const Layout& layout) {
+  const auto make = [](WeightType format, int64_t bytes, const Layout& layout) {
     return Tensor::FromStorage(layout, Blocks(format, bytes));
   };
-  EXPECT_THAT(make(BlockFormat::kQ4_0, 432, F32({3, 256})), IsOk());
-  EXPECT_THAT(make(BlockFormat::kQ8_0, 816, F32({3, 256})), IsOk());
-  EXPECT_THAT(make(BlockFormat::kQ4_K, 432, F32({3, 256})), IsOk());
-  EXPECT_THAT(make(BlockFormat::kQ6_K, 630, F32({3, 256})), IsOk());
-  EXPECT_THAT(make(BlockFormat::kQ4_0, 54, F32({2, 32})), FailsWith("takes 2 blocks"));
-  EXPECT_THAT(make(BlockFormat::kQ4_0, 18, F32({2, 16})), FailsWith("multiple of 32"));
-  EXPECT_THAT(make(BlockFormat::kQ4_0, 36, F32({2, 32}, {1, 2})), FailsWith("row-major"));
-  EXPECT_THAT(BlockQuantizedStorage::Create(BlockFormat::kQ4_0,
+  EXPECT_THAT(make(WeightType::kQ4_0, 432, F32({3, 256})), IsOk());
+  EXPECT_THAT(make(WeightType::kQ8_0, 816, F32({3, 256})), IsOk());
+  EXPECT_THAT(make(WeightType::kQ4_K, 432, F32({3, 256})), IsOk());
+  EXPECT_THAT(make(WeightType::kQ6_K, 630, F32({3, 256})), IsOk());
+  EXPECT_THAT(make(WeightType::kQ4_0, 54, F32({2, 32})), FailsWith("takes 2 blocks"));
+  EXPECT_THAT(make(WeightType::kQ4_0, 18, F32({2, 16})), FailsWith("multiple of 32"));
+  EXPECT_THAT(make(WeightType::kQ4_0, 36, F32({2, 32}, {1, 2})), FailsWith("row-major"));
+  EXPECT_THAT(BlockQuantizedStorage::Create(WeightType::kQ4_0,
                                             std::make_shared<Blob>(ValueOf(Blob::Zeroed(19)))),
               FailsWith("19 bytes"));
-  EXPECT_THAT(BlockQuantizedStorage::Create(BlockFormat::kQ4_0, nullptr), FailsWith("blob"));
+  EXPECT_THAT(BlockQuantizedStorage::Create(WeightType::kQ4_0, nullptr), FailsWith("blob"));
 }
 
 TEST(BlockQuantizedStorageTest, ComparesByValueSharesItsBlobAndHasNoDenseView) {
-  const Tensor tensor = ValueOf(Tensor::FromStorage(F32({256}), Blocks(BlockFormat::kQ4_K, 144)));
+  const Tensor tensor = ValueOf(Tensor::FromStorage(F32({256}), Blocks(WeightType::kQ4_K, 144)));
   const Tensor clone = ValueOf(tensor.Clone());
   ExpectEqual(tensor, clone, true);
-  ExpectEqual(tensor.storage(), Blocks(BlockFormat::kQ4_K, 144), true);
-  ExpectEqual(tensor.storage(), Blocks(BlockFormat::kQ4_K, 288), false);
-  ExpectEqual(tensor.storage(), Blocks(BlockFormat::kQ4_0, 144), false);
+  ExpectEqual(tensor.storage(), Blocks(WeightType::kQ4_K, 144), true);
+  ExpectEqual(tensor.storage(), Blocks(WeightType::kQ4_K, 288), false);
+  ExpectEqual(tensor.storage(), Blocks(WeightType::kQ4_0, 144), false);
   EXPECT_EQ(&clone.storage().As<BlockQuantizedStorage>()->blocks(),
             &tensor.storage().As<BlockQuantizedStorage>()->blocks());
   EXPECT_FALSE(tensor.storage()->SameAs(*clone.storage()));

@@ -1,0 +1,75 @@
+#include "kiln/storage/block_expansion.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kiln/core/block_decoder.h"
+#include "kiln/core/element.h"
+#include "kiln/core/portable_target.h"
+
+namespace kiln {
+namespace {
+
+void ExpandPanel(const BlockLayout& layout, const std::byte* span, int64_t depth, std::byte* out) {
+  BlockDecoder block(layout, span);
+  for (int64_t first = 0; first < depth; first += layout.block_depth) {
+    block.Advance();
+    const int count = static_cast<int>(std::min<int64_t>(layout.block_depth, depth - first));
+    // Copies, which the stores below cannot be taken to change.
+    const auto scale = block.scale;
+    const auto zero = block.zero;
+    const auto minimum = block.minimum;
+    for (int step = 0; 4 * step < count; ++step) {
+      const auto codes = block.Codes(step);
+      for (int byte = 0; byte < std::min(4, count - 4 * step); ++byte, out += kPanelStepBytes) {
+#pragma GCC ivdep
+        for (int j = 0; j < kPanelWidth; ++j) {
+          const auto code = static_cast<float>(static_cast<int32_t>(codes[j] >> 8 * byte & 0xFF));
+          const float weight = (code - zero[j]) * scale[j] - minimum[j];
+          std::memcpy(out + 4 * j, &weight, 4);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target) {
+  const std::byte* first = packed.data + packed.blocks.PanelBytes(depth.begin);
+  RunVectorized([&] {
+    for (int64_t i = 0; i < panels.size(); ++i) {
+      ExpandPanel(packed.blocks, first + (panels.begin + i) * packed.panel_bytes, depth.size(),
+                  target.data + i * target.panel_bytes);
+    }
+  });
+}
+
+void UnpackQuantized(const PackedView& packed, Range lines, Range depth,
+                     const MutableView& values) {
+  std::array<std::array<float, kPanelWidth>, kMaxSpanDepth> expanded;
+  const int64_t line_stride = values.stride(0);
+  const int64_t depth_stride = values.stride(1);
+  for (int64_t panel = lines.begin / kPanelWidth; panel * kPanelWidth < lines.end; ++panel) {
+    for (int64_t first = depth.begin - depth.begin % kMaxSpanDepth; first < depth.end;
+         first += kMaxSpanDepth) {
+      const int64_t end = std::min(depth.end, first + kMaxSpanDepth);
+      ExpandBlocks(packed, {panel, panel + 1}, {first, end},
+                   {reinterpret_cast<std::byte*>(&expanded), 0});
+      for (int64_t x = std::max(lines.begin, panel * kPanelWidth);
+           x < std::min(lines.end, (panel + 1) * kPanelWidth); ++x) {
+        for (int64_t k = std::max(first, depth.begin); k < end; ++k) {
+          const float weight = expanded[k - first][x % kPanelWidth];
+          const int64_t offset = (x - lines.begin) * line_stride + (k - depth.begin) * depth_stride;
+          if (values.dtype() == DType::kF32)
+            std::memcpy(values.data() + 4 * offset, &weight, 4);
+          else
+            WriteElement(values.data(), values.dtype(), offset, weight);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace kiln

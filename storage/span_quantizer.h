@@ -1,0 +1,18 @@
+#ifndef KILN_STORAGE_SPAN_QUANTIZER_H_
+#define KILN_STORAGE_SPAN_QUANTIZER_H_
+
+#include "absl/types/span.h"
+#include "kiln/core/weight_format.h"
+#include "kiln/storage/column_span.h"
+
+namespace kiln {
+
+// Quantises a span's worth of finite values. False if a scale does not fit its type.
+//
+// Q4_0 and Q8_0 give ggml's bytes. The K formats take each block's range as it is, without ggml's
+// search for a better scale.
+bool QuantizeSpan(const WeightFormat& format, absl::Span<const float> values, ColumnSpan& span);
+
+}  // namespace kiln
+
+#endif  // KILN_STORAGE_SPAN_QUANTIZER_H_
