@@ -76,16 +76,16 @@ void LoadRaw(Emitter& e, Vec d, const Elements& source) {
 }
 
 void LoadLanes(Emitter& e, Vec d, const Elements& source, bool as_float) {
-  if (IsSubByte(source.dtype))
+  const DType narrow = source.dtype == DType::kBF16 ? DType::kU16 : source.dtype;
+  if (IsSubByte(narrow)) {
     LoadSubByte(e, d, source);
-  else
+  } else if (BytesOf(narrow) < 4 && !source.stride && source.count == e.lanes()) {
+    e.LoadWidened(d, source.address, narrow);
+  } else {
     LoadRaw(e, d, source);
-  if (source.dtype == DType::kBF16) {
-    e.Widen(d, DType::kU16);
-    e.Lanewise(kShiftLeft, d, d, VecSource::Splat(16));
-  } else if (BitsOf(source.dtype) == 8 || BitsOf(source.dtype) == 16) {
-    e.Widen(d, source.dtype);
+    if (BytesOf(narrow) < 4) e.Widen(d, narrow);
   }
+  if (source.dtype == DType::kBF16) e.Lanewise(kShiftLeft, d, d, VecSource::Splat(16));
   if (as_float && !IsFloat(source.dtype)) e.Lanewise(kToF32, d, d, d);
 }
 

@@ -21,6 +21,11 @@ std::vector<ScopedVec> Emitter::TakeVecs(int count, bool highest) {
   return taken;
 }
 
+void Emitter::LoadWidened(Vec d, Address source, DType type) {
+  Load(d, source, lanes() * BytesOf(type));
+  Widen(d, type);
+}
+
 Address Emitter::NewLocal(int bytes) {
   const int offset = static_cast<int>(RoundUp(local_bytes_, bytes));
   local_bytes_ = offset + bytes;

@@ -101,6 +101,7 @@ class Emitter {
   // Between 32-bit lanes and packed elements at the start of the vector. The type is f16 or an
   // integer of 8 or 16 bits. Narrowing rounds to nearest even or saturates.
   virtual void Widen(Vec d, DType type) = 0;
+  virtual void LoadWidened(Vec d, Address source, DType type);  // A whole vector's worth.
   virtual void Narrow(Vec d, DType type) = 0;
   // Each lane becomes the sum of the 8- or 16-bit integers in it.
   virtual void SumWithinLanes(Vec d, DType type) = 0;

@@ -42,6 +42,7 @@ class X86Emitter final : public AsmjitEmitter {
   void Lanewise(LaneOp op, Vec d, Vec a, VecSource b) override;
   void SubtractElements(Vec d, VecSource b, int element_bytes) override;
   void Widen(Vec d, DType type) override;
+  void LoadWidened(Vec d, Address source, DType type) override;
   void Narrow(Vec d, DType type) override;
   void SumWithinLanes(Vec d, DType type) override;
   void Reduce(LaneOp op, Vec d) override;

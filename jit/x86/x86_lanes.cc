@@ -41,6 +41,12 @@ asmjit::InstId InstructionFor(LaneOp op, bool by_constant) {
   }
 }
 
+asmjit::InstId WideningFor(DType type) {
+  if (IsFloat(type)) return Inst::kIdVcvtph2ps;
+  if (BytesOf(type) == 1) return IsSigned(type) ? Inst::kIdVpmovsxbd : Inst::kIdVpmovzxbd;
+  return IsSigned(type) ? Inst::kIdVpmovsxwd : Inst::kIdVpmovzxwd;
+}
+
 }  // namespace
 
 void X86Emitter::Zero(Vec d) { as_.vxorps(x86::xmm(d.id), x86::xmm(d.id), x86::xmm(d.id)); }
@@ -110,12 +116,12 @@ void X86Emitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
 }
 
 void X86Emitter::Widen(Vec d, DType type) {
-  asmjit::InstId instruction = Inst::kIdVcvtph2ps;
-  if (BytesOf(type) == 1)
-    instruction = IsSigned(type) ? Inst::kIdVpmovsxbd : Inst::kIdVpmovzxbd;
-  else if (!IsFloat(type))
-    instruction = IsSigned(type) ? Inst::kIdVpmovsxwd : Inst::kIdVpmovzxwd;
-  as_.emit(instruction, Whole(d), Part(d, lanes() * BytesOf(type)));
+  as_.emit(WideningFor(type), Whole(d), Part(d, lanes() * BytesOf(type)));
+}
+
+// From memory, the instruction needs no shuffle unit.
+void X86Emitter::LoadWidened(Vec d, Address source, DType type) {
+  as_.emit(WideningFor(type), Whole(d), At(source));
 }
 
 void X86Emitter::Narrow(Vec d, DType type) {
