@@ -139,21 +139,6 @@ class Equation {
   int budget_ = 1 << 15;  // Some milliseconds of search.
 };
 
-// The bytes from the lowest element to the highest, relative to element (0, ..., 0).
-Range ByteBounds(const Layout& layout) {
-  if (layout.rank == 0) return {};
-  int64_t low = 0;
-  int64_t high = 1;
-  for (int axis = 0; axis < layout.rank; ++axis) {
-    if (layout.extents[axis] == 0) return {};
-    const int64_t reach = (layout.extents[axis] - 1) * layout.strides[axis];
-    low += std::min<int64_t>(reach, 0);
-    high += std::max<int64_t>(reach, 0);
-  }
-  const int bits = BitsOf(layout.dtype);
-  return {low * bits >> 3, (high * bits + 7) >> 3};
-}
-
 // Adds terms whose sums are the offsets of the layout's bytes from its lowest one.
 void AddBytes(const Layout& layout, Equation& equation) {
   const int bits = BitsOf(layout.dtype);
@@ -196,6 +181,20 @@ bool IsInside(const Layout& layout, int inner, int outer) {
 }
 
 }  // namespace
+
+Range ByteBounds(const Layout& layout) {
+  if (layout.rank == 0) return {};
+  int64_t low = 0;
+  int64_t high = 1;
+  for (int axis = 0; axis < layout.rank; ++axis) {
+    if (layout.extents[axis] == 0) return {};
+    const int64_t reach = (layout.extents[axis] - 1) * layout.strides[axis];
+    low += std::min<int64_t>(reach, 0);
+    high += std::max<int64_t>(reach, 0);
+  }
+  const int bits = BitsOf(layout.dtype);
+  return {low * bits >> 3, (high * bits + 7) >> 3};
+}
 
 Overlap FindOverlap(const void* a, const Layout& a_layout, const void* b, const Layout& b_layout) {
   const Range a_bytes = ByteBounds(a_layout);

@@ -17,6 +17,7 @@
 #include "kiln/jit/tile_generator.h"
 #include "kiln/ops/block_runner.h"
 #include "kiln/ops/planner.h"
+#include "kiln/ops/resource_checks.h"
 #include "kiln/storage/blob.h"
 
 namespace kiln {
@@ -86,27 +87,12 @@ const Program& ProgramFor(Engine& engine, const Problem& problem, int threads,
   return recent.program;
 }
 
-absl::Status CheckShare(const Product& product, int share, int shares) {
-  if (share >= 0 && shares >= 0 && share < std::max(shares, 1) && shares <= kMaxThreads)
-    return absl::OkStatus();
-  return product.Invalid(
-      absl::StrFormat("there is no share %d of %d. Shares count from 0, and there can be %d.",
-                      share, shares, kMaxThreads));
-}
-
 // A share is one task. A whole call has the scratch of all its tasks, and then their backlogs.
 // There is room to align either.
 int64_t ScratchBytes(const Program& program, int shares) {
   return Blob::kDefaultAlignment +
          (shares > 0 ? program.scratch.bytes
                      : program.schedule.tasks * (program.scratch.bytes + int64_t{sizeof(Backlog)}));
-}
-
-absl::Status ScratchTooSmall(const Product& product, int64_t given, int64_t needed) {
-  return product.Invalid(
-      absl::StrFormat("the scratch has %d bytes, but this call needs %d. Ask for the size of each "
-                      "shape: fewer rows can need more.",
-                      given, needed));
 }
 
 // Stands in for the kernel cache in a dry run, and lists the code that is asked for.
@@ -151,7 +137,7 @@ class ListingProvider final : public KernelProvider {
 }  // namespace
 
 absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources) {
-  KILN_RETURN_IF_ERROR(CheckShare(product, resources.share, resources.shares));
+  KILN_RETURN_IF_ERROR(CheckShare(product.call(), resources.share, resources.shares));
   if (IsEmpty(product)) return absl::OkStatus();
   std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
   if (workspace == nullptr) workspace.reset(new (std::nothrow) Workspace);
@@ -173,8 +159,7 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
     KILN_RETURN_IF_ERROR(workspace->scratch.Ensure(bytes));
     scratch = workspace->scratch.data();
   } else {
-    if (std::ssize(resources.scratch) < bytes)
-      return ScratchTooSmall(product, std::ssize(resources.scratch), bytes);
+    KILN_RETURN_IF_ERROR(CheckScratch(product.call(), resources, bytes));
     scratch += -reinterpret_cast<uintptr_t>(scratch) % Blob::kDefaultAlignment;
   }
 
@@ -210,7 +195,7 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
 }
 
 absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& product, int shares) {
-  KILN_RETURN_IF_ERROR(CheckShare(product, 0, shares));
+  KILN_RETURN_IF_ERROR(CheckShare(product.call(), 0, shares));
   if (IsEmpty(product)) return 0;
   Program program;
   Prepare(engine, ProblemOf(product), ThreadsFor(engine, shares), program);

@@ -12,6 +12,7 @@
 #include "kiln/ops/conv.h"
 #include "kiln/ops/epilogue.h"
 #include "kiln/ops/executor.h"
+#include "kiln/ops/grouped_matmul.h"
 #include "kiln/ops/matmul.h"
 #include "kiln/ops/pack.h"
 #include "kiln/ops/pack_op.h"

@@ -176,6 +176,15 @@ absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
   return RunCall(state_->context, {a, state_->w, c, state_->options, operands}, resources);
 }
 
+absl::Status MatMulPlan::Check(const Input& a, const MutableView& c,
+                               absl::Span<const TensorView> operands) const {
+  return WithProduct(state_->context, {a, state_->w, c, state_->options, operands},
+                     [](Engine&, Product&) { return absl::OkStatus(); });
+}
+
+const Context& MatMulPlan::context() const { return state_->context; }
+const PackedWeights& MatMulPlan::weights() const { return state_->weights; }
+
 absl::StatusOr<int64_t> MatMulPlan::ScratchBytes(const Input& a, const MutableView& c,
                                                  absl::Span<const TensorView> operands,
                                                  int shares) const {

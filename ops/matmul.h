@@ -58,6 +58,13 @@ class MatMulPlan {
   absl::Status Run(const Input& a, const MutableView& c, absl::Span<const TensorView> operands = {},
                    const Resources& resources = {}) const;
 
+  // The error that Run would give for these arguments, if any. It touches no operand.
+  absl::Status Check(const Input& a, const MutableView& c,
+                     absl::Span<const TensorView> operands = {}) const;
+
+  const Context& context() const;
+  const PackedWeights& weights() const;
+
   // In these two, any of the views may be null.
 
   // The least Resources::scratch for that Run or, with `shares`, for any one of its shares.

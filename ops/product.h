@@ -59,6 +59,7 @@ class Product {
   bool VariesByColumn(int matrix) const {
     return axes_[column_axis_].strides[kFirstMatrix + matrix] != 0;
   }
+  const char* call() const { return call_; }
   absl::Status Invalid(absl::string_view message) const;
 
   // One of the output's axes other than the column axis.
