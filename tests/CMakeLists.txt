@@ -20,6 +20,10 @@ foreach(folder core jit storage ops)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endforeach()
 
+# Too slow for ctest, so it is run by hand.
+add_executable(activation_sweep ops/activation_sweep.cc)
+target_link_libraries(activation_sweep PRIVATE kiln)
+
 add_test(NAME includes COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
                                -P ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.cmake)
 
@@ -34,4 +38,5 @@ if(NOT CMAKE_CROSSCOMPILING)
     cmake_path(GET folder_list PARENT_PATH folder)
     add_subdirectory(${folder})
   endforeach()
+  add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples)
 endif()

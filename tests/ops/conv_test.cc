@@ -1,0 +1,246 @@
+#include <algorithm>
+#include <numeric>
+
+#include "kiln/tests/ops/fixtures.h"
+
+namespace kiln {
+namespace {
+
+using enum DType;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+struct Convolution {
+  std::vector<int64_t> image;   // [N, spatial..., C]
+  std::vector<int64_t> filter;  // [O, spatial..., C / groups]
+  ConvOptions options;
+
+  int spatial() const { return static_cast<int>(image.size()) - 2; }
+  std::vector<int64_t> Output() const {
+    std::vector<int64_t> extents = image;
+    extents.back() = filter[0];
+    for (int i = 0; i < spatial(); ++i) {
+      const int64_t padded = image[i + 1] + options.pad_before[i] + options.pad_after[i];
+      extents[i + 1] =
+          (padded - (filter[i + 1] - 1) * options.dilations[i] - 1) / options.strides[i] + 1;
+    }
+    return extents;
+  }
+
+  // The values of one group's im2col matrix: a row for each output position, and a column for each
+  // (tap, channel).
+  Values Im2Col(const Values& pixels, int64_t group, double padding) const {
+    const std::vector<int64_t> output = Output();
+    const int64_t channels = filter.back();
+    int64_t rows = image[0], taps = 1;
+    for (int i = 1; i <= spatial(); ++i) rows *= output[i], taps *= filter[i];
+    Values matrix;
+    for (int64_t cell = 0; cell < rows * taps; ++cell) {
+      int64_t position = cell / taps, tap = cell % taps;
+      int64_t offset = group * channels, stride = image.back();
+      bool inside = true;
+      for (int i = spatial(); i >= 1; --i) {
+        const int64_t x = position % output[i] * options.strides[i - 1] +
+                          tap % filter[i] * options.dilations[i - 1] - options.pad_before[i - 1];
+        inside &= x >= 0 && x < image[i];
+        offset += x * stride;
+        stride *= image[i];
+        position /= output[i];
+        tap /= filter[i];
+      }
+      for (int64_t channel = 0; channel < channels; ++channel)
+        matrix.push_back(inside ? pixels[position * stride + offset + channel] : padding);
+    }
+    return matrix;
+  }
+};
+
+class ConvTest : public IsaTest {
+ protected:
+  // A tensor in `order`, and the same elements seen channels-last.
+  std::pair<MutableView, MutableView> InOrder(ChannelOrder order, DType type,
+                                              std::vector<int64_t> extents) {
+    std::vector<int> axes(extents.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    if (order == ChannelOrder::kFirst) {
+      std::rotate(extents.begin() + 1, extents.end() - 1, extents.end());
+      std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+    }
+    const MutableView tensor = Random(type, extents);
+    return {tensor, ValueOf(tensor.Permuted(axes))};
+  }
+
+  void ExpectEqualToMatMul(const Convolution& conv, ChannelOrder order, DType type, DType w_type) {
+    const DType sum = SumType(type);
+    const auto [image, pixels] = InOrder(order, type, conv.image);
+    const auto [filter, taps] = InOrder(order, w_type, conv.filter);
+    const int64_t channels = conv.filter[0];
+    const MutableView bias = Random(sum, {channels});
+    const MutableView w_zero = Random(w_type, {channels});
+    const double zero = IsFloat(type) ? 0 : static_cast<double>(Between(MinOf(type), MaxOf(type)));
+    ConvOptions options = conv.options;
+    options.order = order;
+    options.epilogue.Bias(bias);
+    if (!IsFloat(type)) options.quantization = {zero, w_zero};
+    SCOPED_TRACE(image.layout().ToString() + " * " + filter.layout().ToString());
+
+    const Values weights = Elements(taps);
+    const int64_t depth = std::ssize(weights) / channels;
+    const int64_t width = channels / options.groups;
+    const MutableView w = Make(w_type, {channels, depth}, weights).Transposed();
+    const MutableView expected = Make(sum, conv.Output());
+    const int64_t rows = *expected.layout().ElementCount() / channels;
+    const MutableView c(expected.data(), Layout::Strided(sum, {rows, channels}, {}));
+    for (int64_t group = 0; group < options.groups; ++group) {
+      const auto part = [&](const MutableView& x) {
+        return ValueOf(x.Sliced(x.rank() - 1, {group * width, (group + 1) * width}));
+      };
+      MatMulOptions product = {.epilogue = Epilogue().Bias(part(bias))};
+      if (!IsFloat(type)) product.quantization = {zero, part(w_zero)};
+      ASSERT_THAT(
+          MatMul(context_, Make(type, {rows, depth}, conv.Im2Col(Elements(pixels), group, zero)),
+                 part(w), part(c), product),
+          IsOk());
+    }
+    for (const bool planned : {false, true}) {
+      const auto [output, results] = InOrder(order, sum, conv.Output());
+      EXPECT_EQ(ValueOf(ConvOutputShape(image.layout(), filter.layout(), options)),
+                output.layout().shape());
+      ASSERT_THAT(planned ? ValueOf(PlanConv(context_, filter, options)).Run(image, output)
+                          : Conv(context_, image, filter, output, options),
+                  IsOk());
+      EXPECT_TRUE(Holds(results, Elements(expected))) << "planned = " << planned;
+    }
+  }
+};
+KILN_ON_EACH_ISA(ConvTest);
+
+TEST_P(ConvTest, HasTheBitsOfMatMulOnTheIm2ColMatrix) {
+  const Convolution convolutions[] = {
+      {{2, 17, 5}, {7, 4, 5}, {.strides = {2}, .dilations = {3}, .pad_before = {5}}},
+      {{1, 6, 7, 35}, {18, 3, 3, 35}, {.pad_before = {1, 1}, .pad_after = {1, 1}}},
+      {{1, 9, 9, 3}, {5, 7, 7, 3}, {.strides = {2, 2}, .pad_before = {3, 3}, .pad_after = {2, 0}}},
+      {{2, 4, 5, 9}, {20, 1, 1, 9}},
+      {{2, 4, 5, 8}, {6, 1, 1, 4}, {.groups = 2}},
+      {{1, 4, 5, 9}, {3, 1, 1, 9}, {.strides = {2, 3}, .pad_after = {1, 0}}},
+      {{3, 3, 3, 4}, {2, 3, 3, 4}},
+      // Some windows lie wholly in the padding.
+      {{1, 2, 1, 4}, {3, 2, 2, 4}, {.pad_before = {4, 0}, .pad_after = {0, 5}}},
+      {{2, 5, 6, 6}, {9, 2, 3, 2}, {.dilations = {2, 1}, .pad_before = {0, 2}, .groups = 3}},
+      {{2, 5, 6, 19}, {19, 3, 3, 1}, {.pad_before = {1, 1}, .pad_after = {1, 1}, .groups = 19}},
+      {{1, 305, 3}, {3, 300, 1}, {.pad_before = {2}, .groups = 3}},
+      {{1, 5, 5, 3}, {6, 3, 3, 1}, {.strides = {2, 1}, .groups = 3}},
+      {{2, 4, 5, 3, 4},
+       {6, 2, 3, 2, 2},
+       {ChannelOrder::kLast, {1, 2, 1}, {2, 1, 1}, {1, 0, 1}, {0, 2, 1}, 2}},
+  };
+  for (const Convolution& conv : convolutions) {
+    for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
+      for (const auto& [type, w_type] :
+           {std::pair{kF32, kF32}, {kF16, kBF16}, {kU8, kI8}, {kI8, kU8}})
+        ExpectEqualToMatMul(conv, order, type, w_type);
+    }
+  }
+}
+
+TEST_P(ConvTest, TakesPerCallOperandsAndAResidualThatIsTheOutput) {
+  for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
+    for (const int64_t groups : {1, 2, 6}) {
+      const MutableView filter = InOrder(order, kF32, {6, 2, 2, 6 / groups}).first;
+      const ConvPlan plan =
+          ValueOf(PlanConv(context_, Assign(filter, {1}),
+                           {.order = order,
+                            .groups = groups,
+                            .epilogue = Epilogue().Multiply(PerCall{1}).Add(PerCall{0})}));
+      for (const int64_t size : {2, 7}) {
+        const MutableView image = Assign(InOrder(order, kF32, {2, size, size, 6}).first, {1});
+        const auto [output, results] = InOrder(order, kF32, {2, size - 1, size - 1, 6});
+        const MutableView scales = Random(kF32, {6});
+        Values expected = Elements(results);
+        for (size_t i = 0; i < expected.size(); ++i) {
+          expected[i] = static_cast<float>(
+              static_cast<float>(Elements(scales)[i % 6] * 24 / groups) + expected[i]);
+        }
+        EXPECT_THAT(plan.Run(image, output, {output}), FailsWith("PerCall{1}"));
+        ASSERT_THAT(plan.Run(image, output, {output, scales}), IsOk());
+        EXPECT_TRUE(Holds(results, expected));
+      }
+    }
+  }
+}
+
+TEST_P(ConvTest, DescribeTellsOfInPlaceReadsAndTheDepthwiseKernel) {
+  const MutableView image = Make(kF32, {1, 8, 8, 32});
+  const MutableView output = Make(kF32, {1, 8, 8, 32});
+  EXPECT_THAT(ValueOf(PlanConv(context_, Make(kF32, {32, 1, 1, 32}))).Describe(image, output),
+              HasSubstr("A is read in place; W is prepacked, read in place"));
+  EXPECT_THAT(ValueOf(PlanConv(context_, Make(kF32, {32, 3, 3, 1}),
+                               {.pad_before = {1, 1}, .pad_after = {1, 1}, .groups = 32}))
+                  .Describe(image, output),
+              HasSubstr("depthwise"));
+}
+
+TEST_P(ConvTest, EmptyBatchesAndChannelsAreAllowed) {
+  const MutableView output = Make(kF32, {1, 3, 2});
+  const ConvOptions options = {.epilogue = Epilogue().Bias(Make(kF32, {2}, {4, 5}))};
+  EXPECT_THAT(
+      Conv(context_, Make(kF32, {0, 4, 3}), Make(kF32, {2, 2, 3}), Make(kF32, {0, 3, 2}), options),
+      IsOk());
+  EXPECT_THAT(Conv(context_, Make(kF32, {1, 4, 3}), Make(kF32, {0, 2, 3}), Make(kF32, {1, 3, 0})),
+              IsOk());
+  EXPECT_THAT(Conv(context_, Make(kF32, {1, 4, 0}), Make(kF32, {2, 2, 0}), output, options),
+              IsOk());
+  EXPECT_TRUE(Holds(output, {4, 5}));
+  EXPECT_THAT(ValueOf(PlanConv(context_, Make(kF32, {2, 2, 0}), options))
+                  .Run(Make(kF32, {1, 4, 0}), Assign(output, {77})),
+              IsOk());
+  EXPECT_TRUE(Holds(output, {4, 5}));
+}
+
+using ConvRefusalTest = TensorsTest;
+
+TEST_F(ConvRefusalTest, NamesEachMistakeAndWritesNothing) {
+  const Context& context = Context::Default();
+  const MutableView image = Make(kF32, {1, 5, 5, 4});
+  const MutableView filter = Make(kF32, {6, 3, 3, 4});
+  const MutableView output = Make(kF32, {1, 3, 3, 6});
+  const auto with = [&](const ConvOptions& options) {
+    return Conv(context, image, filter, output, options);
+  };
+  const auto quantized = [&](const Quantization& quantization) {
+    return Conv(context, Make(kU8, {1, 5, 5, 4}), Make(kI8, {6, 3, 3, 4}), output,
+                {.quantization = quantization});
+  };
+  EXPECT_THAT(ValueOf(ConvOutputShape(image.layout(), filter.layout())), ElementsAre(1, 3, 3, 6));
+  const std::pair<absl::Status, const char*> refusals[] = {
+      {with({.dilations = {1, 3}}), "reaches over 7 elements, but the padded input has only 5"},
+      {with({.strides = {0, 1}}), "stride 0"},
+      {with({.dilations = {1, -1}}), "dilation -1"},
+      {with({.pad_before = {-1}}), "padding -1 and 0"},
+      {with({.pad_after = {INT64_MAX}}), "none may pass"},
+      {with({.groups = 0}), "groups is 0"},
+      {with({.groups = 4}), "divide the filter's 6 output channels"},
+      {with({.groups = 2}), "2 groups of 4 channels"},
+      {with({.order = ChannelOrder::kFirst}), "Is the channel order right?"},
+      {with({.strides = {2, 1}}), "need it to be [1,2,3,6]"},
+      {with({.epilogue = Epilogue().Bias(Make(kF32, {3}))}), "A bias needs 6 values"},
+      {quantized({.a_zero_point = 256.0}), "0..255"},
+      {quantized({.a_zero_point = Make(kU8, {1})}), "must be a scalar"},
+      {quantized({.w_zero_point = Make(kI8, {5})}), "does not broadcast"},
+      {Conv(context, Make(kF32, {5, 4}), Make(kF32, {6, 4}), output), "one to three spatial"},
+      {Conv(context, Make(kF32, {1, 5, 4}), filter, output), "needs 4 axes"},
+      {Conv(context, image, Make(kF32, {6, 0, 3, 4}), output), "0 taps"},
+      {Conv(context, image, Make(kI4, {6, 3, 3, 4}), output), "whole bytes"},
+      {Conv(context, {nullptr, image.layout()}, filter, output), "the input is null"},
+      {Conv(context, image, {nullptr, filter.layout()}, output), "the filter is null"},
+      {PlanConv(context, {nullptr, filter.layout()}).status(), "the filter is null"},
+      {Conv(context, image, filter, {nullptr, output.layout()}), "the output is null"},
+      {Conv(context, image, filter, {image.data(), output.layout()}), "with the input"},
+      {Conv(context, image, filter, {filter.data(), output.layout()}), "with the filter"},
+  };
+  for (const auto& [status, message] : refusals) EXPECT_THAT(status, FailsWith(message));
+  for (const MutableView& view : {image, filter, output}) EXPECT_TRUE(Holds(view, {77}));
+}
+
+}  // namespace
+}  // namespace kiln
