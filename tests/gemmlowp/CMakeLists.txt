@@ -7,7 +7,7 @@ if(NOT KILN_GEMMLOWP_INCLUDE_DIR)
   return()
 endif()
 
-add_executable(gemmlowp_test packer_test.cc)
+add_executable(gemmlowp_test packer_test.cc pipeline_test.cc)
 target_include_directories(gemmlowp_test SYSTEM PRIVATE ${KILN_GEMMLOWP_INCLUDE_DIR})
 target_link_libraries(gemmlowp_test PRIVATE kiln_test_support)
 target_precompile_headers(gemmlowp_test REUSE_FROM kiln_test_support)
