@@ -74,7 +74,8 @@ class CommandsTest(ProgramTest):
         self.assertRegex(native[-1], r"\Adigest: [0-9a-f]{16}\Z")
         self.assertEqual(native[-1], portable[-1])
         selected = self.succeed("check", "--selected").stdout.splitlines()
-        self.assertEqual((len(selected), selected[-1]), (len(portable), native[-1]))
+        kinds = [line.split("-")[0] for line in selected[1:-1]]
+        self.assertEqual((len(set(kinds)), selected[-1]), (len(kinds), native[-1]))
 
     def test_the_seven_bit_list_is_labelled_and_has_a_digest_of_its_own(self) -> None:
         full = self.succeed("check", "--isa", "portable").stdout.splitlines()

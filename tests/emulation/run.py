@@ -47,7 +47,7 @@ CPUS = [
     Cpu("avx512vnni", "avx512vnni", "bochs", "tigerlake"),
     Cpu("avxvnni", "avxvnni", "bochs", "arrow_lake"),
     Cpu("amx", "amx", "bochs", "sapphire_rapids"),
-    Cpu("avx512bf16", "avx512bf16", "bochs", "sapphire_rapids", (CHECK,)),
+    Cpu("avx512bf16", "avx512bf16", "bochs", "sapphire_rapids"),
     Cpu("neon", "neon", "qemu-aarch64", "cortex-a53", PROGRAMS, also=["portable"]),
     Cpu("i8mm", "i8mm", "qemu-aarch64", "max"),
     Cpu("dotprod", "dotprod", "qemu-aarch64", "neoverse-n1"),

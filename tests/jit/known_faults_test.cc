@@ -275,9 +275,9 @@ void SweepGuardedShapes(Isa isa) {
     for (int64_t shape = 0; shape < kMost * kMost; ++shape) {
       const int64_t n = shape / kMost + 1;
       const int64_t k = shape % kMost + 1;
-      const size_t bytes = ValueOf(PackedWeightsBytes(matrix(k, n)));
-      const PackedWeights packed =
-          ValueOf(PackWeightsInto(context, matrix(k, n), {place(panels, bytes), bytes}));
+      const size_t bytes = ValueOf(PackedWeightsBytes(ResolveWeightFormat({}, DTypeOf<T>()), n, k));
+      const PackedWeights packed = ValueOf(
+          PackWeights(context, matrix(k, n), {}, {.memory = {place(panels, bytes), bytes}}));
       for (int64_t m = 1; m <= kMost; ++m) {
         auto* const c = reinterpret_cast<Sum*>(place(sums, m * n * sizeof(Sum)));
         for (const Input& w : {Input(matrix(k, n)), Input(packed)}) {

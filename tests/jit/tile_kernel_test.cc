@@ -31,10 +31,10 @@ void RunGuardedProblems(ProductKind kind, const Context& context, int count, int
   EXPECT_EQ(context.cache_stats().failures, 0);
 }
 
+// It ends in the ISA, by which tests/emulation/run.py picks a CPU's tests.
 std::string FamilyName(const testing::TestParamInfo<const KernelFamily*>& row) {
-  std::string name = row.param->name;
-  std::ranges::replace(name, '-', '_');
-  return name;
+  const std::string name = row.param->name;
+  return name.substr(0, name.find('-')) + "_" + IsaName(row.param->isa);
 }
 
 class TileKernelTest : public testing::TestWithParam<const KernelFamily*> {};

@@ -361,8 +361,9 @@ TEST_F(MatMulRefusalTest, NamesEachMistakeAndWritesNothing) {
       {with(Epilogue().Requantize({Rounding::kDouble})), "cannot work on f32"},
       {with(endless), "longer than the limit"},
       {PackWeights(Context::Default(), Make(kF32, {2, 4, 3})).status(), "one KxN matrix"},
-      {PackWeights(Context::Default(), w, {WeightType::kInt8}).status(), "cannot hold every f32"},
-      {PackWeightsInto(Context::Default(), w, {all.data(), 96}).status(), "needs 256 bytes"},
+      {PackWeights(Context::Default(), w, {WeightType::kInt8}).status(), "cannot be held as int8"},
+      {PackWeights(Context::Default(), w, {}, {.memory = {all.data(), 96}}).status(),
+       "needs 256 bytes"},
       {MatMul(Context({.threads = -1}), a, w, c), "threads is -1"},
       {MatMul(Context({.code_budget_bytes = -1}), a, w, c), "code_budget_bytes is -1"},
   };

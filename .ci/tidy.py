@@ -1,0 +1,100 @@
+"""Runs clang-tidy on source files, joining those of one target into batches.
+
+Most of clang-tidy's time goes on the standard, Abseil and GoogleTest headers, which a batch visits
+once. The files are pasted together rather than included, since some checks see only the main file.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Batch:
+    flags: tuple[str, ...]
+    files: Sequence[Path]
+
+
+def tidy(batch: Batch, *options: str) -> tuple[bool, str]:
+    """Returns whether the batch passed, and the findings, each at its own file and line."""
+    sources = {file: file.read_text().splitlines() for file in batch.files}
+    origins = [f"{file}:{i + 1}" for file, lines in sources.items() for i in range(len(lines))]
+    with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
+        joined.writelines(f"{line}\n" for lines in sources.values() for line in lines)
+        joined.flush()
+        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", *options]
+        result = subprocess.run(
+            [*command, joined.name, "--", *batch.flags, "-ferror-limit=0"],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    # Otherwise the standard error only counts the warnings in system headers.
+    text = result.stdout or (result.stderr if result.returncode else "")
+    place = re.escape(joined.name) + r":(\d+)"
+    return result.returncode == 0, re.sub(place, lambda match: origins[int(match[1]) - 1], text)
+
+
+def compatible_parts(batch: Batch) -> Iterator[Batch]:
+    """Splits off the files whose private names clash with those of an earlier file."""
+    waiting = list(batch.files)
+    while files := waiting:
+        waiting = []
+        while len(files) > 1:
+            # One cheap check, since clang-tidy refuses to run with none.
+            compiles, errors = tidy(Batch(batch.flags, files), "--checks=-*,misc-misplaced-const")
+            if compiles:
+                break
+            blamed = re.findall(r"^(\S+):\d+:\d+: error: .*clang-diagnostic", errors, re.MULTILINE)
+            clashing = [file for file in files[1:] if str(file) in blamed]
+            # An error that shows in a header or in the first file could be anyone's.
+            waiting += clashing or files[len(files) // 2 :]
+            files = [file for file in files if file not in waiting]
+        yield Batch(batch.flags, files)
+
+
+def check(batch: Batch) -> bool:
+    results = [tidy(part) for part in compatible_parts(batch)]
+    print("".join(findings for _, findings in results), end="", flush=True)
+    return all(passed for passed, _ in results)
+
+
+def batches_of(files: set[Path], build: Path) -> list[Batch]:
+    """Groups the files by target, flags and top-level folder. The largest groups come first."""
+    groups: dict[tuple[tuple[str, ...], str, str], list[Path]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if (file := Path(entry["file"]).resolve()) not in files:
+            continue
+        files = files - {file}
+        _compiler, *flags, _o, output, _c, _source = shlex.split(entry["command"])
+        key = (tuple(flags), output.partition(".dir/")[0], file.relative_to(ROOT).parts[0])
+        groups.setdefault(key, []).append(file)
+    if files:
+        raise SystemExit(f"no target compiles {min(files)}")
+    batches = [Batch(flags, members) for (flags, *_), members in groups.items()]
+    return sorted(batches, key=lambda batch: -sum(file.stat().st_size for file in batch.files))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="has compile_commands.json")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("files", type=Path, nargs="*")
+    args = parser.parse_args()
+    batches = batches_of({file.resolve() for file in args.files}, args.build)
+    with ThreadPoolExecutor(args.jobs) as pool:
+        return 0 if all(list(pool.map(check, batches))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
