@@ -1,8 +1,18 @@
+# Problems, timing and the machine's limits, for both programs.
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cc)
+add_library(kiln_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
+target_precompile_headers(kiln_harness PRIVATE <algorithm> <functional> <map> <memory> <random>
+                          <absl/status/statusor.h> <absl/strings/str_format.h>)
+set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
+                            SKIP_PRECOMPILE_HEADERS ON)
+target_link_libraries(kiln_harness PUBLIC kiln)
+
 add_subdirectory(cli)
+target_include_directories(kiln_harness SYSTEM PRIVATE ${KILN_JSON_INCLUDE_DIR})
 
 # kiln_bench is a target wherever bench/install-peers has run, and is built only when asked for.
-set(KILN_PEERS_DIR ${PROJECT_SOURCE_DIR}/.deps/peers CACHE PATH "Prefix of OpenBLAS and oneDNN 3")
-if(CMAKE_CROSSCOMPILING OR NOT EXISTS ${KILN_PEERS_DIR}/include/dnnl.hpp)
+set(peers ${PROJECT_SOURCE_DIR}/.deps/peers)
+if(CMAKE_CROSSCOMPILING OR NOT EXISTS ${peers}/conda/include/dnnl.hpp)
   return()
 endif()
 find_package(benchmark CONFIG QUIET)
@@ -13,9 +23,25 @@ endif()
 file(GLOB bench_sources CONFIGURE_DEPENDS *.cc peers/*.cc)
 add_executable(kiln_bench EXCLUDE_FROM_ALL ${bench_sources})
 set_target_properties(kiln_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(process.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
-target_include_directories(kiln_bench SYSTEM PRIVATE ${KILN_PEERS_DIR}/include)
+target_include_directories(kiln_bench SYSTEM PRIVATE ${peers}/conda/include ${peers}/ggml/include
+                                                     ${peers}/ggml-headers/include)
 # The peers need their own, newer C++ and OpenMP run-time libraries, which then serve everyone.
-target_link_directories(kiln_bench PRIVATE ${KILN_PEERS_DIR}/lib)
-target_link_libraries(kiln_bench PRIVATE kiln absl::flags absl::flags_parse benchmark::benchmark
-                                         dnnl gomp openblas)
+# The order matters: conda has an older ONNX Runtime.
+target_link_directories(kiln_bench PRIVATE ${peers}/onnxruntime/lib ${peers}/ggml/lib
+                                           ${peers}/conda/lib)
+target_link_libraries(kiln_bench PRIVATE
+  kiln_harness absl::flags absl::flags_parse benchmark::benchmark
+  dnnl gomp openblas XNNPACK pthreadpool ggml-cpu ggml-base :libonnxruntime.so.1)
+
+set_property(SOURCE equal_conditions.cc PROPERTY COMPILE_DEFINITIONS KILN_PEERS_DIRECTORY="${peers}")
+# These two don't know their own versions.
+foreach(peer xnnpack gemmlowp)
+  execute_process(COMMAND dpkg-query -W "-f=\${Version}" lib${peer}-dev OUTPUT_VARIABLE version
+                  ERROR_QUIET)
+  string(TOUPPER ${peer} name)
+  set_property(SOURCE peers/${peer}.cc
+               PROPERTY COMPILE_DEFINITIONS KILN_${name}_VERSION="${version}")
+endforeach()
+# gemmlowp is only headers, so its speed depends on these.
+set_property(SOURCE peers/gemmlowp.cc PROPERTY COMPILE_OPTIONS
+             -O3 $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mavx2>)

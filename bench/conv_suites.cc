@@ -1,9 +1,8 @@
-#include <kiln/kiln.h>
-
 #include <memory>
 
-#include "absl/strings/str_format.h"
-#include "kiln/bench/conv_problem.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/bench/harness/conv_problem.h"
+#include "kiln/bench/harness/kiln_contenders.h"
 #include "kiln/bench/peers/peers.h"
 #include "kiln/bench/suites.h"
 #include "kiln/core/status_macros.h"
@@ -11,23 +10,13 @@
 namespace kiln::bench {
 namespace {
 
-absl::StatusOr<Contest> Convolution(const Context& context, const SquareConv& shape) {
-  const auto problem = std::make_shared<ConvProblem>(shape);
-  const TensorView image = ViewNd(problem->image(), {1, shape.side, shape.side, shape.in_channels});
-  const TensorView filter = ViewNd(problem->filter(), {shape.out_channels, shape.filter_side,
-                                                       shape.filter_side, shape.group_channels()});
-  const MutableView output =
-      ViewNd(problem->output(), {1, shape.out_side(), shape.out_side(), shape.out_channels});
-  ConvOptions options = {.groups = shape.groups};
-  options.strides.fill(shape.stride);
-  options.pad_before.fill(shape.padding());
-  options.pad_after.fill(shape.padding());
-  KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context, filter, options));
-  const Contender kiln = {"kiln", plan.Describe(image, output),
-                          [=] { return plan.Run(image, output); }};
-  KILN_ASSIGN_OR_RETURN(Contest contest, AgainstPeers(kiln, &Peer::conv, problem));
-  // Taps on the padding count, so one who skips them may pass the FMA limit.
-  contest.operations = static_cast<double>(2 * shape.output_count() * shape.depth());
+absl::StatusOr<Contest> Convolution(const Context& context, const std::string& text) {
+  KILN_ASSIGN_OR_RETURN(const ConvShape shape, ParseConvShape(text));
+  const auto problem =
+      std::make_shared<ConvProblem>(shape, ParseProductType("f32").value(), /*cold=*/false);
+  Contest contest = ContestOn(problem);
+  KILN_ASSIGN_OR_RETURN(contest.contenders.emplace_back(), KilnConv(context, *problem));
+  KILN_RETURN_IF_ERROR(EnterPeers(&Peer::conv, *problem, contest));
   return contest;
 }
 
@@ -35,22 +24,17 @@ absl::StatusOr<Contest> Convolution(const Context& context, const SquareConv& sh
 
 std::vector<Case> ConvCases(const Context& context) {
   std::vector<Case> cases;
-  const auto add = [&](const char* suite, const std::vector<SquareConv>& shapes) {
-    for (const SquareConv& shape : shapes) {
-      cases.push_back({absl::StrFormat("%s/%dx%d-%d-k%ds%d%s", suite, shape.side, shape.in_channels,
-                                       shape.out_channels, shape.filter_side, shape.stride,
-                                       shape.groups > 1 ? "-dw" : ""),
-                       [=] { return Convolution(context, shape); }});
+  const auto add = [&](const char* suite, const std::vector<std::string>& shapes) {
+    for (const std::string& shape : shapes) {
+      cases.push_back(
+          {absl::StrCat(suite, "/", shape), [=] { return Convolution(context, shape); }});
     }
   };
-  add("conv", {{56, 64, 64, 3},
-               {28, 128, 128, 3},
-               {14, 256, 256, 3},
-               {7, 512, 512, 3},
-               {224, 3, 64, 7, 2},
-               {56, 256, 64, 1},
-               {56, 128, 128, 3, 1, 128}});
-  add("conv-odd", {{35, 48, 72, 5}, {27, 100, 136, 3, 2}, {29, 72, 72, 5, 2, 72}});
+  add("conv", {"56x56x64-64-k3", "28x28x128-128-k3", "14x14x256-256-k3", "7x7x512-512-k3",
+               "224x224x3-64-k7s2", "56x56x256-64-k1", "56x56x128-128-k3g128"});
+  add("conv-odd", {"35x35x48-72-k5", "27x27x100-136-k3s2", "29x29x72-72-k5s2g72"});
+  add("depthwise", {"112x112x32-32-k3g32", "112x112x96-96-k3s2g96", "28x28x192-192-k3g192",
+                    "14x14x576-576-k3g576", "7x7x960-960-k3g960"});
   return cases;
 }
 

@@ -1,14 +1,17 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <memory>
+#include <random>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/bench/harness/process.h"
 #include "kiln/bench/peers/peers.h"
-#include "kiln/bench/process.h"
 #include "kiln/bench/suites.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/thread_pool.h"
 
 namespace kiln::bench {
 namespace {
@@ -23,7 +26,8 @@ struct Views {
   explicit Views(MatMulProblem& problem) {
     const auto [m, n, k, batch] = problem.shape();
     const WeightOrder order = problem.mode().order;
-    a = Matrices(problem.a(), batch, m, k);
+    a = problem.mode().transposed_a ? Matrices(problem.a(), batch, k, m).Transposed()
+                                    : Matrices(problem.a(), batch, m, k);
     c = Matrices(problem.c(), batch, m, n);
     for (float* copy : problem.Weights(order)) {
       weights.emplace_back(order == WeightOrder::kKxN ? Matrices(copy, batch, k, n)
@@ -51,8 +55,9 @@ absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& prob
     KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, packed));
     plans.push_back(plan);
   }
-  return Contender{"kiln", plans[0].Describe(problem.shape().m), [&problem, plans, views] {
-                     return plans[problem.NextCopy()].Run(views.a, views.c);
+  return Contender{"kiln", plans[0].Describe(problem.shape().m),
+                   [&problem, plans, a = Input(views.a), c = views.c] {
+                     return plans[problem.NextCopy()].Run(a, c);
                    }};
 }
 
@@ -76,8 +81,9 @@ absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) 
   const absl::Span<std::byte> memory(owner.get(), packed_bytes);
 
   const auto pack = [=] { return PackWeights(context, w, {}, {memory}).status(); };
-  const auto copy = [=, threads = context.info().threads] {
-    ParallelFor(threads, [&](int thread) {
+  const int threads = context.info().threads;
+  const auto copy = [=, pool = std::make_shared<ThreadPool>(threads)] {
+    pool->ParallelFor(threads, [&](int thread) {
       const size_t begin = bytes * thread / threads;
       std::memcpy(&memory[begin], w.data() + begin, bytes * (thread + 1) / threads - begin);
     });
@@ -128,7 +134,7 @@ absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) 
   };
   KILN_ASSIGN_OR_RETURN(
       Contest contest, AgainstPeers({"kiln", "MatMul", call, reset}, &Peer::first_matmul, problem));
-  contest.figures = [state] {
+  contest.figures = [state](double /*ratio*/) {
     std::map<std::string, double> figures = {{"kernels", state->kernels}};
     if (state->kernels > 0) figures["us_per_kernel"] = Median(state->kernel_microseconds);
     return figures;
@@ -142,6 +148,17 @@ struct Suite {
   MatMulMode mode;
   std::vector<MatMulShape> shapes;
 };
+
+// The same on every machine: sides log-uniform from 1 to 2048.
+std::vector<MatMulShape> RandomShapes(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto side = [&] {
+    return std::llround(std::pow(2048, static_cast<double>(random()) / 0x1p32));
+  };
+  std::vector<MatMulShape> shapes(50);
+  std::ranges::generate(shapes, [&] { return MatMulShape{side(), side(), side()}; });
+  return shapes;
+}
 
 std::vector<Suite> Suites() {
   constexpr WeightOrder kNxK = WeightOrder::kNxK;
@@ -166,6 +183,13 @@ std::vector<Suite> Suites() {
       {"pack-kn", Packing, {}, weights},
       {"pack-nk", Packing, {.order = kNxK}, weights},
       {"first-call", FirstCall, {}, {{13, 27, 41}, {64, 64, 64}, {1, 768, 768}, {128, 768, 768}}},
+      {"random/nn", Product, {.blas_only = true}, RandomShapes(1)},
+      {"random/nt", Product, {.order = kNxK, .blas_only = true}, RandomShapes(2)},
+      {"random/tn", Product, {.blas_only = true, .transposed_a = true}, RandomShapes(3)},
+      {"random/tt",
+       Product,
+       {.order = kNxK, .blas_only = true, .transposed_a = true},
+       RandomShapes(4)},
   };
 }
 

@@ -1,19 +1,34 @@
 #ifndef KILN_BENCH_SUITES_H_
 #define KILN_BENCH_SUITES_H_
 
+// A case is named SUITE/SHAPE. Given shapes replace the standard ones, where they apply.
+
 #include <vector>
 
-#include "kiln/bench/contest.h"
-#include "kiln/bench/matmul_problem.h"
+#include "kiln/bench/harness/contest.h"
+#include "kiln/bench/harness/matmul_shape.h"
 #include "kiln/ops/context.h"
 
 namespace kiln::bench {
 
-// f32 products, weight packing and first calls. Given shapes replace the standard ones.
+// f32 products, weight packing and first calls.
 std::vector<Case> MatMulCases(const Context& context, const std::vector<MatMulShape>& shapes);
 
-// f32 convolutions, named SIDExIN-OUT-kFILTERsSTRIDE, with -dw if depthwise.
+// What baking k into a kernel gains. The shape is k.
+std::vector<Case> KernelCases(const Context& context);
+
+// f32 convolutions.
 std::vector<Case> ConvCases(const Context& context);
+
+// Packing 8-bit operands with sums. The shape is LINESxDEPTH.
+std::vector<Case> BytePackingCases(const Context& context, const std::vector<MatMulShape>& shapes);
+
+// Exact 8-bit products, and what epilogues add to a product.
+std::vector<Case> Int8Cases(const Context& context, const std::vector<MatMulShape>& shapes);
+std::vector<Case> EpilogueCases(const Context& context, const std::vector<MatMulShape>& shapes);
+
+// Cold half-precision and block-quantised weights.
+std::vector<Case> LlmCases(const Context& context, const std::vector<MatMulShape>& shapes);
 
 }  // namespace kiln::bench
 

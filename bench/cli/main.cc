@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/commands.h"
-#include "kiln/bench/product_type.h"
+#include "kiln/bench/harness/product_type.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::cli {

@@ -3,9 +3,9 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -13,8 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/array.h"
 #include "kiln/bench/cli/commands.h"
-#include "kiln/bench/matmul_shape.h"
-#include "kiln/bench/product_type.h"
+#include "kiln/bench/harness/matmul_shape.h"
+#include "kiln/bench/harness/product_type.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/self_check.h"
 
@@ -38,14 +38,13 @@ absl::StatusOr<Explanation> Explain(const Context& context, const DumpArguments&
                                                 : Placeholder(type.w, batch, k, n);
     return ExplainMatMul(context, a, w, c, type.options());
   }
-  alignas(float) const std::array<std::byte, sizeof(float)> zero = {};
-  const TensorView zeros(zero.data(), Layout::Strided(type.w, {k, n}, {0, 0}));
   const WeightFormat format = ResolveWeightFormat({.type = type.packed}, type.w);
   KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(format, n, k));
   KILN_ASSIGN_OR_RETURN(const Array memory, Array::Allocate(DType::kU8, {bytes}));
+  std::memset(memory.data.get(), 0, bytes);
   KILN_ASSIGN_OR_RETURN(
       const PackedWeights weights,
-      PackWeights(context, zeros, format, {absl::MakeSpan(memory.data.get(), bytes)}));
+      PackedWeights::Wrap(format, n, k, absl::MakeSpan(memory.data.get(), bytes)));
   return ExplainMatMul(context, a, weights, c, type.options());
 }
 

@@ -1,5 +1,6 @@
 #include <dnnl_debug.h>
 
+#include <algorithm>
 #include <array>
 #include <dnnl.hpp>
 
@@ -37,14 +38,17 @@ dnnl::matmul::primitive_desc Describe(const MatMulShape& shape, const Memory::de
           Matrices(shape.batch, shape.m, shape.n)};
 }
 
-// The source itself, if it has that layout already.
-Memory Reordered(Memory source, const Memory::desc& layout) {
-  if (source.get_desc() == layout) return source;
+Memory ReorderedCopy(Memory source, const Memory::desc& layout) {
   dnnl::stream stream(Cpu());
   Memory result(layout, Cpu());
   dnnl::reorder(source, result).execute(stream, source, result);
   stream.wait();
   return result;
+}
+
+// The source itself, if it has that layout already.
+Memory Reordered(const Memory& source, const Memory::desc& layout) {
+  return source.get_desc() == layout ? source : ReorderedCopy(source, layout);
 }
 
 // Through the C interface, because the C++ one allocates in every call.
@@ -87,8 +91,9 @@ Contender Sgemm(MatMulProblem& problem, WeightOrder order) {
   return {kName, absl::StrCat("sgemm ", OrderName(order)), call};
 }
 
-absl::StatusOr<std::vector<Contender>> EnterMatMul(MatMulProblem& problem) try {
+Contenders EnterMatMul(MatMulProblem& problem) try {
   std::vector<Contender> contenders;
+  if (problem.mode().blas_only) return contenders;
   if (problem.mode().prepacked) {
     contenders.push_back(Primitive(problem, problem.mode().order, /*reorder=*/true));
   }
@@ -101,7 +106,7 @@ absl::StatusOr<std::vector<Contender>> EnterMatMul(MatMulProblem& problem) try {
   return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
 }
 
-absl::StatusOr<std::vector<Contender>> EnterFirstMatMul(MatMulProblem& problem) try {
+Contenders EnterFirstMatMul(MatMulProblem& problem) try {
   const WeightOrder order = problem.mode().order;
   const auto call = [&problem, order] {
     return Primitive(problem, order, /*reorder=*/false).call();
@@ -118,30 +123,99 @@ absl::StatusOr<std::vector<Contender>> EnterFirstMatMul(MatMulProblem& problem) 
   return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
 }
 
-absl::StatusOr<std::vector<Contender>> EnterConv(ConvProblem& problem) try {
+Contenders EnterConv(ConvProblem& problem) try {
   constexpr auto kF32 = Memory::data_type::f32;
-  const SquareConv& shape = problem.shape();
-  const Memory image({{1, shape.in_channels, shape.side, shape.side}, kF32, Tag::nhwc}, Cpu(),
-                     problem.image());
-  const Memory output(
-      {{1, shape.out_channels, shape.out_side(), shape.out_side()}, kF32, Tag::nhwc}, Cpu(),
-      problem.output());
-  Memory::dims filter_dims = {shape.out_channels / shape.groups, shape.group_channels(),
-                              shape.filter_side, shape.filter_side};
+  const ConvShape& shape = problem.shape();
+  if (shape.axes.size() != 2 || problem.cold()) return std::vector<Contender>{};
+  // oneDNN names the channels second, wherever they lie.
+  const auto channels_second = [](Memory::dims extents) {
+    std::rotate(extents.begin() + 1, extents.end() - 1, extents.end());
+    return extents;
+  };
+  const Memory image({channels_second(shape.ImageExtents()), kF32, Tag::nhwc}, Cpu(),
+                     problem.image().data());
+  const Memory output({channels_second(shape.OutputExtents()), kF32, Tag::nhwc}, Cpu(),
+                      problem.output().data());
+  Memory::dims filter_dims = channels_second(shape.FilterExtents());
+  filter_dims[0] /= shape.groups;
   if (shape.groups > 1) filter_dims.insert(filter_dims.begin(), shape.groups);
-  const Memory::dims padding(2, shape.padding());
+  Memory::dims gaps = shape.Each(&ConvShape::Axis::dilation);
+  for (int64_t& gap : gaps) --gap;
+  const Memory::dims padding = shape.Each(&ConvShape::Axis::padding);
   const dnnl::convolution_forward::primitive_desc description(
       Cpu(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
       image.get_desc(), {filter_dims, kF32, Tag::any}, output.get_desc(),
-      Memory::dims(2, shape.stride), padding, padding);
-  const Memory filter = Reordered(
-      {{filter_dims, kF32, shape.groups > 1 ? Tag::gohwi : Tag::ohwi}, Cpu(), problem.filter()},
-      description.weights_desc());
+      shape.Each(&ConvShape::Axis::stride), gaps, padding, padding);
+  const Memory filter = Reordered({{filter_dims, kF32, shape.groups > 1 ? Tag::gohwi : Tag::ohwi},
+                                   Cpu(),
+                                   problem.filter().data()},
+                                  description.weights_desc());
   const auto call = [=, stream = dnnl::stream(Cpu()),
                      primitive = dnnl::convolution_forward(description)] {
     return Execute(primitive, stream, image, filter, output);
   };
   return std::vector<Contender>{{kName, description.impl_info_str(), call}};
+} catch (const dnnl::error& error) {
+  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+}
+
+// The weights in the layout that it likes best or NxK, and its BLAS-like function on the latter.
+Contenders Int8Contenders(LayerProblem& problem) {
+  using Type = Memory::data_type;
+  LayerWeights& weights = problem.weights();
+  const int64_t m = problem.m();
+  const int64_t n = weights.n;
+  const int64_t k = weights.k;
+  const Memory a({{m, k}, Type::u8, Tag::ab}, Cpu(), problem.a<uint8_t>());
+  const Memory c({{m, n}, Type::s32, Tag::ab}, Cpu(), problem.c<int32_t>());
+  const Memory source({{k, n}, Type::s8, Tag::ba}, Cpu(), weights.source.codes.data());
+  std::vector<Contender> contenders;
+  for (const Tag tag : {Tag::any, Tag::ba}) {
+    const dnnl::matmul::primitive_desc description(Cpu(), a.get_desc(), {{k, n}, Type::s8, tag},
+                                                   c.get_desc());
+    Memory::desc layout = description.weights_desc();
+    const std::vector<uint8_t> key = layout.get_blob();  // Its choice may depend on M.
+    const auto reorder = [&] {
+      std::vector<Memory> copies(weights.copies);
+      for (Memory& copy : copies) copy = ReorderedCopy(source, layout);
+      return copies;
+    };
+    KILN_ASSIGN_OR_RETURN(const auto copies,
+                          weights.Prepared<std::vector<Memory>>({key.begin(), key.end()}, reorder));
+    contenders.push_back(
+        {kName, absl::StrCat(description.impl_info_str(), tag == Tag::any ? " packed" : " NxK"),
+         [=, &problem, stream = dnnl::stream(Cpu()), primitive = dnnl::matmul(description)] {
+           return Execute(primitive, stream, a, (*copies)[problem.NextCopy()], c);
+         }});
+    if (tag == Tag::any) continue;
+    contenders.push_back(
+        {kName, "gemm_u8s8s32 NxK", [=, &problem] {
+           const int32_t offset = 0;
+           const auto* w =
+               static_cast<const int8_t*>((*copies)[problem.NextCopy()].get_data_handle());
+           return ToStatus(dnnl_gemm_u8s8s32('N', 'T', 'F', m, n, k, 1, problem.a<uint8_t>(), k, 0,
+                                             w, k, 0, 0, problem.c<int32_t>(), n, &offset));
+         }});
+  }
+  return contenders;
+}
+
+// Without VNNI it adds pairs of products in 16 bits, with saturation. It is then shown apart, with
+// its error, and must be exact only on activations too small to saturate.
+Contenders EnterInt8Layer(LayerProblem& problem) try {
+  KILN_ASSIGN_OR_RETURN(std::vector<Contender> contenders, Int8Contenders(problem));
+  for (Contender& contender : contenders) {
+    contender.name = "onednn-saturating";
+    contender.apart = !problem.Check(contender).ok();
+    if (contender.apart) {
+      contender.check = [&problem](const Contender& self) {
+        return problem.CheckOnSevenBits(self);
+      };
+    } else {
+      contender.name = kName;
+    }
+  }
+  return contenders;
 } catch (const dnnl::error& error) {
   return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
 }
@@ -155,7 +229,8 @@ Peer OneDnn() {
                                   " ", dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa())),
           .matmul = EnterMatMul,
           .first_matmul = EnterFirstMatMul,
-          .conv = EnterConv};
+          .conv = EnterConv,
+          .int8_layer = EnterInt8Layer};
 }
 
 }  // namespace kiln::bench

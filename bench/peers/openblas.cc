@@ -8,32 +8,38 @@ namespace {
 
 constexpr const char* kName = "openblas";
 
-void Multiply(int m, int n, int k, WeightOrder order, const float* a, const float* w, float* c) {
+void Multiply(int m, int n, int k, bool transposed_a, WeightOrder order, const float* a,
+              const float* w, float* c) {
   const bool kxn = order == WeightOrder::kKxN;
+  const int a_cols = transposed_a ? m : k;
   const int w_cols = kxn ? n : k;
+  const CBLAS_TRANSPOSE a_form = transposed_a ? CblasTrans : CblasNoTrans;
   if (m == 1) {
     cblas_sgemv(CblasRowMajor, kxn ? CblasTrans : CblasNoTrans, kxn ? k : n, w_cols, 1, w, w_cols,
                 a, 1, 0, c, 1);
+  } else if (n == 1) {
+    cblas_sgemv(CblasRowMajor, a_form, transposed_a ? k : m, a_cols, 1, a, a_cols, w, 1, 0, c, 1);
   } else {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, kxn ? CblasNoTrans : CblasTrans, m, n, k, 1, a, k, w,
+    cblas_sgemm(CblasRowMajor, a_form, kxn ? CblasNoTrans : CblasTrans, m, n, k, 1, a, a_cols, w,
                 w_cols, 0, c, n);
   }
 }
 
 // OpenBLAS can't keep weights packed, so the most that it can prepare is their order.
-absl::StatusOr<std::vector<Contender>> EnterMatMul(MatMulProblem& problem) {
+Contenders EnterMatMul(MatMulProblem& problem) {
   std::vector<Contender> contenders;
   for (const WeightOrder order : problem.orders()) {
     const auto call = [&problem, order, weights = problem.Weights(order)] {
       const auto [m, n, k, batch] = problem.shape();
       const float* w = weights[problem.NextCopy()];
       for (int64_t item = 0; item < batch; ++item) {
-        Multiply(static_cast<int>(m), static_cast<int>(n), static_cast<int>(k), order,
-                 problem.a() + item * m * k, w + item * k * n, problem.c() + item * m * n);
+        Multiply(static_cast<int>(m), static_cast<int>(n), static_cast<int>(k),
+                 problem.mode().transposed_a, order, problem.a() + item * m * k, w + item * k * n,
+                 problem.c() + item * m * n);
       }
       return absl::OkStatus();
     };
-    const char* routine = problem.shape().m == 1 ? "sgemv " : "sgemm ";
+    const char* routine = problem.shape().m == 1 || problem.shape().n == 1 ? "sgemv " : "sgemm ";
     contenders.push_back({kName, absl::StrCat(routine, OrderName(order)), call});
   }
   return contenders;

@@ -1,46 +1,87 @@
 #ifndef KILN_BENCH_PEERS_PEERS_H_
 #define KILN_BENCH_PEERS_PEERS_H_
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kiln/bench/contest.h"
-#include "kiln/bench/conv_problem.h"
-#include "kiln/bench/matmul_problem.h"
+#include "kiln/bench/harness/contest.h"
+#include "kiln/bench/harness/conv_problem.h"
+#include "kiln/bench/harness/layer_problem.h"
+#include "kiln/bench/harness/matmul_problem.h"
+#include "kiln/core/isa.h"
+#include "kiln/core/panel_format.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::bench {
 
+using Contenders = absl::StatusOr<std::vector<Contender>>;
+
 // Another library, driven at its best. For each kind of job it gives all its promising ways of
-// doing it; a null function means that it takes no part. The problem outlives the contenders.
+// doing it, which may be none; a null function means that it never takes part. The problem outlives
+// the contenders.
 struct Peer {
   template <typename Problem>
-  using Entry = absl::StatusOr<std::vector<Contender>> (*)(Problem&);
+  using Entry = Contenders (*)(Problem&);
 
   std::string name;
   std::string version;
   Entry<MatMulProblem> matmul = nullptr;
   Entry<MatMulProblem> first_matmul = nullptr;  // Generates its code anew in every call.
   Entry<ConvProblem> conv = nullptr;
+  Entry<LayerProblem> int8_layer = nullptr;  // u8 times s8.
+  Entry<LayerProblem> llm_layer = nullptr;   // f32 times half-precision or block-quantised weights.
 };
 
 Peer OpenBlas();
 Peer OneDnn();
+Peer Xnnpack();
+Peer Gemmlowp();
+Peer Ggml();
+Peer OnnxRuntime();
 
-inline std::vector<Peer> Peers() { return {OpenBlas(), OneDnn()}; }
+inline const std::vector<Peer>& Peers() {
+  static const auto* const kPeers =
+      new std::vector{OpenBlas(), OneDnn(), Xnnpack(), Gemmlowp(), Ggml(), OnnxRuntime()};
+  return *kPeers;
+}
+
+// Hides from XNNPACK what the CPU has beyond `cap`. Call it before Peers().
+void CapXnnpack(Isa cap);
+
+// ggml's own quantiser for the type of this name, such as "q4_k".
+Encoder GgmlEncoder(const std::string& type_name);
+
+// gemmlowp's packer, set up as for the left operand of its kernel, and where it writes.
+struct PeerPacker {
+  Contender contender;
+  PanelFormat format;
+  std::byte* panels;
+  const int32_t* sums;
+};
+// `lines` holds u8, with either stride 1.
+PeerPacker GemmlowpPacker(const TensorView& lines);
+
+// Adds all who have this entry.
+template <typename Problem>
+absl::Status EnterPeers(Peer::Entry<Problem> Peer::* entry, Problem& problem, Contest& contest) {
+  for (const Peer& peer : Peers()) {
+    if (peer.*entry == nullptr) continue;
+    KILN_ASSIGN_OR_RETURN(const std::vector<Contender> entered, (peer.*entry)(problem));
+    contest.contenders.insert(contest.contenders.end(), entered.begin(), entered.end());
+  }
+  return absl::OkStatus();
+}
 
 // Kiln and all who have this entry. The contest keeps the problem alive.
 template <typename Problem>
 absl::StatusOr<Contest> AgainstPeers(const Contender& kiln, Peer::Entry<Problem> Peer::* entry,
                                      const std::shared_ptr<Problem>& problem) {
   Contest contest{{kiln}, [problem](const Contender& one) { return problem->Check(one); }};
-  for (const Peer& peer : Peers()) {
-    if (peer.*entry == nullptr) continue;
-    KILN_ASSIGN_OR_RETURN(const std::vector<Contender> entered, (peer.*entry)(*problem));
-    contest.contenders.insert(contest.contenders.end(), entered.begin(), entered.end());
-  }
+  KILN_RETURN_IF_ERROR(EnterPeers(entry, *problem, contest));
   return contest;
 }
 

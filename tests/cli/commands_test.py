@@ -66,6 +66,13 @@ class CommandsTest(ProgramTest):
                     output = self.succeed("dump", "16x64x64", "--type", name, *options).stdout
                     self.assertIn("int8-", output)
 
+    def test_dump_takes_half_precision_and_block_quantised_weights(self) -> None:
+        names = ("f32", "f16", "bf16", "q4_0", "q8_0", "Q4_K", "q6_k", "nbits4", "nbits8")
+        outputs = {self.succeed("dump", "4x64x256", "--prepacked", "--type", n).stdout for n in names}
+        if self.info()["isa"] != "portable":
+            self.assertEqual(len(outputs), len(names))
+        self.assertRegex(self.refuse("dump", "4x64x100", "--type", "q4_0"), "100.*32|32.*100")
+
     def test_check_prints_the_isa_first_and_a_digest_that_no_isa_changes(self) -> None:
         native = self.succeed("check").stdout.splitlines()
         portable = self.succeed("check", "--isa", "portable").stdout.splitlines()

@@ -1,5 +1,5 @@
-#ifndef KILN_BENCH_MATMUL_PROBLEM_H_
-#define KILN_BENCH_MATMUL_PROBLEM_H_
+#ifndef KILN_BENCH_HARNESS_MATMUL_PROBLEM_H_
+#define KILN_BENCH_HARNESS_MATMUL_PROBLEM_H_
 
 #include <array>
 #include <cstdint>
@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "kiln/bench/contest.h"
-#include "kiln/bench/matmul_shape.h"
+#include "kiln/bench/harness/contest.h"
+#include "kiln/bench/harness/matmul_shape.h"
 
 namespace kiln::bench {
 
@@ -24,18 +24,21 @@ struct MatMulMode {
   WeightOrder order = WeightOrder::kKxN;
   // Calls rotate over enough copies of the weights that they come from DRAM.
   bool cold = false;
+  // Only a BLAS is a rival. Then A may be stored KxM.
+  bool blas_only = false;
+  bool transposed_a = false;
 
   friend bool operator==(const MatMulMode&, const MatMulMode&) = default;
 };
 
-// The f32 operands that all contenders share. A and C are row-major and batches are contiguous.
+// The f32 operands that all contenders share. C is row-major and batches are contiguous.
 class MatMulProblem {
  public:
   MatMulProblem(const MatMulShape& shape, const MatMulMode& mode);
 
   const MatMulShape& shape() const { return shape_; }
   const MatMulMode& mode() const { return mode_; }
-  float* a() const { return a_.get(); }
+  float* a() const { return stored_a_.get(); }
   float* c() const { return c_.get(); }
   int64_t weight_count() const { return shape_.batch * shape_.k * shape_.n; }
 
@@ -54,7 +57,8 @@ class MatMulProblem {
   MatMulMode mode_;
   size_t copies_;
   size_t copy_ = 0;
-  std::shared_ptr<float> a_;
+  std::shared_ptr<float> a_;  // MxK.
+  std::shared_ptr<float> stored_a_;
   std::shared_ptr<float> w_;  // KxN.
   std::shared_ptr<float> c_;
   std::array<std::shared_ptr<float>, 2> copies_by_order_;
@@ -62,4 +66,4 @@ class MatMulProblem {
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_MATMUL_PROBLEM_H_
+#endif  // KILN_BENCH_HARNESS_MATMUL_PROBLEM_H_

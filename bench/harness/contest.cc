@@ -1,11 +1,11 @@
-#include "kiln/bench/contest.h"
+#include "kiln/bench/harness/contest.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 
-#include "kiln/bench/process.h"
+#include "kiln/bench/harness/process.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::bench {
@@ -63,9 +63,12 @@ absl::Status Race::RunRound() {
   return absl::OkStatus();
 }
 
+double Race::elapsed_seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
 bool Race::Disturbed() const {
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
-  return SecondsWaitedForCpus() - waited_at_start_ > 0.05 * elapsed.count();
+  return SecondsWaitedForCpus() - waited_at_start_ > 0.05 * elapsed_seconds();
 }
 
 double Median(std::vector<double> values) {

@@ -1,8 +1,9 @@
-#ifndef KILN_BENCH_MATMUL_SHAPE_H_
-#define KILN_BENCH_MATMUL_SHAPE_H_
+#ifndef KILN_BENCH_HARNESS_MATMUL_SHAPE_H_
+#define KILN_BENCH_HARNESS_MATMUL_SHAPE_H_
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -17,6 +18,11 @@ struct MatMulShape {
   int64_t n = 0;
   int64_t k = 0;
   int64_t batch = 1;
+
+  // As ParseMatMulShape reads it.
+  std::string ToString() const {
+    return absl::StrCat(batch > 1 ? absl::StrCat(batch, "x") : "", m, "x", n, "x", k);
+  }
 };
 
 // Reads "MxNxK" or "BATCHxMxNxK". No operand of the result has so many bytes as to overflow.
@@ -43,4 +49,4 @@ inline absl::StatusOr<MatMulShape> ParseMatMulShape(absl::string_view text) {
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_MATMUL_SHAPE_H_
+#endif  // KILN_BENCH_HARNESS_MATMUL_SHAPE_H_

@@ -1,7 +1,8 @@
-#ifndef KILN_BENCH_CONTEST_H_
-#define KILN_BENCH_CONTEST_H_
+#ifndef KILN_BENCH_HARNESS_CONTEST_H_
+#define KILN_BENCH_HARNESS_CONTEST_H_
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
@@ -20,6 +21,17 @@ struct Contender {
   std::function<absl::Status()> call;
   // If set, it runs untimed before every call, and nothing is warmed up: for timing first calls.
   std::function<absl::Status()> reset;
+  // Takes the place of the contest's check, for one whose result has another form.
+  std::function<absl::Status(const Contender&)> check;
+  // Shown with a ratio of its own, but never taken as the rival: it does not do quite the same job.
+  bool apart = false;
+};
+
+// The kinds of multiply-add that a CPU does at different rates.
+enum class Arithmetic : uint8_t {
+  kF32,
+  kInt8,
+  kNarrowInt,  // Weights so narrow that many products can be summed in 16 bits.
 };
 
 // A job and those who do it, Kiln first. The functions own all that they touch.
@@ -31,8 +43,9 @@ struct Contest {
   double operations = 0;
   double bytes = 0;
   bool bytes_come_from_dram = false;
-  // Further figures to report, asked for after the last round.
-  std::function<std::map<std::string, double>()> figures;
+  Arithmetic arithmetic = Arithmetic::kF32;
+  // Further figures to report, asked for after the last round with the ratio to the rival.
+  std::function<std::map<std::string, double>(double ratio)> figures;
 };
 
 // A contest is prepared only when selected, because it may hold a gigabyte.
@@ -54,6 +67,8 @@ class Race {
   // Gives each contender one turn.
   absl::Status RunRound();
 
+  size_t rounds() const { return rounds_; }
+  double elapsed_seconds() const;
   // The seconds that a call took, in each round so far.
   const std::vector<double>& seconds(size_t contender) const { return seconds_[contender]; }
   // Whether other programs took so much of the CPUs that the ratios mean little: a library whose
@@ -73,4 +88,4 @@ double Median(std::vector<double> values);
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_CONTEST_H_
+#endif  // KILN_BENCH_HARNESS_CONTEST_H_

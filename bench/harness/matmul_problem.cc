@@ -1,13 +1,13 @@
-#include "kiln/bench/matmul_problem.h"
+#include "kiln/bench/harness/matmul_problem.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "absl/strings/str_format.h"
-#include "kiln/bench/limits.h"
-#include "kiln/bench/process.h"
-#include "kiln/bench/random_values.h"
+#include "kiln/bench/harness/limits.h"
+#include "kiln/bench/harness/process.h"
+#include "kiln/bench/harness/random_values.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::bench {
@@ -21,13 +21,25 @@ std::vector<double> Multiply(const float* matrix, int64_t rows, const std::vecto
   return product;
 }
 
+std::shared_ptr<float> Transposes(const float* from, int64_t batch, int64_t rows, int64_t cols) {
+  auto transposes = Allocate<float>(batch * rows * cols);
+  for (int64_t item = 0; item < batch; ++item) {
+    float* to = transposes.get() + item * rows * cols;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t col = 0; col < cols; ++col) to[col * rows + row] = *from++;
+    }
+  }
+  return transposes;
+}
+
 }  // namespace
 
 MatMulProblem::MatMulProblem(const MatMulShape& shape, const MatMulMode& mode)
     : shape_(shape),
       mode_(mode),
-      copies_(mode.cold ? (kColdBytes / sizeof(float) - 1) / weight_count() + 1 : 1),
+      copies_(mode.cold ? ColdCopies(weight_count() * sizeof(float)) : 1),
       a_(RandomFloats(shape.batch * shape.m * shape.k, 1)),
+      stored_a_(mode.transposed_a ? Transposes(a_.get(), shape.batch, shape.m, shape.k) : a_),
       w_(RandomFloats(weight_count(), 2)),
       c_(Allocate<float>(shape.batch * shape.m * shape.n)) {}
 
@@ -42,16 +54,9 @@ std::vector<float*> MatMulProblem::Weights(WeightOrder order) {
   std::shared_ptr<float>& memory = copies_by_order_[static_cast<size_t>(order)];
   if (memory == nullptr) {
     memory = Allocate<float>(static_cast<int64_t>(copies_) * stride);
-    const float* from = w_.get();
-    for (float* to = memory.get(); to != memory.get() + weight_count(); to += k * n) {
-      for (int64_t row = 0; row < k; ++row) {
-        for (int64_t col = 0; col < n; ++col) {
-          to[order == WeightOrder::kKxN ? row * n + col : col * k + row] = *from++;
-        }
-      }
-    }
-    for (size_t copy = 1; copy < copies_; ++copy) {
-      std::copy_n(memory.get(), weight_count(), memory.get() + copy * stride);
+    const auto source = order == WeightOrder::kKxN ? w_ : Transposes(w_.get(), batch, k, n);
+    for (size_t copy = 0; copy < copies_; ++copy) {
+      std::copy_n(source.get(), weight_count(), memory.get() + copy * stride);
     }
   }
   std::vector<float*> copies(copies_);
@@ -74,7 +79,7 @@ absl::Status MatMulProblem::Check(const Contender& contender) {
   for (int64_t item = 0; item < batch; ++item) {
     const std::vector<double> actual = Multiply(c() + item * m * n, m, signs);
     const std::vector<double> expected =
-        Multiply(a() + item * m * k, m, Multiply(w_.get() + item * k * n, k, signs));
+        Multiply(a_.get() + item * m * k, m, Multiply(w_.get() + item * k * n, k, signs));
     for (int64_t row = 0; row < m; ++row) {
       if (std::abs(actual[row] - expected[row]) <= tolerance) continue;
       return absl::InternalError(

@@ -1,23 +1,19 @@
-#ifndef KILN_BENCH_PROCESS_H_
-#define KILN_BENCH_PROCESS_H_
+#ifndef KILN_BENCH_HARNESS_PROCESS_H_
+#define KILN_BENCH_HARNESS_PROCESS_H_
 
-// Gives every contender the same conditions: cores, threads, ISA and page size.
+// Gives every contender the same conditions: cores and page size.
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "kiln/core/isa.h"
 
 namespace kiln::bench {
 
-// The peers and malloc read the environment and the affinity when they are loaded. Unless both
-// are right already, this sets them and starts the program again, in place of returning.
-absl::Status RestartUnderEqualConditions(char** argv, int threads, std::optional<Isa> cap);
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 std::vector<int> AllowedCpus();
 // Confines a thread, by default the calling one.
@@ -28,8 +24,6 @@ void PinEachThread(absl::Span<const int> cpus);
 absl::Status WaitForOtherThreadsToSleep();
 // How long the threads have been ready to run but kept off their CPUs, in all. Zero if unknown.
 double SecondsWaitedForCpus();
-// Runs one task on each of `threads` threads, for the yardsticks that have no pool of their own.
-void ParallelFor(int threads, absl::FunctionRef<void(int)> task);
 
 // Zeroed memory, aligned to a cache line, and on huge pages from 2 MiB up, as Kiln's own is.
 std::shared_ptr<void> AllocateBytes(int64_t bytes);
@@ -41,4 +35,4 @@ std::shared_ptr<T> Allocate(int64_t count) {
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_PROCESS_H_
+#endif  // KILN_BENCH_HARNESS_PROCESS_H_

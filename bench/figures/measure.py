@@ -1,0 +1,89 @@
+"""Times Kiln beside other libraries, in each setting, and prints the tables of docs/performance.md.
+
+Other options, such as --filter REGEX and --rounds N, go to build/kiln_bench, whose --help tells
+them. Without --filter, every suite runs but the random shapes.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import page
+import runs
+from plot import plot
+from tables import tables
+
+BUILD = Path(__file__).parents[2] / "build"
+
+
+def default_isas() -> list[str]:
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return ["avx2", "native"] if {"avx512f", "avx_vnni"} & set(flags) else ["native"]
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser("./dev bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--isa", nargs="+", default=default_isas(), help="native, or a cap (default: %(default)s)")
+    threads = [1, 2][: len(os.sched_getaffinity(0))]
+    add("--threads", nargs="+", type=int, default=threads, help="default: %(default)s")
+    add("--save", type=Path, metavar="DIRECTORY", help="add to the runs there, and report on all")
+    add("--no-run", action="store_true", help="only report on the runs saved already")
+    add("--write-docs", action="store_true", help="put the tables and the plot into docs/")
+    arguments, others = parser.parse_known_args()
+    if arguments.no_run and not arguments.save:
+        parser.error("--no-run needs --save")
+    if not any(option.startswith("--filter") for option in others):
+        others.append("--filter=-^random/")
+    return arguments, others
+
+
+def run(isa: str, threads: int, options: list[str], directory: Path) -> bool:
+    """Whether every case passed. A run that is cut short leaves no file."""
+    path = directory / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{isa}-{threads}.json"
+    command = [str(BUILD / "kiln_bench"), f"--threads={threads}", f"--json={path}", *options]
+    if isa != "native":
+        command.append(f"--isa={isa}")
+    start = time.monotonic()
+    try:
+        passed = subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0
+    finally:
+        if path.exists() and path.stat().st_size == 0:
+            path.unlink()
+    print(f"{isa}, {threads} thread(s): {time.monotonic() - start:.0f} s\n", file=sys.stderr)
+    return passed
+
+
+def main() -> int:
+    arguments, options = parse_arguments()
+    directory = arguments.save or Path(tempfile.mkdtemp(prefix="bench-", dir=BUILD))
+    directory.mkdir(parents=True, exist_ok=True)
+    passed = True
+    for isa in [] if arguments.no_run else arguments.isa:
+        for threads in arguments.threads:
+            passed &= run(isa, threads, options, directory)
+
+    settings = runs.load(sorted(directory.glob("*.json")))
+    if not settings:
+        raise SystemExit(f"There is no run in {directory}.")
+    made = tables(settings)
+    for name, table in made.items():
+        print(f"### {name}\n\n{table}")
+    for each in settings:
+        if busy := [name for name, result in each.results.items() if result.outcome["disturbed"]]:
+            again = f"--filter '^({'|'.join(busy)})$'" if len(busy) <= 20 else f"{len(busy)} cases"
+            print(f"Other programs disturbed {each.title}. Repeat: {again}", file=sys.stderr)
+    if arguments.write_docs:
+        page.fill(made)
+        if picture := plot(settings[0]):
+            page.write_atomically(page.DOCS / "llm-speed.svg", picture)
+    print(f"The runs are saved in {directory}.", file=sys.stderr)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+#include "kiln/bench/harness/conv_problem.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "kiln/bench/harness/limits.h"
+#include "kiln/bench/harness/random_values.h"
+#include "kiln/core/element.h"
+#include "kiln/core/status_macros.h"
+
+namespace kiln::bench {
+namespace {
+
+int64_t FilterBytes(const ConvShape& shape, const ProductType& type) {
+  return ProductOf(shape.FilterExtents()) * BytesOf(type.w);
+}
+
+int64_t DepthOf(const ConvShape& shape) {
+  return ProductOf(shape.FilterExtents()) / shape.out_channels;
+}
+
+std::vector<double> ValuesOf(const TensorView& dense, const std::vector<int64_t>& extents) {
+  std::vector<double> values(ProductOf(extents));
+  ReadElements(dense.data(), dense.dtype(), 0, 1, absl::MakeSpan(values));
+  return values;
+}
+
+// The pixel of the image that a tap meets for a pixel of the output, unless it is padding.
+std::optional<int64_t> PixelUnder(const ConvShape& shape, int64_t output_pixel, int64_t tap) {
+  int64_t pixel = 0;
+  int64_t stride = 1;
+  for (auto axis = shape.axes.rbegin(); axis != shape.axes.rend(); ++axis) {
+    const int64_t at = output_pixel % axis->output() * axis->stride +
+                       tap % axis->filter * axis->dilation - axis->padding;
+    if (at < 0 || at >= axis->image) return std::nullopt;
+    pixel += at * stride;
+    stride *= axis->image;
+    output_pixel /= axis->output();
+    tap /= axis->filter;
+  }
+  return pixel + output_pixel * stride;  // What is left is the place in the batch.
+}
+
+}  // namespace
+
+ConvProblem::ConvProblem(const ConvShape& shape, const ProductType& type, bool cold)
+    : shape_(shape),
+      type_(type),
+      cold_(cold),
+      copies_(cold ? ColdCopies(FilterBytes(shape, type)) : 1),
+      image_(RandomOperand(type.a, shape.ImageExtents())),
+      filter_(RandomOperand(type.w, shape.FilterExtents())),
+      output_(RandomOperand(type.c(), shape.OutputExtents())) {
+  ComputeExpected();
+}
+
+MutableView ConvProblem::RandomOperand(DType dtype, const std::vector<int64_t>& extents) {
+  const int64_t count = ProductOf(extents);
+  std::byte* data = memory_.emplace_back(Allocate<std::byte>(count * BytesOf(dtype))).get();
+  if (IsFloat(dtype)) {
+    const auto values = RandomFloats(count, memory_.size());
+    for (int64_t i = 0; i < count; ++i) WriteElement(data, dtype, i, values.get()[i]);
+  } else {
+    FillWithRandomBytes(absl::MakeSpan(data, count), memory_.size());
+  }
+  return {data, Layout::Strided(dtype, extents, {})};
+}
+
+void ConvProblem::ComputeExpected() {
+  const std::vector<double> image = ValuesOf(image_, shape_.ImageExtents());
+  const std::vector<double> filter = ValuesOf(filter_, shape_.FilterExtents());
+  const int64_t channels = shape_.in_channels / shape_.groups;
+  const int64_t depth = DepthOf(shape_);
+  const int64_t outputs = shape_.out_channels;
+  expected_.assign(ProductOf(shape_.OutputExtents()), 0);
+  for (int64_t pixel = 0; pixel < std::ssize(expected_) / outputs; ++pixel) {
+    for (int64_t tap = 0; tap < depth / channels; ++tap) {
+      const std::optional<int64_t> under = PixelUnder(shape_, pixel, tap);
+      for (int64_t out = 0; under && out < outputs; ++out) {
+        const double* weights = &filter[out * depth + tap * channels];
+        const int64_t group = out / (outputs / shape_.groups);
+        expected_[pixel * outputs + out] +=
+            std::transform_reduce(weights, weights + channels,
+                                  &image[*under * shape_.in_channels + group * channels], 0.0);
+      }
+    }
+  }
+}
+
+absl::Status ConvProblem::Check(const Contender& contender) const {
+  std::memset(output_.data(), 0xFF, 4 * expected_.size());  // NaN, for floats.
+  KILN_RETURN_IF_ERROR(contender.call());
+  const double tolerance = IsFloat(type_.a) ? 1e-5 * std::sqrt(DepthOf(shape_)) : 0;
+  const std::vector<double> actual = ValuesOf(output_, shape_.OutputExtents());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (std::abs(actual[i] - expected_[i]) <= tolerance) continue;
+    return absl::InternalError(
+        absl::StrFormat("output %d is %.9g, not %.9g", i, actual[i], expected_[i]));
+  }
+  return absl::OkStatus();
+}
+
+Contest ContestOn(const std::shared_ptr<ConvProblem>& problem) {
+  const ConvShape& shape = problem->shape();
+  return {.check = [problem](const Contender& one) { return problem->Check(one); },
+          .operations = 2.0 * static_cast<double>(ProductOf(shape.OutputExtents())) *
+                        static_cast<double>(DepthOf(shape)),
+          .bytes = static_cast<double>(FilterBytes(shape, problem->type())),
+          .bytes_come_from_dram = problem->cold(),
+          .arithmetic = problem->type().arithmetic};
+}
+
+}  // namespace kiln::bench

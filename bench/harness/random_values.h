@@ -1,0 +1,40 @@
+#ifndef KILN_BENCH_HARNESS_RANDOM_VALUES_H_
+#define KILN_BENCH_HARNESS_RANDOM_VALUES_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "kiln/bench/harness/process.h"
+
+namespace kiln::bench {
+
+// Uniform in -1..1.
+inline std::shared_ptr<float> RandomFloats(int64_t count, unsigned seed) {
+  std::minstd_rand random(seed);
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  auto values = Allocate<float>(count);
+  std::generate_n(values.get(), count, [&] { return uniform(random); });
+  return values;
+}
+
+// Bell-shaped around 0, as real weights and activations are.
+inline std::vector<float> NormalFloats(int64_t count, unsigned seed, float deviation = 1) {
+  std::minstd_rand random(seed);
+  std::normal_distribution<float> normal(0, deviation);
+  std::vector<float> values(count);
+  std::ranges::generate(values, [&] { return normal(random); });
+  return values;
+}
+
+// Every value of a byte equally often.
+inline void FillWithRandomBytes(absl::Span<std::byte> bytes, unsigned seed) {
+  std::minstd_rand random(seed);
+  std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random() >> 8); });
+}
+
+}  // namespace kiln::bench
+
+#endif  // KILN_BENCH_HARNESS_RANDOM_VALUES_H_
