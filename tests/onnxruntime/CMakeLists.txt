@@ -1,9 +1,9 @@
-add_executable(onnxruntime_test compare_test.cc)
+add_executable(onnxruntime_test block_formats_test.cc compare_test.cc)
 target_link_libraries(onnxruntime_test PRIVATE kiln_test_support)
 target_precompile_headers(onnxruntime_test REUSE_FROM kiln_test_support)
 
 set(KILN_ONNXRUNTIME_PYTHON ${PROJECT_SOURCE_DIR}/.deps/onnxruntime/bin/python
-    CACHE FILEPATH "A Python that has onnx and onnxruntime")
+    CACHE FILEPATH "A Python that has gguf, onnx and onnxruntime")
 if(EXISTS ${KILN_ONNXRUNTIME_PYTHON})
   add_test(NAME onnxruntime
            COMMAND ${KILN_ONNXRUNTIME_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/run_cases.py

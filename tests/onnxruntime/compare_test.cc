@@ -1,36 +1,14 @@
 // Compares, bit for bit, with the outputs of ONNX Runtime that run_cases.py wrote.
 
-#include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <map>
 #include <set>
 
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/tests/onnxruntime/case_files.h"
 
 namespace kiln {
 namespace {
 
-using Case = std::map<std::string, MutableView>;
-
-class OnnxRuntimeTest : public IsaTest {
+class OnnxRuntimeTest : public CaseFilesTest {
  protected:
-  Case Read(std::istream& file) {
-    Case tensors;
-    std::string name, type;
-    for (size_t rank = 0; file >> name >> type >> rank;) {
-      std::vector<int64_t> extents(rank);
-      for (int64_t& extent : extents) file >> extent;
-      const auto dtype =
-          static_cast<DType>(std::ranges::find(kDTypes, type, &DTypeInfo::name) - kDTypes.begin());
-      Values values(ValueOf(Layout::Strided(dtype, extents, {}).ElementCount()));
-      for (double& value : values) file >> value;
-      tensors[name] = Make(dtype, extents, values);
-    }
-    return tensors;
-  }
-
   absl::Status Evaluate(const std::string& op, const Case& x, bool packed, const MutableView& y) {
     const auto value = [&](const char* name, int index, double fallback = 0) {
       return x.contains(name) ? Elements(x.at(name)).at(index) : fallback;
@@ -64,26 +42,17 @@ class OnnxRuntimeTest : public IsaTest {
 KILN_ON_EACH_ISA(OnnxRuntimeTest);
 
 TEST_P(OnnxRuntimeTest, GivesTheSameIntegers) {
-  const char* folder = std::getenv("KILN_CASES");
-  ASSERT_NE(folder, nullptr) << "run this program through run_cases.py";
-  std::set<std::string> seen;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    SCOPED_TRACE(entry.path().filename());
-    std::ifstream file(entry.path());
-    std::string op;
-    file >> op;
-    seen.insert(op);
-    const Case tensors = Read(file);
-    const Values expected = Elements(tensors.at("y"));
-    // Scales that saturated or zeroed everything would hide the rounding.
-    EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 8);
-    for (const bool packed : {false, true}) {
-      const MutableView y = Make(tensors.at("y").layout(), {77});
-      ASSERT_THAT(Evaluate(op, tensors, packed, y), IsOk());
-      EXPECT_TRUE(Holds(y, expected));
-    }
-  }
-  EXPECT_THAT(seen, testing::ElementsAre("MatMulInteger", "QLinearConv", "QLinearMatMul"));
+  ForEachCase({"MatMulInteger", "QLinearConv", "QLinearMatMul"},
+              [&](const std::string& op, const Case& tensors) {
+                const Values expected = Elements(tensors.at("y"));
+                // Scales that saturated or zeroed everything would hide the rounding.
+                EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 8);
+                for (const bool packed : {false, true}) {
+                  const MutableView y = Make(tensors.at("y").layout(), {77});
+                  ASSERT_THAT(Evaluate(op, tensors, packed, y), IsOk());
+                  EXPECT_TRUE(Holds(y, expected));
+                }
+              });
 }
 
 }  // namespace

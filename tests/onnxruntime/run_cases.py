@@ -1,4 +1,4 @@
-"""Runs seeded cases through ONNX Runtime, then runs a command that checks Kiln against them.
+"""Runs seeded cases through ONNX Runtime and gguf, then a command that checks Kiln against them.
 
 Each case is a text file in the temporary folder that KILN_CASES names. Its first line is the
 operator. Every other is an input, an attribute or the output y: name, type, rank, extents, values.
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ from onnx import helper
 Array = NDArray[Any]
 Case = tuple[str, dict[str, Array], dict[str, Any]]  # Operator, inputs in order, attributes.
 
-TYPE_NAMES = {"uint8": "u8", "int8": "i8", "int32": "i32", "int64": "i32", "float32": "f32"}
+TYPE_NAMES = {"uint8": "u8", "int8": "i8", "int32": "i32", "int64": "i32"}
+TYPE_NAMES |= {"float16": "f16", "float32": "f32"}
 # The pairings that ONNX Runtime has kernels for.
 PAIRINGS = [("uint8", "uint8"), ("uint8", "int8"), ("int8", "int8")]
 PRODUCTS = [(1, 70, 33), (29, 19, 3), (40, 50, 300)]
@@ -68,7 +70,7 @@ def quantized(a: Array, w: Array, channels: tuple[int, ...], depth: int) -> dict
     }
 
 
-def cases() -> Iterator[Case]:
+def integer_cases() -> Iterator[Case]:
     for (a_type, w_type), per_channel in itertools.product(PAIRINGS, (False, True)):
         for m, n, k in PRODUCTS:
             a, w = integers(a_type, (2, m, k)), weights(w_type, (k, n))
@@ -84,9 +86,46 @@ def cases() -> Iterator[Case]:
             yield "QLinearConv", inputs, attributes
 
 
+def nbits_cases() -> Iterator[Case]:
+    n, k = 19, 300
+    for bits, block, zeros in itertools.product((4, 8), (16, 32, 64, 128, 256), range(3)):
+        if bits == 8 and zeros == 2:
+            continue  # ONNX Runtime has no kernel for float zero points of 8 bits.
+        blocks = -(-k // block)
+        dtype = np.float16 if block == 64 else np.float32
+        inputs = {
+            "a": random.normal(size=(3, k)).astype(dtype),
+            "codes": integers("uint8", (n, blocks, block * bits // 8)),
+            "scales": scales((n, blocks), 0.01, ties=False).astype(dtype),
+        }
+        if zeros == 1:
+            inputs["zeros"] = integers("uint8", (n, -(-blocks * bits // 8)))
+        if zeros == 2:
+            inputs["zeros"] = random.uniform(0, 15, (n, blocks)).astype(dtype)
+        yield "MatMulNBits", inputs, {"N": n, "K": k, "bits": bits, "block_size": block}
+
+
+def gguf_cases() -> Iterator[tuple[str, dict[str, Array]]]:
+    source = (random.normal(size=(19, 512)) * 10 ** random.uniform(-7, 3, (19, 1))).astype("f4")
+    source[0, :32] = 0
+    source[1] = np.round(source[1] / abs(source[1]).max() * 16)  # Ties, and equal extremes.
+    for name in ("Q4_0", "Q8_0", "Q4_K", "Q6_K"):
+        kind = gguf.GGMLQuantizationType[name]
+        if name.endswith("0"):
+            blocks = gguf.quantize(source, kind)
+            yield name, {"source": source, "blocks": blocks, "y": gguf.dequantize(blocks, kind)}
+        # Any bytes will do but for the f16 scales, which stay finite without their highest bits.
+        depth, size = gguf.GGML_QUANT_SIZES[kind]
+        blocks = integers("uint8", (19, 512 // depth, size))
+        blocks[:, :, {"Q4_K": [1, 3], "Q6_K": [209]}.get(name, [1])] &= 0xBF
+        blocks = blocks.reshape(19, -1)
+        yield name, {"blocks": blocks, "y": gguf.dequantize(blocks, kind)}
+
+
 def evaluate(operator: str, inputs: dict[str, Array], attributes: dict[str, Any]) -> Array:
+    domain = "com.microsoft" if operator == "MatMulNBits" else ""
     graph = helper.make_graph(
-        [helper.make_node(operator, list(inputs), ["y"], **attributes)],
+        [helper.make_node(operator, list(inputs), ["y"], domain=domain, **attributes)],
         operator,
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -94,7 +133,8 @@ def evaluate(operator: str, inputs: dict[str, Array], attributes: dict[str, Any]
         ],
         [helper.make_empty_tensor_value_info("y")],
     )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     runner = onnxruntime.InferenceSession(
@@ -112,9 +152,12 @@ def line(name: str, value: Any) -> str:
 
 def main() -> int:
     onnxruntime.disable_telemetry_events()
+    evaluated = [
+        (operator, inputs | attributes | {"y": evaluate(operator, inputs, attributes)})
+        for operator, inputs, attributes in itertools.chain(integer_cases(), nbits_cases())
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        for index, (operator, inputs, attributes) in enumerate(cases()):
-            tensors = inputs | attributes | {"y": evaluate(operator, inputs, attributes)}
+        for index, (operator, tensors) in enumerate(itertools.chain(evaluated, gguf_cases())):
             lines = [operator, *itertools.starmap(line, tensors.items())]
             Path(folder, f"{index}-{operator}").write_text("\n".join(lines))
         return subprocess.call(sys.argv[1:], env=os.environ | {"KILN_CASES": folder})
