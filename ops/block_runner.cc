@@ -33,7 +33,8 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
   }
   if (schedule.right == Access::kScratch) {
     right_panel_bytes = ScratchPanelBytes(schedule.right_format, block_depth);
-    right = reserve(schedule.block_cols / kPanelWidth * right_panel_bytes);
+    right_bytes = schedule.block_cols / kPanelWidth * right_panel_bytes;
+    right = reserve(right_bytes);
   }
   sums_outlive_call = depth > schedule.depth_block;
   const int64_t sums_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
@@ -139,6 +140,7 @@ absl::Status BlockRunner::Fetch(const Side& side, Access access, const PanelForm
     }
     if (!tile.blocks.empty())
       return QuantizeActivations(side, lines, depth_, tile.activations(), scratch, kernels_);
+    if (replay_ != nullptr) replay_->NotePacking(side, format, scratch);
     return side.Fill({format, lines, depth_, scratch, Packer(kernels_)});
   }
   return absl::OkStatus();
@@ -239,6 +241,7 @@ void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
     if (kernel == nullptr) slot.store(kernel = &kernels_.FindTile(key), std::memory_order_release);
     if (!dry_) RunTiles(*kernel, key, args_);
   }
+  if (replay_ != nullptr) replay_->NoteKernel(*kernel, args_);
   args_.prefetch_offset += tiles * prefetch_bytes_per_tile_;
 }
 

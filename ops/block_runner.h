@@ -10,6 +10,7 @@
 #include "kiln/core/tile_abi.h"
 #include "kiln/ops/planner.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/replay.h"
 #include "kiln/storage/row_locator.h"
 
 namespace kiln {
@@ -22,6 +23,7 @@ struct ScratchLayout {
   int64_t left = 0;
   int64_t left_panel_bytes = 0;
   int64_t right = 0;
+  int64_t right_bytes = 0;
   int64_t right_panel_bytes = 0;
   int64_t sums = 0;
   bool sums_outlive_call = false;  // Whether there is more than one depth block.
@@ -53,6 +55,7 @@ class BlockRunner {
   BlockRunner(const Product& product, const Program& program, KernelProvider& kernels,
               std::byte* scratch, bool dry = false);
 
+  void NoteIn(Replay& replay) { replay_ = &replay; }
   absl::Status Run(int64_t block);
 
  private:
@@ -77,6 +80,7 @@ class BlockRunner {
   KernelProvider& kernels_;
   std::byte* scratch_;
   bool dry_;
+  Replay* replay_ = nullptr;
 
   Side left_;
   Side right_;

@@ -136,7 +136,8 @@ class ListingProvider final : public KernelProvider {
 
 }  // namespace
 
-absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources) {
+absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources,
+                        Replay* replay) {
   KILN_RETURN_IF_ERROR(CheckShare(product.call(), resources.share, resources.shares));
   if (IsEmpty(product)) return absl::OkStatus();
   std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
@@ -172,9 +173,13 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
   if (resources.shares > 0 || tasks == 1) {
     return engine.RunTasks(1, [&](int) {
       BlockRunner runner(product, program, engine.cache(), scratch);
+      const bool notes = replay != nullptr &&
+                         replay->Begin(product, program.schedule, program.scratch.right_bytes);
+      if (notes) runner.NoteIn(*replay);
       const Range own = blocks_of(resources.share);
       for (int64_t block = own.begin; block < own.end; ++block)
         KILN_RETURN_IF_ERROR(runner.Run(block));
+      if (notes) replay->End();
       return absl::OkStatus();
     });
   }

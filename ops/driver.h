@@ -8,12 +8,15 @@
 #include "kiln/ops/engine.h"
 #include "kiln/ops/explanation.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/replay.h"
 #include "kiln/ops/resources.h"
 
 namespace kiln {
 
 // Plans a finished product, or recalls its plan, and shares its blocks among the engine's threads.
-absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources = {});
+// If it can, it notes what it does in `replay`.
+absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources = {},
+                        Replay* replay = nullptr);
 
 // The scratch that RunProduct needs with this many shares. It touches no operand.
 absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& product, int shares);

@@ -23,15 +23,15 @@ const char* Environment(const char* name) {
   return value != nullptr && *value != '\0' ? value : nullptr;
 }
 
-uint64_t NextId() {
+}  // namespace
+
+uint64_t NewId() {
   static std::atomic<uint64_t> last = 0;
   return ++last;
 }
 
-}  // namespace
-
 Engine::Engine(const ContextOptions& options)
-    : id_(NextId()), flush_denormals_(options.flush_denormals) {
+    : id_(NewId()), flush_denormals_(options.flush_denormals) {
   status_ = Configure(options);
   cache_ = std::make_unique<KernelCache>(isa_.isa, options.code_budget_bytes);
 }

@@ -15,16 +15,19 @@ namespace kiln {
 
 inline constexpr int kMaxThreads = 4096;
 
+// Never zero, and unlike an address never reused.
+uint64_t NewId();
+
 // What a Context is behind its handle.
 class Engine {
  public:
   explicit Engine(const ContextOptions& options);
 
   const absl::Status& status() const { return status_; }
-  // Never reused, unlike an address.
   uint64_t id() const { return id_; }
   const IsaChoice& isa() const { return isa_; }
   int threads() const { return threads_; }
+  bool flushes_denormals() const { return flush_denormals_; }
   KernelCache& cache() { return *cache_; }
   const KernelFamily& Family(ProductKind kind) const;
 

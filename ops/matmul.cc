@@ -116,10 +116,36 @@ auto WithProduct(const Context& context, const Call& call, Use use)
   return use(context.engine(), product);
 }
 
-absl::Status RunCall(const Context& context, const Call& call, const Resources& resources) {
+[[gnu::noinline]] absl::Status CheckAndRun(const Context& context, const Call& call,
+                                           const Resources& resources, Replay* replay) {
   return WithProduct(context, call, [&](Engine& engine, Product& product) {
-    return RunProduct(engine, product, resources);
+    return RunProduct(engine, product, resources, replay);
   });
+}
+
+// `owner` is as for Replay::Call, or zero if the call has none.
+absl::Status RunCall(const Context& context, const Call& call, const Resources& resources,
+                     uint64_t owner) {
+  const Replay::Call small = {owner, call.options.alpha, call.options.beta, call.a, call.w, call.c};
+  const bool lends =
+      (resources.share | resources.shares) != 0 || resources.scratch.data() != nullptr;
+  Replay* const replay = owner != 0 && !lends ? Replay::For(small) : nullptr;
+  if (replay != nullptr) {
+    if (replay->Run(small, context.engine())) return absl::OkStatus();
+    replay->Expect(small);
+  }
+  return CheckAndRun(context, call, resources, replay);
+}
+
+bool IsZero(const Operand& operand) {
+  return operand.kind == Operand::Kind::kScalar && operand.scalar == 0;
+}
+
+bool HasOnlyAlphaAndBeta(const MatMulOptions& options) {
+  const Quantization& quantization = options.quantization;
+  return options.epilogue.steps().empty() && options.epilogue.status().ok() && !options.fast_math &&
+         IsZero(quantization.a_zero_point) && IsZero(quantization.w_zero_point) &&
+         !quantization.quantize_activations.has_value();
 }
 
 absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, Call call, int shares) {
@@ -143,7 +169,8 @@ absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with
 
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
                     const MatMulOptions& options, const Resources& resources) {
-  return RunCall(context, {a, w, c, options}, resources);
+  const bool plain = w.kind() == InputKind::kStrided && HasOnlyAlphaAndBeta(options);
+  return RunCall(context, {a, w, c, options}, resources, plain ? context.engine().id() : 0);
 }
 
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
@@ -168,12 +195,14 @@ struct MatMulPlan::State {
   Input w;
   MatMulOptions options;
   OperandStore operands;
+  uint64_t id = NewId();
 };
 
 absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
                              absl::Span<const TensorView> operands,
                              const Resources& resources) const {
-  return RunCall(state_->context, {a, state_->w, c, state_->options, operands}, resources);
+  return RunCall(state_->context, {a, state_->w, c, state_->options, operands}, resources,
+                 operands.empty() ? state_->id : 0);
 }
 
 absl::Status MatMulPlan::Check(const Input& a, const MutableView& c,

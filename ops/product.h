@@ -56,6 +56,10 @@ class Product {
   // Replaces a PerCall slot by its view.
   absl::StatusOr<Operand> Resolve(const Operand& operand,
                                   absl::Span<const TensorView> operands) const;
+  // Whether the matrix is a number that this object holds.
+  bool IsScalar(int matrix) const {
+    return matrices_[matrix].data == reinterpret_cast<const std::byte*>(&scalars_[matrix]);
+  }
   bool VariesByColumn(int matrix) const {
     return axes_[column_axis_].strides[kFirstMatrix + matrix] != 0;
   }

@@ -37,6 +37,9 @@ class Input {
   // For the packed and virtual kinds, the last two extents are lines and depth.
   const Layout& layout() const { return layout_; }
 
+  // Of a view's first element, or of the first panel.
+  const std::byte* data() const { return data_; }
+
   // Empty unless the input is block-quantised weights.
   const BlockLayout& blocks() const { return packed_.blocks; }
 
