@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "kiln/ops/context.h"
@@ -32,6 +33,17 @@ struct DumpArguments {
   bool transpose_w = false;
 };
 
+struct PackArguments {
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string type = "auto";
+  // Shell patterns, of the names of tensors.
+  std::vector<std::string> kxn;
+  std::vector<std::string> skip;
+};
+
+absl::Status RunPack(const Context& context, const PackArguments& arguments);
+absl::Status RunInspect(const std::string& path);
 absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments);
 absl::Status RunInfo(const Context& context);
 absl::Status RunDump(const Context& context, const DumpArguments& arguments);

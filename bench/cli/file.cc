@@ -1,45 +1,19 @@
 #include "kiln/bench/cli/file.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/storage/atomic_file.h"
 
 namespace kiln::cli {
 namespace {
 
 absl::Status SystemError() { return absl::UnavailableError(std::strerror(errno)); }
-
-absl::Status WriteAndClose(int descriptor, std::initializer_list<absl::string_view> parts) {
-  absl::Status status;
-  for (absl::string_view left : parts) {
-    while (status.ok() && !left.empty()) {
-      const ssize_t written = write(descriptor, left.data(), left.size());
-      if (written >= 0) {
-        left.remove_prefix(written);
-      } else if (errno != EINTR) {
-        status = SystemError();
-      }
-    }
-  }
-  // EINVAL comes from pipes and devices, which have nothing to synchronise.
-  if (fsync(descriptor) != 0 && errno != EINVAL) status.Update(SystemError());
-  if (close(descriptor) != 0) status.Update(SystemError());
-  return status;
-}
-
-mode_t DefaultMode() {
-  const mode_t mask = umask(0);
-  umask(mask);
-  return 0666 & ~mask;
-}
 
 }  // namespace
 
@@ -87,24 +61,14 @@ absl::StatusOr<uint64_t> InputFile::ReadLittleEndian(uint64_t offset, int bytes,
 
 absl::Status WriteAtomically(const std::string& path,
                              std::initializer_list<absl::string_view> parts) {
-  struct stat existing{};
-  const bool exists = stat(path.c_str(), &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    const int descriptor = open(path.c_str(), O_WRONLY);
-    return descriptor < 0 ? SystemError() : WriteAndClose(descriptor, parts);
-  }
-  // Renaming onto a symbolic link would replace the link and not the file.
-  const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path.c_str(), nullptr),
-                                                             std::free);
-  const std::string target = resolved != nullptr ? resolved.get() : path;
-  std::string temporary = absl::StrCat(target.substr(0, target.rfind('/') + 1), ".kiln-XXXXXX");
-  const int descriptor = mkstemp(temporary.data());
-  if (descriptor < 0) return SystemError();
-  fchmod(descriptor, exists ? existing.st_mode & 0777 : DefaultMode());
-  absl::Status status = WriteAndClose(descriptor, parts);
-  if (status.ok() && std::rename(temporary.c_str(), target.c_str()) != 0) status = SystemError();
-  if (!status.ok()) unlink(temporary.c_str());
-  return status;
+  AtomicFile file;
+  KILN_RETURN_IF_ERROR(file.Open(path));
+  for (const absl::string_view part : parts) KILN_RETURN_IF_ERROR(file.Write(part));
+  return file.Commit();
+}
+
+absl::Status About(absl::string_view subject, const absl::Status& status) {
+  return {status.code(), absl::StrCat(subject, ": ", status.message())};
 }
 
 std::string Quote(absl::string_view text) {

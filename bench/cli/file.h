@@ -39,6 +39,9 @@ class InputFile {
 absl::Status WriteAtomically(const std::string& path,
                              std::initializer_list<absl::string_view> parts);
 
+// The same error, with its subject in front.
+absl::Status About(absl::string_view subject, const absl::Status& status);
+
 // Makes text from a file fit for a message: quoted, short, and nothing but printable ASCII.
 std::string Quote(absl::string_view text);
 

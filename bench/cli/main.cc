@@ -38,6 +38,11 @@ Examples:
   kiln matmul x.npy model.safetensors:fc.weight --transpose-w \
       --bias model.safetensors:fc.bias -o y.npy)";
 
+constexpr const char* kPackExamples = R"(--kxn and --skip take a shell pattern, and may be repeated.
+Examples:
+  kiln pack model.safetensors --type q4_0 -o model.kiln
+  kiln pack gpt2.safetensors --kxn '*.c_*.weight' --skip wpe.weight -o gpt2.kiln)";
+
 constexpr const char* kDumpExamples = R"(Examples:
   kiln dump 128x3072x768 --prepacked
   kiln dump 16x4096x4096 --type u8s8 --prepacked
@@ -89,6 +94,27 @@ int Main(int argc, char** argv) {
   matmul->add_option("--w-zero-point", product.w_zero_point,
                      "For 8-bit operands: a number, or an operand with one for each column");
   matmul->footer(kMatMulExamples);
+
+  PackArguments packing;
+  CLI::App* pack =
+      add("pack", "Pack the matrices of a checkpoint into a file that runs from a mapping",
+          [&](const Context& context) { return RunPack(context, packing); });
+  pack->add_option("MODEL", packing.inputs, "A .safetensors file, or all the shards of one")
+      ->required();
+  pack->add_option("-o,--output", packing.output, "The file to write")->required();
+  pack->add_option("--type", packing.type,
+                   "f32, f16, bf16, q8_0, q4_0, nbits8 or nbits4 (default: as stored)");
+  pack->add_option("--kxn", packing.kxn, "Matrices that match are stored KxN, not NxK")
+      ->allow_extra_args(false);
+  pack->add_option("--skip", packing.skip, "Leave out matrices that match")
+      ->allow_extra_args(false);
+  pack->footer(kPackExamples);
+
+  std::string inspected;
+  add("inspect", "List a file of packed weights and verify its checksums",
+      [&](const Context&) { return RunInspect(inspected); })
+      ->add_option("FILE", inspected, "What kiln pack wrote")
+      ->required();
 
   DumpArguments listing;
   CLI::App* dump = add("dump", "List the kernels that a product of some shape uses",

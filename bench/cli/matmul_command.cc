@@ -17,10 +17,6 @@
 namespace kiln::cli {
 namespace {
 
-absl::Status About(absl::string_view subject, const absl::Status& status) {
-  return {status.code(), absl::StrCat(subject, ": ", status.message())};
-}
-
 absl::StatusOr<Array> ReadEitherFormat(const std::string& operand) {
   constexpr absl::string_view kSuffix = ".safetensors";
   if (const size_t at = operand.find(absl::StrCat(kSuffix, ":")); at != std::string::npos) {

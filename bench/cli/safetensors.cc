@@ -35,7 +35,7 @@ size_t EditDistance(absl::string_view from, absl::string_view to) {
   return row.back();
 }
 
-absl::Status NoSuchTensor(const Json::object_t& tensors, absl::string_view wanted) {
+absl::Status NoSuchTensor(const Safetensors& tensors, absl::string_view wanted) {
   constexpr size_t kListed = 5;
   constexpr size_t kComparedLetters = 200;
   std::vector<std::pair<size_t, absl::string_view>> ranked;
@@ -97,8 +97,7 @@ absl::StatusOr<StoredArray> ParseEntry(const Json& entry, uint64_t data_offset) 
 
 }  // namespace
 
-absl::StatusOr<Array> ReadSafetensor(const std::string& path, const std::string& name) {
-  KILN_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+absl::StatusOr<Safetensors> ListSafetensors(const InputFile& file) {
   KILN_ASSIGN_OR_RETURN(const uint64_t length,
                         file.ReadLittleEndian(0, kLengthBytes, "the header's length"));
   if (length > kLongestHeader) {
@@ -113,9 +112,18 @@ absl::StatusOr<Array> ReadSafetensor(const std::string& path, const std::string&
   auto* tensors = header.get_ptr<Json::object_t*>();
   if (tensors == nullptr) return absl::InvalidArgumentError("damaged header: not a JSON object");
   tensors->erase("__metadata__");
-  const auto entry = tensors->find(name);
-  if (entry == tensors->end()) return NoSuchTensor(*tensors, name);
-  KILN_ASSIGN_OR_RETURN(const StoredArray stored, ParseEntry(entry->second, kLengthBytes + length));
+  Safetensors listed;
+  for (const auto& [name, entry] : *tensors)
+    listed.emplace(name, ParseEntry(entry, kLengthBytes + length));
+  return listed;
+}
+
+absl::StatusOr<Array> ReadSafetensor(const std::string& path, const std::string& name) {
+  KILN_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  KILN_ASSIGN_OR_RETURN(const Safetensors tensors, ListSafetensors(file));
+  const auto entry = tensors.find(name);
+  if (entry == tensors.end()) return NoSuchTensor(tensors, name);
+  KILN_ASSIGN_OR_RETURN(const StoredArray stored, entry->second);
   return ReadArray(file, stored);
 }
 
