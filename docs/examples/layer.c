@@ -11,13 +11,14 @@ int main(void) {
 
   const kiln_view w_view = kiln_transposed(kiln_matrix(w, KILN_F32, 2, 3));
   const kiln_step steps[] = {{KILN_ADD, {{.view = kiln_vector(bias, KILN_F32, 2)}}}, {KILN_RELU}};
-  const kiln_matmul_options options = {.size = sizeof options, .epilogue = steps, .epilogue_steps = 2};
+  const kiln_matmul_options options = {
+      .size = sizeof options, .epilogue = steps, .epilogue_steps = 2};
   const kiln_input input = {.view = kiln_matrix(x, KILN_F32, 1, 3)};
   const kiln_view output = kiln_matrix(y, KILN_F32, 1, 2);
 
   kiln_weights* weights = NULL;
   kiln_plan* layer = NULL;
-  const int failed = kiln_pack(NULL, &w_view, &weights) ||
+  const int failed = kiln_pack(NULL, &w_view, NULL, &weights) ||
                      kiln_plan_matmul(NULL, weights, &options, &layer) ||
                      kiln_plan_run(layer, &input, &output, NULL);
   if (failed) fprintf(stderr, "%s\n", kiln_last_error());

@@ -99,9 +99,76 @@ void kiln_context_destroy(kiln_context* context);
 // W[K, N] in the layout that kernels read.
 typedef struct kiln_weights kiln_weights;
 
-kiln_status kiln_pack(const kiln_context* context, const kiln_view* w, kiln_weights** weights);
+typedef struct kiln_bytes {
+  const void* data;
+  size_t size;
+} kiln_bytes;
+
+enum { KILN_NO_ZERO_POINTS, KILN_INTEGER_ZERO_POINTS, KILN_FLOAT_ZERO_POINTS };
+
+typedef struct kiln_pack_options {
+  size_t size;
+  const char* type;  // Such as "f32", "int8", "q4_0" or "nbits4". NULL keeps that of the source.
+  int32_t dtype;  // Of the scales of nbits weights. For int8 weights without a view, of the values.
+  int32_t zero_points;  // These two are for nbits weights.
+  int64_t block_size;   // Zero means 32.
+  // The caller's memory for all the packed columns, aligned to 64 bytes. It must outlive the
+  // weights and their plans. With it, a packing function's `weights` may be NULL.
+  void* memory;
+  size_t memory_bytes;
+  // The source may be only some of `total_cols` columns, from a multiple of 16 up to another or to
+  // the last. Calls for different columns may run at once, and kiln_weights_wrap gives the whole.
+  int64_t first_col;
+  int64_t total_cols;
+} kiln_pack_options;
+
+typedef struct kiln_weights_info {
+  size_t size;       // Set by the caller.
+  const char* type;  // Static.
+  int64_t n;
+  int64_t k;
+  int64_t bytes;
+} kiln_weights_info;
+
+// From a KxN view, from ggml's N rows of blocks, and from the inputs of ONNX Runtime's MatMulNBits.
+kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
+                      const kiln_pack_options* options, kiln_weights** weights);
+kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int64_t n, int64_t k,
+                             const kiln_pack_options* options, kiln_weights** weights);
+kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes, kiln_bytes scales,
+                            kiln_bytes zero_points, int64_t n, int64_t k,
+                            const kiln_pack_options* options, kiln_weights** weights);
+// These two need the options to name a type. The second takes what was packed into their memory.
+kiln_status kiln_packed_bytes(int64_t n, int64_t k, const kiln_pack_options* options,
+                              size_t* bytes);
+kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* options,
+                              kiln_weights** weights);
+
+kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info);
 kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w);
 void kiln_weights_destroy(kiln_weights* weights);
+
+// ---- Packed-weight files
+
+typedef struct kiln_file kiln_file;
+
+typedef struct kiln_named_weights {
+  const char* name;
+  const kiln_weights* weights;
+} kiln_named_weights;
+
+// The file appears whole or not at all.
+kiln_status kiln_save(const char* path, const kiln_named_weights* entries, size_t count);
+// Maps the file and checks its index. Only kiln_file_verify reads the weights.
+kiln_status kiln_file_open(const char* path, kiln_file** file);
+// NULL past the last. It lives as long as `file`.
+const char* kiln_file_name(const kiln_file* file, size_t index);
+kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights);
+// Maps only these columns. Each end is a multiple of 16, or N.
+kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,
+                                  int64_t end, kiln_weights** weights);
+kiln_status kiln_file_verify(const kiln_file* file, const char* name);
+void kiln_file_destroy(kiln_file* file);
 
 // ---- Inputs
 
@@ -179,7 +246,9 @@ typedef struct kiln_matmul_options {
   size_t epilogue_steps;
   const float* alpha;  // NULL means one.
   float beta;
-  int32_t quantize_activations;  // For a float A and 8-bit integer weights.
+  // Whether a float A is quantised to meet quantised weights: yes if positive, no if negative, and
+  // if zero only for block-quantised ones.
+  int32_t quantize_activations;
   kiln_operand a_zero_point;
   kiln_operand w_zero_point;
 } kiln_matmul_options;
@@ -247,6 +316,22 @@ kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* inp
 kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
                               const kiln_view* output, const kiln_call* call);
 void kiln_plan_destroy(kiln_plan* plan);
+
+// The arguments of one run of a product's plan, such as an expert and the rows routed to it.
+typedef struct kiln_group {
+  const kiln_plan* plan;
+  kiln_input input;
+  kiln_view output;
+  const kiln_view* operands;  // For the plan's per_call operands. The kiln_call has none.
+  size_t operand_count;
+} kiln_group;
+
+// Runs them all in one dispatch to the threads, with the bits that each would have alone. The plans
+// share a context. No group may write what another reads or writes.
+kiln_status kiln_groups_run(const kiln_group* groups, size_t count, const kiln_call* call);
+// The data of the views may be NULL.
+kiln_status kiln_groups_scratch_bytes(const kiln_group* groups, size_t count, const kiln_call* call,
+                                      size_t* bytes);
 
 #ifdef __cplusplus
 }

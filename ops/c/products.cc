@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <variant>
+#include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/tile_abi.h"
 #include "kiln/ops/c/boundary.h"
 #include "kiln/ops/c/options.h"
+#include "kiln/ops/grouped_matmul.h"
 
 struct kiln_plan {
   std::shared_ptr<kiln::Executor> executor;
@@ -16,14 +20,17 @@ struct kiln_plan {
 namespace kiln::c {
 namespace {
 
+absl::Status CheckOperands(const kiln_view* operands, size_t count) {
+  if (count <= (operands != nullptr ? kMaxMatrices : 0)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("operand_count is %d, but operands is %p and the limit is %d.", count,
+                      operands, kMaxMatrices));
+}
+
 struct Call {
   absl::Status Read(const kiln_call* tagged) {
     KILN_ASSIGN_OR_RETURN(const kiln_call given, ReadOptions(tagged));
-    if (given.operand_count > (given.operands != nullptr ? operands.capacity() : 0)) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("operand_count is %d, but operands is %p and the limit is %d.",
-                          given.operand_count, given.operands, operands.capacity()));
-    }
+    KILN_RETURN_IF_ERROR(CheckOperands(given.operands, given.operand_count));
     for (size_t i = 0; i < given.operand_count; ++i) operands.push_back(ToView(given.operands[i]));
     resources = {
         given.share, given.shares, {static_cast<std::byte*>(given.scratch), given.scratch_bytes}};
@@ -67,6 +74,53 @@ absl::Status WithPlan(const kiln_plan& plan, const kiln_input& input, const kiln
   if (a.kind() != InputKind::kStrided)
     return absl::InvalidArgumentError("a convolution's input must be a view.");
   return use(std::get<ConvPlan>(plan.plan), ToView(input.view), call);
+}
+
+struct Groups {
+  absl::Status Read(absl::Span<const kiln_group> given) {
+    for (const kiln_group& group : given) {
+      KILN_RETURN_IF_ERROR(CheckOperands(group.operands, group.operand_count));
+      for (size_t i = 0; i < group.operand_count; ++i)
+        operands.push_back(ToView(group.operands[i]));
+    }
+    const TensorView* next = operands.data();
+    for (const kiln_group& group : given) {
+      const MatMulPlan* plan =
+          group.plan != nullptr ? std::get_if<MatMulPlan>(&group.plan->plan) : nullptr;
+      if (plan == nullptr) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("group %d needs a plan from kiln_plan_matmul.", list.size()));
+      }
+      KILN_ASSIGN_OR_RETURN(const Input a, ToInput(group.input));
+      list.push_back({plan, a, ToView(group.output), {next, group.operand_count}});
+      next += group.operand_count;
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<MatMulGroup> list;
+  std::vector<TensorView> operands;
+};
+
+// Kept so that a warm call allocates nothing. A call from inside a call finds it empty.
+thread_local Groups idle_groups;
+
+absl::Status WithGroups(
+    const kiln_group* given, size_t count, const kiln_call* tagged,
+    absl::FunctionRef<absl::Status(absl::Span<const MatMulGroup>, const Resources&)> use) {
+  Call call;
+  KILN_RETURN_IF_ERROR(call.Read(tagged));
+  if (!call.operands.empty())
+    return absl::InvalidArgumentError("the call has operands. Give each group its own.");
+  if (given == nullptr && count != 0) return absl::InvalidArgumentError("groups is NULL.");
+  Groups groups = std::move(idle_groups);
+  const absl::Cleanup put_back = [&] {
+    groups.list.clear();
+    groups.operands.clear();
+    idle_groups = std::move(groups);
+  };
+  KILN_RETURN_IF_ERROR(groups.Read({given, count}));
+  return use(groups.list, call.resources);
 }
 
 template <typename Plan>
@@ -171,5 +225,18 @@ kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
 }
 
 void kiln_plan_destroy(kiln_plan* plan) { delete plan; }
+
+kiln_status kiln_groups_run(const kiln_group* groups, size_t count, const kiln_call* call) {
+  return Guard(__func__, {}, [&] { return WithGroups(groups, count, call, RunGroups); });
+}
+
+kiln_status kiln_groups_scratch_bytes(const kiln_group* groups, size_t count, const kiln_call* call,
+                                      size_t* bytes) {
+  return Guard(__func__, {{"bytes", bytes}}, [&] {
+    return WithGroups(groups, count, call, [&](auto list, const Resources& resources) {
+      return StoreSize(GroupsScratchBytes(list, resources.shares), bytes);
+    });
+  });
+}
 }
 }  // namespace kiln::c
