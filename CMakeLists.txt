@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 LANGUAGES CXX)
 
 option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(KILN_INSTALL "Add Kiln's files to cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
@@ -70,7 +71,9 @@ target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:
 add_subdirectory(ops/install)
 add_subdirectory(ops/blas)
 
-
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(ops/python)
+endif()
 if(KILN_BUILD_CLI)
   add_subdirectory(bench)
 endif()

@@ -1,0 +1,199 @@
+"""Matrix products and convolutions on kernels generated for the CPU at hand.
+
+Arrays are NumPy's, or any others on the CPU that speak DLPack. They are read in place, at any
+strides. Every function may be called from many threads at once, and releases the GIL while it
+works. A wrong argument raises ValueError or TypeError before anything is written.
+"""
+
+import functools
+import importlib
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from . import _kiln
+from ._kiln import PackedWeights
+
+__all__ = [
+    "PackedWeights",
+    "conv",
+    "info",
+    "load",
+    "matmul",
+    "matmul_groups",
+    "pack",
+    "pack_blocks",
+    "pack_nbits",
+    "save",
+]
+__version__ = _kiln.version
+
+_Array: TypeAlias = Any
+_Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
+_Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def matmul(
+    a: _Array,
+    w: _Array | PackedWeights,
+    *,
+    bias: _Array | float | None = None,
+    activation: _Activation | None = None,
+    a_zero_point: _Array | int = 0,
+    w_zero_point: _Array | int = 0,
+    quantize_activations: bool | None = None,
+    out: _Array | None = None,
+    threads: int | None = None,
+) -> _Array:
+    """Returns activation(a @ w + bias), in `out` or else in a new NumPy array.
+
+    `w` is KxN; pass `w.T` for weights stored NxK. Vectors and batches work as in numpy.matmul.
+    Two 8-bit integer operands give the exact int32 sum of (a - a_zero_point) * (w - w_zero_point),
+    where a zero point is a number, or [M, 1] for `a` and [N] for `w`. Any float gives float32.
+    Against block-quantised weights `a` is quantised too, unless `quantize_activations` is False.
+    """
+    steps = (bias, activation, a_zero_point, w_zero_point)
+    return _kiln.matmul(_context(threads), a, w, steps, quantize_activations, out)
+
+
+def matmul_groups(
+    groups: Iterable[tuple[_Array, PackedWeights]],
+    *,
+    activation: _Activation | None = None,
+    threads: int | None = None,
+) -> list[_Array]:
+    """Returns matmul(a, w) for each pair, from one dispatch to the threads.
+
+    It suits a mixture of experts: each matrix `a` has its own number of rows, which may be none.
+    """
+    pairs = [(a, w) for a, w in groups]
+    return _kiln.matmul_groups(_context(threads), pairs, (None, activation, 0, 0))
+
+
+def conv(
+    x: _Array,
+    w: _Array,
+    *,
+    bias: _Array | float | None = None,
+    activation: _Activation | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | tuple[int, int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    channels_first: bool = False,
+    a_zero_point: int = 0,
+    w_zero_point: _Array | int = 0,
+    out: _Array | None = None,
+    threads: int | None = None,
+) -> _Array:
+    """Cross-correlates images [N, spatial..., C] with a filter [O, spatial..., C / groups].
+
+    With `channels_first`, C is the second axis of both and of the result, as in PyTorch. There are
+    one to three spatial axes. A sequence has an entry for each, and one of `padding` may be a pair
+    (before, after). The rest is as in matmul.
+    """
+    # The native call refuses what is no array, or has too few or too many axes.
+    axes = len(getattr(x, "shape", ())) - 2
+
+    def per_axis(name: str, value: Any) -> list[Any]:
+        if not hasattr(value, "__len__"):
+            return [value] * 3
+        if len(value) != axes and 1 <= axes <= 3:
+            raise ValueError(f"{name} has {len(value)} entries, but x has {axes} spatial axes.")
+        return [*value, 1, 1, 1][:3]
+
+    pairs = [pad if hasattr(pad, "__len__") else (pad, pad) for pad in per_axis("padding", padding)]
+    before, after = zip(*pairs, strict=True)
+    geometry = _kiln.ConvGeometry(
+        channels_first,
+        per_axis("stride", stride),
+        per_axis("dilation", dilation),
+        before,
+        after,
+        groups,
+    )
+    steps = (bias, activation, a_zero_point, w_zero_point)
+    return _kiln.conv(_context(threads), x, w, geometry, steps, out)
+
+
+def pack(w: _Array, type: str | None = None, *, block_size: int = 32) -> PackedWeights:
+    """Packs a copy of the KxN array `w`, rounding or quantising it if the type asks.
+
+    `type` is "f32", "f16", "bf16", "int8", "q8_0", "q4_0", "nbits8" or "nbits4", and by default
+    that of `w`. `block_size` is for the last two.
+    """
+    return _kiln.pack(_context(None), w, "auto" if type is None else type, block_size)
+
+
+def pack_blocks(data: _Array | bytes, type: str, n: int, k: int) -> PackedWeights:
+    """Packs, without loss, a GGUF tensor's bytes: N rows of "q4_0", "q8_0", "q4_k" or "q6_k"."""
+    return _kiln.pack_blocks(_context(None), data, type, n, k)
+
+
+def pack_nbits(
+    codes: _Array | bytes,
+    scales: _Array,
+    zero_points: _Array | bytes | None = None,
+    *,
+    n: int,
+    k: int,
+    bits: int = 4,
+    block_size: int = 32,
+) -> PackedWeights:
+    """Packs, without loss, the inputs B, scales and zero_points of ONNX Runtime's MatMulNBits."""
+    if bits not in (4, 8):
+        raise ValueError(f"bits is {bits!r}. Use 4 or 8.")
+    return _kiln.pack_nbits(
+        _context(None), codes, scales, zero_points, f"nbits{bits}", block_size, n, k
+    )
+
+
+def save(path: _Path, weights: Mapping[str, PackedWeights]) -> None:
+    """Writes a file of packed weights. It appears whole, or any earlier one stays as it was."""
+    for name, packed in weights.items():
+        if not isinstance(name, str) or not isinstance(packed, PackedWeights):
+            raise TypeError(f"The entry {name!r} must map a str to the result of kiln.pack.")
+    entries = {name.encode(errors="surrogateescape"): packed for name, packed in weights.items()}
+    _kiln.save(_encode_path(path), entries)
+
+
+def load(
+    path: _Path, *, share: int = 0, shares: int = 1, verify: bool = False
+) -> dict[str, PackedWeights]:
+    """Maps a file of packed weights, read-only, for as long as any of them lives.
+
+    With `shares`, each matrix is cut into that many nearly equal ranges of columns, and only range
+    `share` is mapped. `verify` reads all the weights, to check their checksums. A truncated,
+    damaged or newer file raises ValueError.
+    """
+    if not 0 <= share < shares:
+        raise ValueError(f"There is no share {share} of {shares}. Shares count from 0.")
+    entries = _kiln.load(_encode_path(path), share, shares, verify)
+    return {name.decode(errors="surrogateescape"): packed for name, packed in entries.items()}
+
+
+def info() -> dict[str, Any]:
+    """The version, CPU, ISA, default thread count and generated code."""
+    return _context(None).info()
+
+
+@functools.cache
+def _context(threads: int | None) -> _kiln.Context:
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"threads is {threads}. Use at least 1, or None for the default.")
+    return _kiln.Context(threads or 0, 0)
+
+
+def _encode_path(path: _Path) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"The path {path!r} holds a zero byte.")
+    return encoded
+
+
+def __getattr__(name: str) -> Any:
+    # PyTorch is optional and slow to import, so kiln.torch waits until it is used.
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

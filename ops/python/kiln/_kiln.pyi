@@ -1,0 +1,74 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy.typing as npt
+
+# (bias, activation, a_zero_point, w_zero_point)
+_Steps = tuple[object, str | None, object, object]
+
+version: str
+
+class Context:
+    def __init__(self, threads: int, gomp_parallel: int, /) -> None: ...
+    def info(self) -> dict[str, Any]: ...
+
+class PackedWeights:
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def type(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    def unpack(self) -> npt.NDArray[Any]: ...
+
+class ConvGeometry:
+    def __init__(
+        self,
+        channels_first: bool,
+        strides: Sequence[int],
+        dilations: Sequence[int],
+        pad_before: Sequence[int],
+        pad_after: Sequence[int],
+        groups: int,
+        /,
+    ) -> None: ...
+
+class ConvLayer:
+    def __init__(
+        self, context: Context, w: object, geometry: ConvGeometry, has_bias: bool, /
+    ) -> None: ...
+    def run(self, x: object, bias: object, allocate: Callable[[list[int]], object], /) -> None: ...
+    def unpack(self) -> npt.NDArray[Any]: ...
+    @property
+    def nbytes(self) -> int: ...
+
+def matmul(
+    context: Context,
+    a: object,
+    w: object,
+    steps: _Steps,
+    quantize_activations: bool | None,
+    out: object,
+    /,
+) -> Any: ...
+def matmul_groups(
+    context: Context, pairs: list[tuple[object, PackedWeights]], steps: _Steps, /
+) -> list[Any]: ...
+def conv(
+    context: Context, x: object, w: object, geometry: ConvGeometry, steps: _Steps, out: object, /
+) -> Any: ...
+def pack(context: Context, w: object, type: str, block_size: int, /) -> PackedWeights: ...
+def pack_blocks(context: Context, data: object, type: str, n: int, k: int, /) -> PackedWeights: ...
+def pack_nbits(
+    context: Context,
+    codes: object,
+    scales: object,
+    zero_points: object,
+    type: str,
+    block_size: int,
+    n: int,
+    k: int,
+    /,
+) -> PackedWeights: ...
+def save(path: bytes, entries: dict[bytes, PackedWeights], /) -> None: ...
+def load(path: bytes, share: int, shares: int, verify: bool, /) -> dict[bytes, PackedWeights]: ...

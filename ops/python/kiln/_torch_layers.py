@@ -1,0 +1,184 @@
+"""The modules that kiln.torch.convert turns PyTorch's into."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.dlpack import to_dlpack
+
+from . import _kiln
+
+
+@functools.cache
+def context_for(threads: int) -> _kiln.Context:
+    """Runs on PyTorch's own OpenMP threads. A second pool would spin while that one works."""
+    # Looking through PyTorch's library finds the OpenMP that it uses, if the process has several.
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
+    return _kiln.Context(threads, ctypes.cast(entry, ctypes.c_void_p).value or 0)
+
+
+class _UnpackedOnUse(torch.Tensor):
+    """Stands for a packed weight. Models that only ask for its shape or type pay nothing."""
+
+    unpack: Callable[[], torch.Tensor]
+
+    @staticmethod
+    def __new__(cls, layer: "Layer") -> "_UnpackedOnUse":
+        tensor: _UnpackedOnUse = torch.Tensor._make_wrapper_subclass(
+            cls, layer.weight_shape, dtype=layer.weight_dtype
+        )
+        tensor.unpack = layer.unpack
+        return tensor
+
+    # Having this keeps TransformerEncoderLayer from handing the weights to a fused kernel.
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._schema.is_mutable and isinstance(args[0], cls):
+            raise RuntimeError(
+                "Packed weights cannot be changed. Do this before kiln.torch.convert."
+            )
+        if func is torch.ops.aten.detach.default:  # As in weight.data, which must stay read-only.
+            return cls(args[0].unpack.__self__)
+        args, kwargs = tree_map_only(cls, lambda weight: weight.unpack(), (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+class _NoGradient(torch.autograd.Function):
+    """Makes a backward pass fail, where it would otherwise leave this layer's part out."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, layer: "Layer") -> torch.Tensor:
+        return layer.run(x)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> None:
+        raise RuntimeError("Kiln's layers are for inference, and have no backward pass.")
+
+
+class Layer(torch.nn.Module):
+    """Has the attributes of the module that it was, but holds its weight only in packed form."""
+
+    weight_shape: torch.Size
+    weight_dtype: torch.dtype
+    bias: torch.nn.Parameter | None
+
+    def run(self, x: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def unpack(self) -> torch.Tensor:
+        """A copy of the weight, as it was stored before conversion."""
+        raise NotImplementedError
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not input.is_cpu or not input.is_floating_point():
+            raise TypeError(
+                f"Kiln's layers take floats on the CPU, not {input.dtype} on {input.device}."
+            )
+        if input.requires_grad and torch.is_grad_enabled():
+            return _NoGradient.apply(input, self)
+        return self.run(input)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        return _UnpackedOnUse(self)
+
+    def _bias_capsule(self) -> object:
+        bias = self._parameters.get("bias")  # Module.__getattr__ is slow.
+        return None if bias is None else to_dlpack(bias)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[prefix + "weight"] = self.unpack()
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+
+class Linear(Layer):
+    """What a torch.nn.Linear or a transformers Conv1D becomes."""
+
+    packed: _kiln.PackedWeights
+    stored_kxn: bool
+
+    def run(self, x: torch.Tensor) -> torch.Tensor:
+        if x.is_nested:
+            return torch.nested.as_nested_tensor(
+                [self.run(part) for part in x.unbind()], layout=x.layout
+            )
+        y = x.new_empty((*x.shape[:-1], self.packed.shape[1]))
+        steps = (self._bias_capsule(), None, 0, 0)
+        context = context_for(torch.get_num_threads())
+        _kiln.matmul(context, to_dlpack(x), self.packed, steps, None, to_dlpack(y))
+        return y
+
+    def unpack(self) -> torch.Tensor:
+        w = torch.from_numpy(self.packed.unpack()).to(self.weight_dtype)
+        return w if self.stored_kxn else w.T.contiguous()
+
+    def extra_repr(self) -> str:
+        return repr(self.packed)
+
+
+class Conv2d(Layer):
+    """What a torch.nn.Conv2d becomes."""
+
+    stride: tuple[int, int]
+    dilation: tuple[int, int]
+    groups: int
+    padding_mode: str
+    _reversed_padding_repeated_twice: list[int]
+    weight_is_channels_last: bool
+
+    def plan(self, weight: torch.Tensor) -> None:
+        zeros = self.padding_mode == "zeros"
+        left, right, top, bottom = self._reversed_padding_repeated_twice if zeros else [0] * 4
+        geometry = _kiln.ConvGeometry(
+            True,
+            (*self.stride, 1),
+            (*self.dilation, 1),
+            (top, left, 0),
+            (bottom, right, 0),
+            self.groups,
+        )
+        threads = torch.get_num_threads()
+        self.packed = _kiln.ConvLayer(
+            context_for(threads), to_dlpack(weight), geometry, self.bias is not None
+        )
+        self._threads = threads
+
+    def run(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dim() == 3:
+            return self.run(x[None])[0]
+        if self._threads != torch.get_num_threads():
+            self.plan(self.unpack())
+        if self.padding_mode != "zeros":
+            x = torch.nn.functional.pad(x, self._reversed_padding_repeated_twice, self.padding_mode)
+        # PyTorch's rule for the result's layout. Later code may depend on it, as Tensor.view does.
+        channels_last = self.weight_is_channels_last or (x.stride(1) == 1 and not x.is_contiguous())
+        layout = torch.channels_last if channels_last else torch.contiguous_format
+        results = []
+
+        def allocate(shape: list[int]) -> object:
+            results.append(torch.empty(shape, dtype=x.dtype, memory_format=layout))
+            return to_dlpack(results[0])
+
+        self.packed.run(to_dlpack(x), self._bias_capsule(), allocate)
+        return results[0]
+
+    def unpack(self) -> torch.Tensor:
+        return torch.from_numpy(self.packed.unpack()).to(self.weight_dtype)
+
+    def extra_repr(self) -> str:
+        return f"filter={tuple(self.weight_shape)}, stride={self.stride}, groups={self.groups}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "packed": self.unpack()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.plan(state["packed"])

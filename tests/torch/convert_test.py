@@ -1,0 +1,165 @@
+import copy
+import io
+import os
+import runpy
+import subprocess
+import sys
+import unittest
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import kiln
+import kiln.torch
+
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+
+
+def small_model() -> nn.Module:
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(64, 40), nn.Linear(40, 7))
+
+
+class ConvertTest(unittest.TestCase):
+    def setUp(self) -> None:
+        torch.manual_seed(0)
+        self.enterContext(torch.no_grad())
+
+    def assert_converts(self, model: nn.Module, x: torch.Tensor, **tolerance: Any) -> None:
+        expected = model(x)
+        self.assertFalse(kiln.torch.convert(model).left_alone)
+        self.assertFalse([p for p in model.parameters() if p.dim() > 1])
+        assert_close(model(x), expected, check_stride=expected.numel() > 0, **tolerance)
+
+    def test_linear_layers(self) -> None:
+        for x in (torch.randn(9), torch.randn(0, 9), torch.randn(2, 3, 9), torch.randn(9, 4).T):
+            for layer in (nn.Linear(9, 20), nn.Linear(9, 20, bias=False)):
+                self.assert_converts(layer, x)
+        for dtype in (torch.bfloat16, torch.float16):
+            self.assert_converts(
+                small_model().to(dtype), torch.randn(2, 3, 6, 6, dtype=dtype), atol=0.01, rtol=0
+            )
+
+    def test_convolutions_keep_their_options_and_layouts(self) -> None:
+        x = torch.randn(2, 4, 9, 11)
+        for options in (
+            {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)},
+            {"padding": "same", "dilation": 2, "bias": False},
+            {"padding": 1, "padding_mode": "reflect", "groups": 2},
+            {"groups": 4},
+        ):
+            for given in (x, x[0], x.to(memory_format=torch.channels_last)):
+                with self.subTest(options=options, strides=given.stride()):
+                    self.assert_converts(nn.Conv2d(4, 4, (3, 2), **options), given)
+
+    def test_quantises_what_is_whole_blocks_and_frees_the_originals(self) -> None:
+        model, x = small_model(), torch.randn(2, 3, 6, 6)
+        expected = model(x)
+        originals = [weakref.ref(p.untyped_storage()) for p in model.parameters() if p.dim() > 1]
+        report = kiln.torch.convert(model, "Q8_0")
+        self.assertEqual(report.converted, {"0": "f32", "2": "q8_0", "3": "f32"})
+        self.assertEqual([original() for original in originals], [None] * 3)
+        self.assertEqual(report.unpacked_bytes, 4 * (4 + 40 + 7))
+        assert_close(model(x), expected, atol=0.01, rtol=0)
+        self.assertFalse(kiln.torch.convert(model).converted)
+
+    def test_reports_what_it_leaves_alone(self) -> None:
+        model = nn.ModuleDict(
+            {
+                "table": nn.Embedding(3, 4),
+                "sound": nn.Conv1d(2, 2, 3),
+                "wide": nn.Linear(2, 2).double(),
+                "absent": nn.Linear(2, 2, device="meta"),
+                "normed": nn.utils.parametrizations.spectral_norm(nn.Linear(2, 2)),
+            }
+        )
+        report = kiln.torch.convert(model)
+        self.assertFalse(report.converted)
+        self.assertLessEqual(set(model), set(report.left_alone))
+        self.assertIn("Left sound alone: Kiln has no Conv1d.", str(report))
+
+    def test_ties_hooks_and_references_survive(self) -> None:
+        table, first, second = nn.Embedding(5, 8), nn.Linear(8, 5), nn.Linear(8, 5)
+        first.weight = second.weight = table.weight
+        first.register_forward_hook(lambda module, x, y: -y)
+        x = torch.randn(8)
+        expected = first(x)
+        report = kiln.torch.convert(nn.ModuleList([table, first, second, first]))
+        assert_close(first(x), expected)
+        self.assertIs(first.packed, second.packed)
+        self.assertEqual(report.packed_bytes, first.packed.nbytes)
+
+    def test_code_that_reads_a_weight_works_and_code_that_writes_one_fails(self) -> None:
+        layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+        x, weight = torch.randn(2, 3, 16), layer.linear1.weight.clone()
+        expected = layer(x)
+        self.assertEqual(list(kiln.torch.convert(layer).converted), ["linear1", "linear2"])
+        assert_close(layer(x), expected)
+        self.assertTrue(torch.equal(layer.linear1.weight, weight))
+        for target in (layer.linear1.weight, layer.linear1.weight.data):
+            with self.assertRaisesRegex(RuntimeError, "cannot be changed"):
+                target.zero_()
+
+    def test_saving_and_copying_lose_nothing(self) -> None:
+        model, x = small_model(), torch.randn(2, 3, 6, 6)
+        state = copy.deepcopy(model.state_dict())
+        kiln.torch.convert(model)
+        assert_close(model.state_dict(), state, atol=0, rtol=0)
+        file = io.BytesIO()
+        torch.save(model, file)
+        file.seek(0)
+        for twin in (copy.deepcopy(model), torch.load(file, weights_only=False)):
+            self.assertTrue(torch.equal(twin(x), model(x)))
+
+    def test_mistakes_raise_with_their_cause(self) -> None:
+        layer = nn.Linear(32, 4)
+        with self.assertRaisesRegex(ValueError, "q3_0"):
+            kiln.torch.convert(layer, "q3_0")
+        self.assertIs(type(layer), nn.Linear)
+        kiln.torch.convert(layer)
+        with self.assertRaisesRegex(ValueError, "A needs 32 columns"):
+            layer(torch.zeros(2, 31))
+        with self.assertRaisesRegex(TypeError, "not torch.int8"):
+            layer(torch.zeros(2, 32, dtype=torch.int8))
+        with torch.enable_grad(), self.assertRaisesRegex(RuntimeError, "no backward pass"):
+            layer(torch.zeros(32, requires_grad=True)).sum().backward()
+
+    def test_runs_on_the_threads_of_pytorch_and_starts_none(self) -> None:
+        self.addCleanup(torch.set_num_threads, torch.get_num_threads())
+        model = nn.Sequential(nn.Conv2d(16, 16, 3), nn.Linear(254, 256))
+        x = torch.randn(2, 16, 64, 256)
+        kiln.torch.convert(model)
+        expected = model(x)
+        torch.set_num_threads(5)
+        torch.ones(1 << 20).exp()
+
+        def run_times() -> dict[str, int]:
+            tasks = Path("/proc/self/task").iterdir()
+            return {task.name: int((task / "schedstat").read_text().split()[0]) for task in tasks}
+
+        before = run_times()
+        self.assertTrue(torch.equal(model(x), expected))
+        after = run_times()
+        self.assertLessEqual(set(after), set(before))
+        self.assertTrue(
+            [task for task in after if task != str(os.getpid()) and after[task] > before[task]]
+        )
+
+    def test_functions_take_tensors(self) -> None:
+        a, w = torch.randint(-8, 9, (2, 8, 8)).bfloat16()
+        out = torch.empty(8, 8)
+        self.assertIs(kiln.matmul(a, kiln.pack(w.T), out=out), out)
+        self.assertTrue(torch.equal(out, a.float() @ w.T.float()))
+
+
+class ExamplesTest(unittest.TestCase):
+    def test_convert(self) -> None:
+        runpy.run_path(str(EXAMPLES / "torch_convert.py"))
+
+    def test_two_processes_give_the_bits_of_one(self) -> None:
+        command = [sys.executable, "-B", str(EXAMPLES / "torch_shard.py")]
+        output = subprocess.check_output(command, text=True, timeout=300)
+        self.assertEqual(output.count("N=2048"), 2)
