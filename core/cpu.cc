@@ -78,6 +78,13 @@ IsaSet DetectIsas(bool cpuinfo_works) {
   return isas;
 }
 
+// Zen 5 does, and Zen 3 does not.
+bool PrefersOneStream() {
+  const uint32_t signature = Cpuid(1, 0).eax;
+  const uint32_t family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
+  return Cpuid(0, 0).ebx == signature_AMD_ebx && family >= 0x1A;
+}
+
 #elif defined(__aarch64__)
 
 // The kernel's capability words hold what every core has and the kernel supports. cpuinfo adds
@@ -103,6 +110,9 @@ CpuFacts DetectCpu() {
   // cpuinfo fails where /proc or /sys is hidden, and then its getters abort.
   const bool cpuinfo_works = cpuinfo_initialize();
   CpuFacts cpu{.isas = DetectIsas(cpuinfo_works)};
+#if defined(__x86_64__)
+  cpu.prefers_one_stream = PrefersOneStream();
+#endif
   if (cpuinfo_works) {
     if (const cpuinfo_package* package = cpuinfo_get_package(0)) cpu.name = package->name;
     cpu.l1_bytes = BytesOf(cpuinfo_get_l1d_cache(0));

@@ -26,6 +26,8 @@ struct CpuFacts {
   int64_t l2_bytes = 0;
   int64_t l3_bytes = 0;
   int cores = 1;
+  // Whether a core reads memory faster from one stream, prefetched far ahead, than from two.
+  bool prefers_one_stream = false;
 };
 
 // Detected once.

@@ -167,7 +167,12 @@ class Planner {
   void ChooseTile() {
     // Each panel is a stream, and memory serves few streams faster than many.
     int most_panels = streams_rows_ ? 4 : kMaxTilePanels;
-    if (s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32) most_panels = 2;
+    if (s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32) {
+      // One panel of 16-bit floats has too few sums to hide the latency of their FMAs.
+      const bool one = cpu_.prefers_one_stream && m_ <= family_.max_rows[0] &&
+                       s_.tile.b_stored == DType::kF32 && problem_.kind != ProductKind::kFastBF16;
+      most_panels = one ? 1 : 2;
+    }
     int best = std::min(family_.panels, most_panels);
     for (int panels = 1; panels <= most_panels && family_.max_rows[panels - 1] != 0; ++panels) {
       if (TileCycles(panels, family_.max_rows[panels - 1]) <
@@ -336,7 +341,8 @@ class Planner {
     if (in_cache || s_.right == Access::kInPlace) return;
     const int64_t turn_bytes = key.BytesOfB(key.unroll * family_.depth_group());
     key.prefetch_lines = static_cast<uint8_t>(CeilDiv(turn_bytes, tiles * kCacheLineBytes));
-    if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, 4096);
+    const int64_t bytes_in_flight = cpu_.prefers_one_stream ? 8192 / key.panels() : 4096;
+    if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, bytes_in_flight);
   }
 
   const Problem& problem_;
