@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/weight_packing.h"
 #include "kiln/storage/block_quantized_storage.h"
 #include "kiln/storage/column_span.h"
@@ -94,7 +95,7 @@ absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k) {
 
 absl::StatusOr<PackedWeights> PackBlocks(const Context& context, absl::Span<const std::byte> blocks,
                                          WeightType type, int64_t n, int64_t k,
-                                         const WeightPlacement& placement) {
+                                         const WeightPlacement& placement) try {
   KILN_RETURN_IF_ERROR(CheckBlocks(blocks, type, n, k));
   const int64_t row_bytes = *BlockBytes(type, 1, k);
   const int block_bytes = GgmlBlockBytes(type);
@@ -105,10 +106,12 @@ absl::StatusOr<PackedWeights> PackBlocks(const Context& context, absl::Span<cons
   return PackPanelsOfWeights(
       context, {type}, n, k, placement, {ViewOfBytes(blocks)},
       [&](const PackedView& packed, Range panels) { return WriteSpans(packed, panels, read); });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<PackedWeights> PackBlocks(const Context& context, const Tensor& blocks,
-                                         const WeightPlacement& placement) {
+                                         const WeightPlacement& placement) try {
   const auto* storage = blocks.storage().As<BlockQuantizedStorage>();
   const Layout& layout = blocks.layout();
   if (storage == nullptr || layout.rank != 2) {
@@ -118,6 +121,8 @@ absl::StatusOr<PackedWeights> PackBlocks(const Context& context, const Tensor& b
   }
   return PackBlocks(context, storage->blocks().bytes(), storage->format(), layout.extents[0],
                     layout.extents[1], placement);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status ExportBlocks(const PackedWeights& weights, absl::Span<std::byte> blocks) {
@@ -143,7 +148,7 @@ absl::StatusOr<NBitsBuffers<int64_t>> NBitsBytes(const WeightFormat& format, int
 }
 
 absl::StatusOr<PackedWeights> PackNBits(const Context& context, const NBitsWeights& weights,
-                                        const WeightPlacement& placement) {
+                                        const WeightPlacement& placement) try {
   KILN_RETURN_IF_ERROR(CheckNBits(weights));
   const NBitsBlocks blocks(weights.format, weights.k);
   const auto& [codes, scales, zero_points] = weights.data;
@@ -157,6 +162,8 @@ absl::StatusOr<PackedWeights> PackNBits(const Context& context, const NBitsWeigh
       context, weights.format, weights.n, weights.k, placement,
       {ViewOfBytes(codes), ViewOfBytes(scales), ViewOfBytes(zero_points)},
       [&](const PackedView& packed, Range panels) { return WriteSpans(packed, panels, read); });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status ExportNBits(const PackedWeights& weights,

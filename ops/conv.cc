@@ -11,6 +11,7 @@
 #include "kiln/ops/driver.h"
 #include "kiln/ops/integer_product.h"
 #include "kiln/ops/operand_store.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/product.h"
 #include "kiln/ops/relayout.h"
 #include "kiln/ops/stand_ins.h"
@@ -26,7 +27,7 @@ struct FilterLines {
   int64_t group_stride = 0;  // In the units of the side's origin.
 };
 
-struct Call {
+struct ConvCall {
   const TensorView& input;
   const FilterLines& filter;
   const MutableView& output;
@@ -73,8 +74,8 @@ FilterLines LinesOfFilter(const TensorView& filter, const ImagePatches& patches,
 
 // Tells the product how the image's lines move along the output's axes. Returns the distance
 // between groups.
-int64_t PlaceImage(const Call& call, const ImagePatches::Geometry& g, const ImagePatches& patches,
-                   Product& product) {
+int64_t PlaceImage(const ConvCall& call, const ImagePatches::Geometry& g,
+                   const ImagePatches& patches, Product& product) {
   const ConvAxes axes(call.input.rank(), call.options.order);
   // With one tap, no padding and no stride, the image is itself the matrix.
   const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 &&
@@ -97,7 +98,7 @@ int64_t PlaceImage(const Call& call, const ImagePatches::Geometry& g, const Imag
 
 // Checks the call, and hands its product to `use`.
 template <typename Use>
-auto WithProduct(const Context& context, const Call& call, Use use)
+auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     -> std::invoke_result_t<Use, Engine&, Product&> {
   const ConvOptions& options = call.options;
   const Layout& filter = call.filter.layout;
@@ -144,15 +145,17 @@ auto WithProduct(const Context& context, const Call& call, Use use)
 }  // namespace
 
 absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
-                  const MutableView& output, const ConvOptions& options) {
+                  const MutableView& output, const ConvOptions& options) try {
   KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
   const ImagePatches patches(PatchesOfFilter(filter, options.order));
-  return WithProduct(
+  return WithConvProduct(
       context, {input, LinesOfFilter(filter, patches, options), output, options},
       [&](Engine& engine, Product& product) {
         KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
         return RunProduct(engine, product);
       });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 struct ConvPlan::State {
@@ -216,37 +219,43 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
 }
 
 absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
-                           absl::Span<const TensorView> operands,
-                           const Resources& resources) const {
-  return WithProduct(
+                           absl::Span<const TensorView> operands, const Resources& resources) const
+    try {
+  return WithConvProduct(
       state_->context, {input, state_->filter, output, state_->options, operands},
       [&](Engine& engine, Product& product) { return RunProduct(engine, product, resources); });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<int64_t> ConvPlan::ScratchBytes(const TensorView& input, const MutableView& output,
                                                absl::Span<const TensorView> operands,
-                                               int shares) const {
+                                               int shares) const try {
   StandIns stand_ins;
   KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
-  return WithProduct(state_->context,
-                     {input, state_->filter, output, state_->options, values, /*dry=*/true},
-                     [&](Engine& engine, Product& product) {
-                       return ProductScratchBytes(engine, product, shares);
-                     });
+  return WithConvProduct(state_->context,
+                         {input, state_->filter, output, state_->options, values, /*dry=*/true},
+                         [&](Engine& engine, Product& product) {
+                           return ProductScratchBytes(engine, product, shares);
+                         });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status ConvPlan::WarmUp(const TensorView& input, const MutableView& output,
                               absl::Span<const TensorView> operands,
-                              const Resources& resources) const {
+                              const Resources& resources) const try {
   StandIns stand_ins;
   KILN_ASSIGN_OR_RETURN(const TensorView image, stand_ins.For(input));
   KILN_ASSIGN_OR_RETURN(const MutableView result, stand_ins.Make(output.layout()));
   KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
   return Run(image, result, values, resources);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 std::string ConvPlan::Describe(const TensorView& input, const MutableView& output) const {
-  const absl::StatusOr<Explanation> explanation = WithProduct(
+  const absl::StatusOr<Explanation> explanation = WithConvProduct(
       state_->context, {input, state_->filter, output, state_->options, {}, /*dry=*/true},
       [](Engine& engine, Product& product) {
         return ExplainProduct(engine, product, /*with_listing=*/false);
@@ -282,7 +291,7 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
 }
 
 absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
-                                  const ConvOptions& options) {
+                                  const ConvOptions& options) try {
   KILN_RETURN_IF_ERROR(context.status());
   KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
   if (filter.data() == nullptr && !filter.layout().HasZeroExtent())
@@ -291,6 +300,8 @@ absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filt
   KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue, state->options.quantization));
   KILN_RETURN_IF_ERROR(context.engine().RunTasks(1, [&](int) { return state->Pack(filter); }));
   return ConvPlan(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

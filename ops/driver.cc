@@ -16,6 +16,7 @@
 #include "kiln/jit/quantizer_generator.h"
 #include "kiln/jit/tile_generator.h"
 #include "kiln/ops/block_runner.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/planner.h"
 #include "kiln/ops/resource_checks.h"
 #include "kiln/storage/blob.h"
@@ -142,7 +143,7 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
   if (IsEmpty(product)) return absl::OkStatus();
   std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
   if (workspace == nullptr) workspace.reset(new (std::nothrow) Workspace);
-  if (workspace == nullptr) return absl::ResourceExhaustedError("Out of memory.");
+  if (workspace == nullptr) return OutOfMemoryError();
   idle_workspace = std::move(workspace->next_idle);
   const absl::Cleanup put_back = [&] {
     workspace->next_idle = std::move(idle_workspace);

@@ -8,6 +8,7 @@
 #include "kiln/core/overlap.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/engine.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/resource_checks.h"
 
 namespace kiln {
@@ -152,7 +153,7 @@ class Division {
 
 }  // namespace
 
-absl::Status RunGroups(Groups groups, const Resources& resources) {
+absl::Status RunGroups(Groups groups, const Resources& resources) try {
   KILN_RETURN_IF_ERROR(CheckShare("RunGroups", resources.share, resources.shares));
   if (groups.empty()) return absl::OkStatus();
   KILN_RETURN_IF_ERROR(CheckPlans(groups));
@@ -185,6 +186,8 @@ absl::Status RunGroups(Groups groups, const Resources& resources) {
       return own ? group.plan->Run(group.a, group.c, group.operands, part) : absl::OkStatus();
     });
   });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<int64_t> GroupsScratchBytes(Groups groups, int shares) {

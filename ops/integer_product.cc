@@ -20,10 +20,6 @@ namespace {
 // Up to this depth no sum can overflow, whatever the zero points.
 constexpr int64_t kAlwaysSafeDepth = INT32_MAX / (255 * 255);
 
-bool IsZero(const Operand& operand) {
-  return operand.kind == Operand::Kind::kScalar && operand.scalar == 0;
-}
-
 // Checks a zero point, and returns a bound on |value - zero point|.
 absl::StatusOr<int64_t> LargestDifference(const char* name, const Operand& zero_point, DType type,
                                           int64_t depth, const Product& product) {

@@ -10,6 +10,10 @@
 
 namespace kiln {
 
+inline bool IsZero(const Operand& operand) {
+  return operand.kind == Operand::Kind::kScalar && operand.scalar == 0;
+}
+
 ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization);
 
 // Checks the zero points and the depth against the product's sides, and adds the steps that turn

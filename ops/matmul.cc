@@ -9,6 +9,7 @@
 #include "kiln/ops/engine.h"
 #include "kiln/ops/integer_product.h"
 #include "kiln/ops/operand_store.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/product.h"
 #include "kiln/ops/stand_ins.h"
 
@@ -125,7 +126,7 @@ auto WithProduct(const Context& context, const Call& call, Use use)
 
 // `owner` is as for Replay::Call, or zero if the call has none.
 absl::Status RunCall(const Context& context, const Call& call, const Resources& resources,
-                     uint64_t owner) {
+                     uint64_t owner) try {
   const Replay::Call small = {owner, call.options.alpha, call.options.beta, call.a, call.w, call.c};
   const bool lends =
       (resources.share | resources.shares) != 0 || resources.scratch.data() != nullptr;
@@ -135,10 +136,8 @@ absl::Status RunCall(const Context& context, const Call& call, const Resources& 
     replay->Expect(small);
   }
   return CheckAndRun(context, call, resources, replay);
-}
-
-bool IsZero(const Operand& operand) {
-  return operand.kind == Operand::Kind::kScalar && operand.scalar == 0;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 bool HasOnlyAlphaAndBeta(const MatMulOptions& options) {
@@ -148,7 +147,7 @@ bool HasOnlyAlphaAndBeta(const MatMulOptions& options) {
          !quantization.quantize_activations.has_value();
 }
 
-absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, Call call, int shares) {
+absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, Call call, int shares) try {
   StandIns stand_ins;
   KILN_ASSIGN_OR_RETURN(const auto operands, stand_ins.ForOperands(call.operands));
   call.operands = operands;
@@ -156,13 +155,17 @@ absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, Call call, int sh
   return WithProduct(context, call, [&](Engine& engine, Product& product) {
     return ProductScratchBytes(engine, product, shares);
   });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with_listing) {
+absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with_listing) try {
   call.dry = true;
   return WithProduct(context, call, [&](Engine& engine, Product& product) {
     return ExplainProduct(engine, product, with_listing);
   });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace
@@ -222,12 +225,14 @@ absl::StatusOr<int64_t> MatMulPlan::ScratchBytes(const Input& a, const MutableVi
 
 absl::Status MatMulPlan::WarmUp(const Input& a, const MutableView& c,
                                 absl::Span<const TensorView> operands,
-                                const Resources& resources) const {
+                                const Resources& resources) const try {
   StandIns stand_ins;
   KILN_ASSIGN_OR_RETURN(const Input input, stand_ins.For(a));
   KILN_ASSIGN_OR_RETURN(const MutableView output, stand_ins.Make(c.layout()));
   KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
   return Run(input, output, values, resources);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 std::string MatMulPlan::Describe(int64_t rows) const {
@@ -249,12 +254,14 @@ std::string MatMulPlan::Describe(int64_t rows) const {
 }
 
 absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeights& weights,
-                                      const MatMulOptions& options) {
+                                      const MatMulOptions& options) try {
   KILN_RETURN_IF_ERROR(context.status());
   auto state =
       std::make_shared<MatMulPlan::State>(MatMulPlan::State{context, weights, weights, options});
   KILN_RETURN_IF_ERROR(state->operands.Adopt(state->options.epilogue, state->options.quantization));
   return MatMulPlan(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

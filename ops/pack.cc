@@ -8,6 +8,7 @@
 #include "kiln/core/overlap.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/engine.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/storage/blob.h"
 #include "kiln/storage/packer.h"
 
@@ -33,7 +34,7 @@ int AlignmentOf(const PanelFormat& format) {
 }  // namespace
 
 absl::StatusOr<PackedMatrix> PackMatrix(const Context& context, const TensorView& matrix,
-                                        const PanelFormat& format) {
+                                        const PanelFormat& format) try {
   KILN_RETURN_IF_ERROR(CheckMatrix(matrix));
   KILN_ASSIGN_OR_RETURN(const PackedView shape, PackedView::At(nullptr, format, matrix.dtype(),
                                                                matrix.rows(), matrix.cols()));
@@ -43,6 +44,8 @@ absl::StatusOr<PackedMatrix> PackMatrix(const Context& context, const TensorView
   KILN_ASSIGN_OR_RETURN(const PackedMatrix packed,
                         PackMatrixInto(context, matrix, format, blob.bytes()));
   return PackedMatrix(packed.view(), std::make_shared<const Blob>(std::move(blob)));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<PackedMatrix> PackMatrixInto(const Context& context, const TensorView& matrix,
@@ -54,7 +57,7 @@ absl::StatusOr<PackedMatrix> PackMatrixInto(const Context& context, const Tensor
 
 absl::StatusOr<PackedMatrix> PackSegmentInto(const Context& context, const TensorView& matrix,
                                              const PanelFormat& format, Range lines, Range depth,
-                                             absl::Span<std::byte> memory) {
+                                             absl::Span<std::byte> memory) try {
   Engine& engine = context.engine();
   KILN_RETURN_IF_ERROR(engine.status());
   KILN_RETURN_IF_ERROR(CheckMatrix(matrix));
@@ -89,6 +92,8 @@ absl::StatusOr<PackedMatrix> PackSegmentInto(const Context& context, const Tenso
     return absl::OkStatus();
   }));
   return PackedMatrix(packed, nullptr);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

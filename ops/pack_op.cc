@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/engine.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/storage/blob.h"
 #include "kiln/storage/packer.h"
 
@@ -144,7 +145,8 @@ absl::StatusOr<AxesMapping> PackOp::MapAxes(int input_rank) const {
   return mapping;
 }
 
-absl::StatusOr<PackedTensor> PackOp::Run(const Context& context, const TensorView& input) const {
+absl::StatusOr<PackedTensor> PackOp::Run(const Context& context, const TensorView& input) const
+    try {
   KILN_RETURN_IF_ERROR(context.status());
   KILN_ASSIGN_OR_RETURN(const int64_t elements, input.layout().ElementCount());
   KILN_ASSIGN_OR_RETURN(const std::vector<int64_t> extents, OutputShape(input.layout().shape()));
@@ -200,6 +202,8 @@ absl::StatusOr<PackedTensor> PackOp::Run(const Context& context, const TensorVie
   KILN_ASSIGN_OR_RETURN(*tensor, Tensor::FromStorage(layout, std::move(storage)));
   return PackedTensor(tensor, {tensor, tensor->storage().As<PackedMatrixStorage>()},
                       std::move(operand));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include "kiln/core/overlap.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/engine.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/weight_packing.h"
 #include "kiln/storage/blob.h"
 #include "kiln/storage/packer.h"
@@ -125,7 +126,7 @@ absl::StatusOr<PackedWeights> PackPanelsOfWeights(const Context& context,
 
 absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w,
                                           const WeightFormat& format,
-                                          const WeightPlacement& placement) {
+                                          const WeightPlacement& placement) try {
   KILN_RETURN_IF_ERROR(w.layout().Validate());
   if (w.rank() != 2) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -142,6 +143,8 @@ absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorVi
                         const_cast<std::byte*>(packed.data), const_cast<int32_t*>(packed.sums));
         return absl::OkStatus();
       });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

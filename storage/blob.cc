@@ -7,6 +7,7 @@
 #include <cstring>
 #include <new>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
 
@@ -43,8 +44,9 @@ absl::StatusOr<Blob> Blob::Allocate(int64_t size, int64_t alignment) {
   blob.data_ = static_cast<std::byte*>(
       ::operator new(size, AllocatedAlignment(size, alignment), std::nothrow));
   if (blob.data_ == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "Out of memory: cannot allocate %d bytes at alignment %d.", size, alignment));
+    // Not StrFormat, which terminates the program if it cannot allocate either.
+    return absl::ResourceExhaustedError(absl::StrCat("Out of memory: cannot allocate ", size,
+                                                     " bytes at alignment ", alignment, "."));
   }
   blob.size_ = size;
   // Streaming through large weights otherwise misses the TLB on every page. A refusal is harmless.

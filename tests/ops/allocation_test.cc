@@ -1,4 +1,4 @@
-// Replaces operator new for the whole test program, to count what calls allocate on any thread.
+// Replaces operator new for the whole test program, to count or fail allocations on any thread.
 
 #include <atomic>
 #include <cstdlib>
@@ -11,8 +11,13 @@
 namespace {
 
 std::atomic<int64_t> allocated_bytes = 0;
+std::atomic<int64_t> live_allocations = 0;
+// Once this has counted down to zero, every allocation fails.
+std::atomic<int64_t> allocations_left = INT64_MAX;
 
-void* Allocate(size_t bytes, size_t alignment) {
+void* CountedAllocate(size_t bytes, size_t alignment) {
+  if (--allocations_left < 0) throw std::bad_alloc();
+  ++live_allocations;
   bytes = std::max<size_t>(bytes, 1);
   allocated_bytes += static_cast<int64_t>(bytes);
   void* memory = nullptr;
@@ -24,11 +29,14 @@ void* Allocate(size_t bytes, size_t alignment) {
 }  // namespace
 
 // The array and nothrow forms call these. Once inlined, free would seem mismatched to the compiler.
-void* operator new(size_t bytes) { return Allocate(bytes, 1); }
+void* operator new(size_t bytes) { return CountedAllocate(bytes, 1); }
 void* operator new(size_t bytes, std::align_val_t alignment) {
-  return Allocate(bytes, static_cast<size_t>(alignment));
+  return CountedAllocate(bytes, static_cast<size_t>(alignment));
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  if (memory != nullptr) --live_allocations;
+  std::free(memory);
+}
 void operator delete(void* memory, size_t) noexcept { operator delete(memory); }
 void operator delete(void* memory, std::align_val_t) noexcept { operator delete(memory); }
 void operator delete(void* memory, size_t, std::align_val_t) noexcept { operator delete(memory); }
@@ -127,6 +135,52 @@ TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
       EXPECT_GT(small, 0);
       EXPECT_LE(cold_bytes(1280), small + small / 4) << DTypeName(type);
     }
+  }
+}
+
+using OutOfMemoryNativeTest = TensorsTest;
+
+TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext) {
+  const MutableView ones = Make(kF32, {24, 288}, {1});
+  const MutableView image = Make(kU8, {1, 4, 26, 32}, {1});
+  const MutableView filter = Make(kU8, {24, 3, 3, 32}, {1});
+  const MutableView c = Make(kF32, {24, 24});
+  const MutableView output = Make(kF32, {1, 2, 24, 24});
+  using Job = std::function<absl::Status(const Context&)>;
+  const std::pair<Job, MutableView> jobs[] = {
+      {[&](const Context& context) { return MatMul(context, ones, ones.Transposed(), c); }, c},
+      {[&](const Context& context) { return Multiply(context, true, ones, ones.Transposed(), c); },
+       c},
+      {[&](const Context& context) { return Conv(context, image, filter, output); }, output},
+      {[&](const Context& context) {
+         const absl::StatusOr<ConvPlan> plan = PlanConv(context, filter);
+         return plan.ok() ? plan->Run(image, output) : plan.status();
+       },
+       output},
+  };
+  for (const auto& [job, result] : jobs) {
+    bool ran_out = true;
+    int refusals = 0;
+    // The first round lets whatever lasts as long as the process come into being.
+    for (int64_t allowed = -1; ran_out || allowed == 0; allowed += 1 + std::abs(allowed) / 16) {
+      const int64_t live = live_allocations;
+      // The thread's own scratch goes with it.
+      std::jthread([&] {
+        const Context context({.threads = 2});
+        Assign(result, {77});
+        allocations_left = allowed < 0 ? INT64_MAX : allowed;
+        const absl::Status status = job(context);
+        ran_out = allocations_left.exchange(INT64_MAX) < 0;
+        if (!status.ok()) {
+          EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted) << status;
+          EXPECT_THAT(job(context), IsOk());
+          ++refusals;
+        }
+        EXPECT_TRUE(Holds(result, {288}));
+      }).join();
+      ASSERT_TRUE(allowed < 0 || live_allocations == live) << "after " << allowed << " allocations";
+    }
+    EXPECT_GT(refusals, 0);
   }
 }
 
