@@ -5,6 +5,7 @@ option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(KILN_INSTALL "Add Kiln's files to cmake --install" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_UNITY_BUILD "Compile each folder as one file: faster from scratch, slower after an edit" ON)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -25,6 +26,21 @@ function(kiln_require found debian_package)
     message(SEND_ERROR "Kiln needs the package ${debian_package}. "
                        "Install it, or run ./dev build, which does.")
   endif()
+endfunction()
+
+# Instantiating the same templates for every file would take most of the build's time. The price is
+# that private names must differ among the files of a folder.
+function(kiln_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KILN_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  # g++ takes a source that is included for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
 endfunction()
 
 find_package(Threads REQUIRED)
@@ -51,6 +67,9 @@ list(FILTER kiln_sources EXCLUDE REGEX "/ops/(blas|python)/[^/]*$")
 add_library(kiln STATIC ${kiln_sources})
 set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(kiln PRIVATE -fno-semantic-interposition)
+kiln_compile_by_folder(kiln)
+# Only a shared object links this one.
+set_source_files_properties(jit/wrapped_stderr.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_features(kiln PUBLIC cxx_std_20)
 # Parsing these would otherwise take most of the build's time.
 target_precompile_headers(kiln PRIVATE <algorithm> <array> <cmath> <memory> <optional> <vector>

@@ -11,7 +11,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,14 +25,14 @@ class Batch:
     files: Sequence[Path]
 
 
-def tidy(batch: Batch, *options: str) -> tuple[bool, str]:
+def tidy(batch: Batch) -> tuple[bool, str]:
     """Returns whether the batch passed, and the findings, each at its own file and line."""
     sources = {file: file.read_text().splitlines() for file in batch.files}
     origins = [f"{file}:{i + 1}" for file, lines in sources.items() for i in range(len(lines))]
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
         joined.writelines(f"{line}\n" for lines in sources.values() for line in lines)
         joined.flush()
-        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", *options]
+        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
         result = subprocess.run(
             [*command, joined.name, "--", *batch.flags, "-ferror-limit=0"],
             capture_output=True,
@@ -45,39 +45,26 @@ def tidy(batch: Batch, *options: str) -> tuple[bool, str]:
     return result.returncode == 0, re.sub(place, lambda match: origins[int(match[1]) - 1], text)
 
 
-def compatible_parts(batch: Batch) -> Iterator[Batch]:
-    """Splits off the files whose private names clash with those of an earlier file."""
-    waiting = list(batch.files)
-    while files := waiting:
-        waiting = []
-        while len(files) > 1:
-            # One cheap check, since clang-tidy refuses to run with none.
-            compiles, errors = tidy(Batch(batch.flags, files), "--checks=-*,misc-misplaced-const")
-            if compiles:
-                break
-            blamed = re.findall(r"^(\S+):\d+:\d+: error: .*clang-diagnostic", errors, re.MULTILINE)
-            clashing = [file for file in files[1:] if str(file) in blamed]
-            # An error that shows in a header or in the first file could be anyone's.
-            waiting += clashing or files[len(files) // 2 :]
-            files = [file for file in files if file not in waiting]
-        yield Batch(batch.flags, files)
-
-
 def check(batch: Batch) -> bool:
-    results = [tidy(part) for part in compatible_parts(batch)]
-    print("".join(findings for _, findings in results), end="", flush=True)
-    return all(passed for passed, _ in results)
+    passed, findings = tidy(batch)
+    # Private names may clash in a target that the build does not compile by folder.
+    if "[clang-diagnostic-error]" in findings and len(batch.files) > 1:
+        middle = len(batch.files) // 2
+        halves = (batch.files[:middle], batch.files[middle:])
+        return all([check(Batch(batch.flags, files)) for files in halves])
+    print(findings, end="", flush=True)
+    return passed
 
 
 def batches_of(files: set[Path], build: Path) -> list[Batch]:
-    """Groups the files by target, flags and top-level folder. The largest groups come first."""
-    groups: dict[tuple[tuple[str, ...], str, str], list[Path]] = {}
+    """Groups the files by target, flags and folder. The largest groups come first."""
+    groups: dict[tuple[tuple[str, ...], str, Path], list[Path]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if (file := Path(entry["file"]).resolve()) not in files:
             continue
         files = files - {file}
         _compiler, *flags, _o, output, _c, _source = shlex.split(entry["command"])
-        key = (tuple(flags), output.partition(".dir/")[0], file.relative_to(ROOT).parts[0])
+        key = (tuple(flags), output.partition(".dir/")[0], file.parent)
         groups.setdefault(key, []).append(file)
     if files:
         raise SystemExit(f"no target compiles {min(files)}")

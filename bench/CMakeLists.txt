@@ -6,6 +6,7 @@ target_precompile_headers(kiln_harness PRIVATE <algorithm> <functional> <map> <m
 set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
                             SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_harness PUBLIC kiln)
+kiln_compile_by_folder(kiln_harness)
 
 add_subdirectory(cli)
 target_include_directories(kiln_harness SYSTEM PRIVATE ${KILN_JSON_INCLUDE_DIR})

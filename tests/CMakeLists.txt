@@ -8,6 +8,7 @@ add_library(kiln_test_support OBJECT ${support_sources})
 target_link_libraries(kiln_test_support PUBLIC kiln GTest::gmock GTest::gtest_main)
 target_precompile_headers(kiln_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>
                           <absl/status/statusor.h> <absl/strings/str_format.h>)
+kiln_compile_by_folder(kiln_test_support)
 # The code under test is in the library; optimising the tests only slows the build.
 target_compile_options(kiln_test_support PUBLIC -O1)
 
@@ -17,6 +18,7 @@ foreach(folder core jit storage ops)
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE kiln_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM kiln_test_support)
+  kiln_compile_by_folder(${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endforeach()
 

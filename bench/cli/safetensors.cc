@@ -20,7 +20,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kLengthBytes = 8;
-constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+constexpr uint64_t kLongestJson = 100'000'000;  // The format's own limit.
 
 size_t EditDistance(absl::string_view from, absl::string_view to) {
   std::vector<size_t> row(to.size() + 1);
@@ -100,7 +100,7 @@ absl::StatusOr<StoredArray> ParseEntry(const Json& entry, uint64_t data_offset) 
 absl::StatusOr<Safetensors> ListSafetensors(const InputFile& file) {
   KILN_ASSIGN_OR_RETURN(const uint64_t length,
                         file.ReadLittleEndian(0, kLengthBytes, "the header's length"));
-  if (length > kLongestHeader) {
+  if (length > kLongestJson) {
     KILN_ASSIGN_OR_RETURN(const std::string start,
                           file.ReadText(0, std::min<uint64_t>(file.size(), 32), "the start"));
     return absl::InvalidArgumentError(absl::StrCat("not a safetensors file: it starts with ",

@@ -9,7 +9,7 @@ namespace a64 = asmjit::a64;
 using Inst = a64::Inst;
 
 // A whole vector, as elements of this size.
-a64::Vec Elements(Vec vec, int bytes) {
+a64::Vec AsElements(Vec vec, int bytes) {
   const a64::VecV v(vec.id);
   if (bytes == 1) return v.b16();
   if (bytes == 2) return v.h8();
@@ -89,8 +89,8 @@ void ArmEmitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
       break;
     default: {
       const int bytes = op == LaneOp::kAnd || op == LaneOp::kOr || op == LaneOp::kXor ? 1 : 4;
-      as_.emit(InstructionFor(op), Elements(d, bytes), Elements(a, bytes),
-               Elements(InRegister(b, holder), bytes));
+      as_.emit(InstructionFor(op), AsElements(d, bytes), AsElements(a, bytes),
+               AsElements(InRegister(b, holder), bytes));
     }
   }
 }
@@ -111,8 +111,8 @@ void ArmEmitter::Shift(LaneOp op, Vec d, Vec a, VecSource count) {
 
 void ArmEmitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
   std::optional<ScopedVec> holder;
-  as_.sub(Elements(d, element_bytes), Elements(d, element_bytes),
-          Elements(InRegister(b, holder), element_bytes));
+  as_.sub(AsElements(d, element_bytes), AsElements(d, element_bytes),
+          AsElements(InRegister(b, holder), element_bytes));
 }
 
 void ArmEmitter::Widen(Vec d, DType type) {
@@ -147,8 +147,8 @@ void ArmEmitter::Reduce(LaneOp op, Vec d) {
 }
 
 void ArmEmitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
-  as_.emit(high ? Inst::kIdZip2_v : Inst::kIdZip1_v, Elements(d, unit_bytes),
-           Elements(a, unit_bytes), Elements(b, unit_bytes));
+  as_.emit(high ? Inst::kIdZip2_v : Inst::kIdZip1_v, AsElements(d, unit_bytes),
+           AsElements(a, unit_bytes), AsElements(b, unit_bytes));
 }
 
 void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {

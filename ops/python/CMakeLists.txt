@@ -13,6 +13,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_kiln NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_kiln PRIVATE kiln_in_shared_object)
+kiln_compile_by_folder(_kiln)
 target_link_options(_kiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 if(SKBUILD)

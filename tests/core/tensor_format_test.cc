@@ -14,7 +14,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr ImageDevice kMali = {64, ImageDevice::Vendor::kMali};
+constexpr ImageDevice kMaliDevice = {64, ImageDevice::Vendor::kMali};
 
 TEST(TensorFormatTest, PrintsItsParameters) {
   EXPECT_EQ(TensorFormat().ToString(), "default{}");
@@ -29,7 +29,7 @@ TEST(TensorFormatTest, IsEqualExactlyWhenKindAndParametersMatch) {
                                              ValueOf(TensorFormat::Image2DPack4(1, {64})),
                                              ValueOf(TensorFormat::Image2DPack4(2, {64})),
                                              ValueOf(TensorFormat::Image2DPack4(1, {128})),
-                                             ValueOf(TensorFormat::Image2DPack4(1, kMali))};
+                                             ValueOf(TensorFormat::Image2DPack4(1, kMaliDevice))};
   for (const TensorFormat& a : formats) {
     for (const TensorFormat& b : formats) {
       EXPECT_EQ(a == b, &a == &b);
@@ -42,8 +42,8 @@ TEST(TensorFormatTest, IsEqualExactlyWhenKindAndParametersMatch) {
 }
 
 TEST(TensorFormatTest, ChangeAxisKeepsTheDevice) {
-  const TensorFormat image = ValueOf(TensorFormat::Image2DPack4(1, kMali));
-  EXPECT_EQ(ValueOf(image.ChangeAxis(3)), ValueOf(TensorFormat::Image2DPack4(3, kMali)));
+  const TensorFormat image = ValueOf(TensorFormat::Image2DPack4(1, kMaliDevice));
+  EXPECT_EQ(ValueOf(image.ChangeAxis(3)), ValueOf(TensorFormat::Image2DPack4(3, kMaliDevice)));
   EXPECT_THAT(image.ChangeAxis(0), FailsWith("not 0"));
   EXPECT_THAT(TensorFormat().ChangeAxis(1), FailsWith("no align axis"));
 }

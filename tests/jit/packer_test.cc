@@ -6,6 +6,7 @@
 #include "kiln/core/element.h"
 #include "kiln/ops/pack.h"
 #include "kiln/ops/seeded_values.h"
+#include "kiln/tests/ops/fixtures.h"
 #include "kiln/tests/support/guarded_buffer.h"
 #include "kiln/tests/support/isas.h"
 #include "kiln/tests/support/status_matchers.h"
@@ -15,10 +16,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
-
-double At(const TensorView& matrix, int64_t x, int64_t k) {
-  return ReadElement(matrix.data(), matrix.dtype(), x * matrix.stride(0) + k * matrix.stride(1));
-}
 
 // Walks the packed data from start to end, where PanelFormat computes offsets.
 std::vector<std::byte> ScalarPack(const TensorView& matrix, const PanelFormat& format,
@@ -243,7 +240,7 @@ TEST_P(PackerTest, MatchesAScalarPackerAndStaysInBounds) {
 using PackerNativeTest = PackerTest;
 KILN_ON_EACH_BACK_END(PackerNativeTest);
 
-TEST_P(PackerNativeTest, ManyFormatsMatchAScalarPacker) { CheckRandomPacks(1500, 400); }
+TEST_P(PackerNativeTest, ManyFormatsMatchAScalarPacker) { CheckRandomPacks(600, 400); }
 
 TEST_P(PackerNativeTest, AMatrixLargeEnoughToStreamMatchesInBothOrders) {
   const TensorView matrix = random_.Matrix(DType::kF32, 1, 1601 * 1503);

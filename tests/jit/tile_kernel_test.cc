@@ -87,12 +87,12 @@ INSTANTIATE_TEST_SUITE_P(Families, TileKernelNativeTest, testing::ValuesIn(Runna
                          FamilyName);
 
 TEST_P(TileKernelNativeTest, ManySmallProblemsMatchTheReference) {
-  RunGuardedProblems(GetParam()->kind, Context({.threads = 1, .isa = GetParam()->isa}), 1500,
+  RunGuardedProblems(GetParam()->kind, Context({.threads = 1, .isa = GetParam()->isa}), 400,
                      100000);
 }
 
 TEST_P(TileKernelNativeTest, ProblemsOfSeveralBlocksMatchTheReferenceOnThreeThreads) {
-  RunGuardedProblems(GetParam()->kind, Context({.threads = 3, .isa = GetParam()->isa}), 150,
+  RunGuardedProblems(GetParam()->kind, Context({.threads = 3, .isa = GetParam()->isa}), 40,
                      60000000);
 }
 

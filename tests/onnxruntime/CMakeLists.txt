@@ -1,6 +1,7 @@
 add_executable(onnxruntime_test block_formats_test.cc compare_test.cc)
 target_link_libraries(onnxruntime_test PRIVATE kiln_test_support)
 target_precompile_headers(onnxruntime_test REUSE_FROM kiln_test_support)
+kiln_compile_by_folder(onnxruntime_test)
 
 set(KILN_ONNXRUNTIME_PYTHON ${PROJECT_SOURCE_DIR}/.deps/onnxruntime/bin/python
     CACHE FILEPATH "A Python that has gguf, onnx and onnxruntime")

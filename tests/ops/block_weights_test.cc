@@ -10,14 +10,14 @@
 namespace kiln {
 namespace {
 
-using enum WeightType;
 using Bytes = std::vector<std::byte>;
 
-constexpr std::array kGgmlTypes = {kQ4_0, kQ8_0, kQ4_K, kQ6_K};
+constexpr std::array kGgmlTypes = {WeightType::kQ4_0, WeightType::kQ8_0, WeightType::kQ4_K,
+                                   WeightType::kQ6_K};
 
 std::vector<WeightFormat> NBitsFormats() {
   std::vector<WeightFormat> formats;
-  for (const WeightType type : {kNBits4, kNBits8}) {
+  for (const WeightType type : {WeightType::kNBits4, WeightType::kNBits8}) {
     for (const DType scales : {DType::kF32, DType::kF16, DType::kBF16}) {
       for (const auto zero : {ZeroPoints::kNone, ZeroPoints::kInteger, ZeroPoints::kFloat}) {
         for (int block = 16; block <= 256; block *= 2)
@@ -65,27 +65,28 @@ class BlockWeightsTest : public TensorsTest {
 TEST_F(BlockWeightsTest, QuantisesTheWorkedExamples) {
   Values ramp(32);
   std::iota(ramp.begin(), ramp.end(), -16);
-  EXPECT_EQ(QuantizedHex(kQ4_0, ramp), "0040809191a2a2b3b3c4c4d5d5e6e6f7f7f8");
-  EXPECT_EQ(QuantizedHex(kQ4_0, Values(32, 0)), "0080" + std::string(32, '8'));
-  EXPECT_THAT(QuantizedHex(kQ8_0, ramp),
+  EXPECT_EQ(QuantizedHex(WeightType::kQ4_0, ramp), "0040809191a2a2b3b3c4c4d5d5e6e6f7f7f8");
+  EXPECT_EQ(QuantizedHex(WeightType::kQ4_0, Values(32, 0)), "0080" + std::string(32, '8'));
+  EXPECT_THAT(QuantizedHex(WeightType::kQ8_0, ramp),
               testing::AllOf(testing::StartsWith("083081899199"), testing::EndsWith("676f77")));
 }
 
 TEST_F(BlockWeightsTest, DecodesTheWorkedExamples) {
-  const Values q4 = CountingBlock(kQ4_K, 0, {1, 0.5});
+  const Values q4 = CountingBlock(WeightType::kQ4_K, 0, {1, 0.5});
   EXPECT_THAT((Values{q4[0], q4[33], q4[130], q4[255]}), testing::ElementsAre(-4, 0.5, 24, 120));
-  const Values q6 = CountingBlock(kQ6_K, 208, {1});
+  const Values q6 = CountingBlock(WeightType::kQ6_K, 208, {1});
   EXPECT_THAT((Values{q6[0], q6[33], q6[100], q6[255]}),
               testing::ElementsAre(2048, 1922, -116, -343));
 
-  const auto sizes = ValueOf(NBitsBytes({kNBits4, DType::kF32, ZeroPoints::kInteger}, 3, 70));
+  const auto sizes =
+      ValueOf(NBitsBytes({WeightType::kNBits4, DType::kF32, ZeroPoints::kInteger}, 3, 70));
   EXPECT_EQ(sizes.codes, 3 * 3 * 16);
   EXPECT_EQ(sizes.scales, 3 * 3 * 4);
   EXPECT_EQ(sizes.zero_points, 3 * 2);
   const Bytes codes(sizes.codes, std::byte{0x3A});
   const MutableView scales = Make(DType::kF32, {3, 3}, {0.5});
-  const Values w =
-      Unpacked(ValueOf(PackNBits(context_, {{kNBits4}, 3, 70, {codes, {scales.data(), 36}}})));
+  const Values w = Unpacked(
+      ValueOf(PackNBits(context_, {{WeightType::kNBits4}, 3, 70, {codes, {scales.data(), 36}}})));
   EXPECT_EQ(w[0], 1);
   EXPECT_EQ(w[3], -2.5);
 }
@@ -150,23 +151,26 @@ TEST_F(BlockWeightsTest, QuantisedValuesAreWithinAStepOfTheirSource) {
 }
 
 TEST_F(BlockWeightsTest, WrongSizesAreRefusedWithBothFigures) {
-  EXPECT_THAT(PackBlocks(context_, Bytes(35), kQ4_0, 2, 32),
+  EXPECT_THAT(PackBlocks(context_, Bytes(35), WeightType::kQ4_0, 2, 32),
               FailsWith("take 36 bytes, but the buffer has 35"));
-  EXPECT_THAT(PackBlocks(context_, Bytes(144), kQ4_K, 1, 300),
+  EXPECT_THAT(PackBlocks(context_, Bytes(144), WeightType::kQ4_K, 1, 300),
               FailsWith("K = 300 cannot be held as q4_k: K must be a multiple of 256"));
-  EXPECT_THAT(Quantize({kQ8_0}, Values(33, 1)), FailsWith("multiple of 32, such as 64"));
-  EXPECT_THAT(PackBlocks(context_, Bytes(4), kF32, 1, 1), FailsWith("not one of ggml's"));
-  EXPECT_THAT(BlockBytes(kQ4_0, INT64_MAX, 32), FailsWith("out of range"));
+  EXPECT_THAT(Quantize({WeightType::kQ8_0}, Values(33, 1)),
+              FailsWith("multiple of 32, such as 64"));
+  EXPECT_THAT(PackBlocks(context_, Bytes(4), WeightType::kF32, 1, 1),
+              FailsWith("not one of ggml's"));
+  EXPECT_THAT(BlockBytes(WeightType::kQ4_0, INT64_MAX, 32), FailsWith("out of range"));
 
   const Bytes codes(16), scale(4), extra(1);
-  EXPECT_THAT(PackNBits(context_, {{kNBits4}, 1, 33, {codes, scale}}),
+  EXPECT_THAT(PackNBits(context_, {{WeightType::kNBits4}, 1, 33, {codes, scale}}),
               FailsWith("take 32 bytes, but the buffer has 16"));
-  EXPECT_THAT(PackNBits(context_, {{kNBits4}, 1, 32, {codes, scale, extra}}),
+  EXPECT_THAT(PackNBits(context_, {{WeightType::kNBits4}, 1, 32, {codes, scale, extra}}),
               FailsWith("The zero points"));
-  EXPECT_THAT(NBitsBytes({.type = kNBits4, .block_size = 48}, 1, 48), FailsWith("block_size"));
+  EXPECT_THAT(NBitsBytes({.type = WeightType::kNBits4, .block_size = 48}, 1, 48),
+              FailsWith("block_size"));
 
   Bytes small(17);
-  const PackedWeights w = ValueOf(Quantize({kQ4_0}, Values(32, 1)));
+  const PackedWeights w = ValueOf(Quantize({WeightType::kQ4_0}, Values(32, 1)));
   EXPECT_THAT(ExportBlocks(w, absl::MakeSpan(small)), FailsWith("18 bytes, but the buffer has 17"));
   EXPECT_THAT(ExportNBits(w, {}), FailsWith("not a format of MatMulNBits"));
 }
@@ -174,10 +178,10 @@ TEST_F(BlockWeightsTest, WrongSizesAreRefusedWithBothFigures) {
 TEST_F(BlockWeightsTest, WeightsThatCannotBeQuantisedAreRefused) {
   Values column(64, 1);
   column[40] = NAN;
-  EXPECT_THAT(Quantize({kQ4_0}, column), FailsWith("W[40, 0] is nan"));
+  EXPECT_THAT(Quantize({WeightType::kQ4_0}, column), FailsWith("W[40, 0] is nan"));
   column[40] = 1e9;
-  EXPECT_THAT(Quantize({kQ8_0}, column), FailsWith("too large for the scales of q8_0"));
-  EXPECT_THAT(Quantize({kNBits8}, column), IsOk());
+  EXPECT_THAT(Quantize({WeightType::kQ8_0}, column), FailsWith("too large for the scales of q8_0"));
+  EXPECT_THAT(Quantize({WeightType::kNBits8}, column), IsOk());
 }
 
 }  // namespace

@@ -10,15 +10,13 @@
 namespace kiln {
 namespace {
 
-using enum WeightType;
-
 constexpr auto kBlockFormats = std::to_array<WeightFormat>({
-    {kQ4_0},
-    {kQ8_0},
-    {kQ4_K},
-    {kQ6_K},
-    {kNBits4, DType::kF16, ZeroPoints::kInteger, 128},
-    {kNBits8, DType::kF32, ZeroPoints::kFloat, 16},
+    {WeightType::kQ4_0},
+    {WeightType::kQ8_0},
+    {WeightType::kQ4_K},
+    {WeightType::kQ6_K},
+    {WeightType::kNBits4, DType::kF16, ZeroPoints::kInteger, 128},
+    {WeightType::kNBits8, DType::kF32, ZeroPoints::kFloat, 16},
 });
 
 class LlmProductTest : public IsaTest {
@@ -101,7 +99,7 @@ TEST_P(LlmProductTest, ARowKeepsItsBitsInAnyCompany) {
 }
 
 TEST_P(LlmProductTest, ABlocksSumDoesNotOverflowF16) {
-  for (const WeightType type : {kQ4_0, kNBits4}) {
+  for (const WeightType type : {WeightType::kQ4_0, WeightType::kNBits4}) {
     const PackedWeights w =
         ValueOf(PackWeights(context_, Make(DType::kF32, {32, 3}, {1}), {type, DType::kF16}));
     for (const int64_t m : {1, 5}) {
@@ -121,9 +119,9 @@ TEST_P(LlmProductTest, DepthTailsMatchTheReference) {
       EXPECT_TRUE(Holds(Product(a, w), Elements(expected))) << format.ToString() << " k=" << k;
     }
   };
-  check({kQ8_0}, 20, 576);
-  check({kNBits4, DType::kF32, ZeroPoints::kInteger}, 96, 256);
-  check({kNBits4, DType::kF32, ZeroPoints::kInteger, 256}, 5, 257);
+  check({WeightType::kQ8_0}, 20, 576);
+  check({WeightType::kNBits4, DType::kF32, ZeroPoints::kInteger}, 96, 256);
+  check({WeightType::kNBits4, DType::kF32, ZeroPoints::kInteger, 256}, 5, 257);
 }
 
 TEST_P(LlmProductTest, HalfPrecisionIsSummedInF32) {

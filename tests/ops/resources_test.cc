@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-class CountingExecutor final : public Executor {
+class TaskCountingExecutor final : public Executor {
  public:
   int concurrency() const override { return 4; }
   void ParallelFor(int count, absl::FunctionRef<void(int)> task) override {
@@ -73,7 +73,7 @@ class ResourcesTest : public TensorsTest {
 };
 
 TEST_F(ResourcesTest, SharesOnTheHostsThreadsGiveTheBitsOfOneCall) {
-  CountingExecutor executor;
+  TaskCountingExecutor executor;
   for (const Layer& layer : Layers(Context({.executor = &executor}))) {
     executor.tasks = 0;
     for (const int shares : {2, 7}) {
