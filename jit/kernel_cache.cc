@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <string>
@@ -11,8 +12,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
+#include "kiln/core/environment.h"
 #include "kiln/jit/executable_memory.h"
 #include "kiln/jit/pack_generator.h"
+#include "kiln/jit/perf_map.h"
 #include "kiln/jit/quantizer_generator.h"
 #include "kiln/jit/tile_generator.h"
 
@@ -28,6 +31,15 @@ template <typename Key>
 absl::string_view BytesOfKey(const Key& key) {
   static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey));
   return {reinterpret_cast<const char*>(&key), sizeof(key)};
+}
+
+std::string NameOfKey(absl::string_view bytes) {
+  const auto name = [&](auto key) {
+    std::memcpy(&key, bytes.data(), sizeof(key));
+    return key.ToString();
+  };
+  if (bytes.size() == sizeof(TileKey)) return name(TileKey());
+  return bytes.size() == sizeof(PackKey) ? name(PackKey()) : name(QuantizerKey());
 }
 
 TileKey Generalize(TileKey key) {
@@ -122,6 +134,8 @@ void KernelCache::Complete(Entry& entry, Generator generate) {
   absl::StatusOr<ExecutableMemory> memory =
       code.ok() ? ExecutableMemory::Publish(code->bytes) : code.status();
   if (memory.ok()) {
+    if (IsSwitchedOn("KILN_PERF_MAP"))
+      AddToPerfMap(memory->data(), code->bytes.size(), NameOfKey(entry.key));
     entry.memory = *std::move(memory);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): code is not an object, so it has no pointer cast.
     entry.kernel.function = reinterpret_cast<TileFunction>(

@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kiln/core/environment.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/jit/pack_generator.h"
 #include "kiln/jit/quantizer_generator.h"
@@ -69,6 +70,10 @@ void Prepare(Engine& engine, const Problem& problem, int threads, Program& progr
   program.Prepare(problem, Plan(problem, engine.Family(problem.kind), HostCpu(), threads));
 }
 
+std::string Summary(const Engine& engine, const Problem& problem, const Program& program) {
+  return absl::StrCat(program.schedule.Describe(problem), " ISA: ", engine.isa().reason);
+}
+
 const Program& ProgramFor(Engine& engine, const Problem& problem, int threads,
                           Workspace& workspace) {
   uint64_t hash = engine.id() + (static_cast<uint64_t>(threads) << 32);
@@ -84,6 +89,8 @@ const Program& ProgramFor(Engine& engine, const Problem& problem, int threads,
     recent.threads = threads;
     recent.problem = problem;
     Prepare(engine, problem, threads, recent.program);
+    if (IsSwitchedOn("KILN_VERBOSE"))
+      absl::FPrintF(stderr, "kiln: %s\n", Summary(engine, problem, recent.program));
   }
   return recent.program;
 }
@@ -213,8 +220,7 @@ absl::StatusOr<Explanation> ExplainProduct(Engine& engine, Product& product, boo
   const Problem problem = ProblemOf(product);
   Program program;
   Prepare(engine, problem, engine.threads(), program);
-  Explanation explanation = {
-      .summary = absl::StrCat(program.schedule.Describe(problem), " ISA: ", engine.isa().reason)};
+  Explanation explanation = {.summary = Summary(engine, problem, program)};
   if (!with_listing) return explanation;
 
   if (program.schedule.transposed) product.Transpose();

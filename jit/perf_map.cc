@@ -1,0 +1,31 @@
+#include "kiln/jit/perf_map.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+
+#include "absl/strings/str_format.h"
+
+namespace kiln {
+
+void AddToPerfMap(const void* code, size_t bytes, absl::string_view name) {
+  const std::string path = absl::StrFormat("/tmp/perf-%d.map", getpid());
+  const std::string line =
+      absl::StrFormat("%x %x kiln %s\n", reinterpret_cast<uintptr_t>(code), bytes, name);
+  // Anyone can put something under that name first, so only a plain file of our own will do.
+  const int file =
+      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+  if (file < 0) return;
+  struct stat facts = {};
+  if (fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_uid == geteuid() &&
+      facts.st_nlink == 1) {
+    std::ignore = write(file, line.data(), line.size());
+  }
+  close(file);
+}
+
+}  // namespace kiln
