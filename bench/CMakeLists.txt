@@ -1,15 +1,16 @@
 # Problems, timing and the machine's limits, for both programs.
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cc)
 add_library(kiln_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
-target_precompile_headers(kiln_harness PRIVATE <algorithm> <functional> <map> <memory> <random>
-                          <absl/status/statusor.h> <absl/strings/str_format.h>)
-set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
-                            SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(kiln_harness PUBLIC kiln)
 kiln_compile_by_folder(kiln_harness)
 
 add_subdirectory(cli)
 target_include_directories(kiln_harness SYSTEM PRIVATE ${KILN_JSON_INCLUDE_DIR})
+
+add_executable(kiln_f32_kernels EXCLUDE_FROM_ALL figures/f32_kernels.cc)
+set_target_properties(kiln_f32_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(kiln_f32_kernels PRIVATE kiln)
 
 # kiln_bench is a target wherever bench/install-peers has run, and is built only when asked for.
 set(peers ${PROJECT_SOURCE_DIR}/.deps/peers)
@@ -23,6 +24,7 @@ endif()
 
 file(GLOB bench_sources CONFIGURE_DEPENDS *.cc peers/*.cc)
 add_executable(kiln_bench EXCLUDE_FROM_ALL ${bench_sources})
+kiln_compile_by_folder(kiln_bench)
 set_target_properties(kiln_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(kiln_bench SYSTEM PRIVATE ${peers}/conda/include ${peers}/ggml/include
                                                      ${peers}/ggml-headers/include)
@@ -32,16 +34,15 @@ target_link_directories(kiln_bench PRIVATE ${peers}/onnxruntime/lib ${peers}/ggm
                                            ${peers}/conda/lib)
 target_link_libraries(kiln_bench PRIVATE
   kiln_harness absl::flags absl::flags_parse benchmark::benchmark
-  dnnl gomp openblas XNNPACK pthreadpool ggml-cpu ggml-base :libonnxruntime.so.1)
+  dnnl gomp openblas xsmm ${CMAKE_DL_LIBS} XNNPACK pthreadpool ggml-cpu ggml-base :libonnxruntime.so.1)
 
-set_property(SOURCE equal_conditions.cc PROPERTY COMPILE_DEFINITIONS KILN_PEERS_DIRECTORY="${peers}")
+target_compile_definitions(kiln_bench PRIVATE KILN_PEERS_DIRECTORY="${peers}")
 # These two don't know their own versions.
 foreach(peer xnnpack gemmlowp)
   execute_process(COMMAND dpkg-query -W "-f=\${Version}" lib${peer}-dev OUTPUT_VARIABLE version
                   ERROR_QUIET)
   string(TOUPPER ${peer} name)
-  set_property(SOURCE peers/${peer}.cc
-               PROPERTY COMPILE_DEFINITIONS KILN_${name}_VERSION="${version}")
+  target_compile_definitions(kiln_bench PRIVATE KILN_${name}_VERSION="${version}")
 endforeach()
 # gemmlowp is only headers, so its speed depends on these.
 set_property(SOURCE peers/gemmlowp.cc PROPERTY COMPILE_OPTIONS

@@ -35,8 +35,8 @@ absl::Status Check(const Contender& contender, const TensorView& source, const P
 }
 
 // Both write the format of gemmlowp's kernel.
-absl::StatusOr<Contest> Packing(const Context& context, int64_t lines, int64_t depth,
-                                WeightOrder order) {
+absl::StatusOr<Contest> BytePacking(const Context& context, int64_t lines, int64_t depth,
+                                    WeightOrder order) {
   const auto values = Allocate<uint8_t>(lines * depth);
   FillWithRandomBytes(
       {reinterpret_cast<std::byte*>(values.get()), static_cast<size_t>(lines * depth)}, 1);
@@ -78,7 +78,7 @@ std::vector<Case> BytePackingCases(const Context& context, const std::vector<Mat
     for (const MatMulShape& shape : shapes.empty() ? standard : shapes) {
       cases.push_back({absl::StrCat(order == WeightOrder::kNxK ? "pack8-nk/" : "pack8-kn/", shape.n,
                                     "x", shape.k),
-                       [=] { return Packing(context, shape.n, shape.k, order); }});
+                       [=] { return BytePacking(context, shape.n, shape.k, order); }});
     }
   }
   return cases;

@@ -38,7 +38,7 @@ void AnswerCpuid(int /*signal*/, siginfo_t* info, void* context) {
         ~(bit_AVX512F | bit_AVX512DQ | bit_AVX512IFMA | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL);
     ecx &= ~(bit_AVX512VBMI | bit_AVX512VBMI2 | bit_GFNI | bit_AVX512VNNI | bit_AVX512BITALG |
              bit_AVX512VPOPCNTDQ);
-    edx &= ~(bit_AVX512VP2INTERSECT | 0xFU << 22);  // Those four are AMX and AVX-512 FP16.
+    edx &= ~(1U << 8 | 0xFU << 22);  // VP2INTERSECT, AMX and AVX-512 FP16.
   } else if (leaf == 7) {
     eax = ebx = ecx = edx = 0;  // AVX-VNNI, BF16, AVX10 and newer.
   }

@@ -13,14 +13,14 @@
 namespace kiln::bench {
 namespace {
 
-const std::vector<MatMulShape>& Or(const std::vector<MatMulShape>& given,
-                                   const std::vector<MatMulShape>& standard) {
+const std::vector<MatMulShape>& GivenOr(const std::vector<MatMulShape>& given,
+                                        const std::vector<MatMulShape>& standard) {
   return given.empty() ? standard : given;
 }
 
 // Kiln requantises each channel by its own scale, which is at least as much as any peer does.
-absl::StatusOr<Contest> Product(const Context& context, const WeightRecipe& recipe,
-                                const MatMulShape& shape) {
+absl::StatusOr<Contest> Int8Product(const Context& context, const WeightRecipe& recipe,
+                                    const MatMulShape& shape) {
   KILN_ASSIGN_OR_RETURN(const auto problem, ProblemOnSharedWeights(recipe, shape));
   const auto scale_of = [scale = problem->RequantizationScale()](int64_t col) {
     return scale * (1 + static_cast<float>(col % 5) / 16);
@@ -101,10 +101,10 @@ std::vector<Case> Int8Cases(const Context& context, const std::vector<MatMulShap
            {"int8-uniform", type, UniformInt8Encoder()},
            {"int8-cold-bell", type, PlainEncoder(DType::kI8), /*cold=*/true},
            {"int8-cold-uniform", type, UniformInt8Encoder(), /*cold=*/true}}) {
-    for (const MatMulShape& shape : Or(shapes, recipe.cold ? decode : prefill)) {
+    for (const MatMulShape& shape : GivenOr(shapes, recipe.cold ? decode : prefill)) {
       if (!Suits(recipe, shape)) continue;
       cases.push_back({absl::StrCat(recipe.name, "/", shape.ToString()),
-                       [=] { return Product(context, recipe, shape); }});
+                       [=] { return Int8Product(context, recipe, shape); }});
     }
   }
   return cases;
@@ -117,7 +117,7 @@ std::vector<Case> EpilogueCases(const Context& context, const std::vector<MatMul
     for (const char* name : {"f32", "u8s8"}) {
       const ProductType type = ParseProductType(name).value();
       const WeightRecipe recipe = {name, type, PlainEncoder(type.w)};
-      for (const MatMulShape& shape : Or(shapes, standard)) {
+      for (const MatMulShape& shape : GivenOr(shapes, standard)) {
         if (!Suits(recipe, shape)) continue;
         cases.push_back(
             {absl::StrCat(gelu ? "fused-gelu/" : "fused-relu/", name, "/", shape.ToString()),

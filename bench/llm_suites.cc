@@ -22,8 +22,8 @@ std::vector<WeightRecipe> Recipes() {
   return recipes;
 }
 
-absl::StatusOr<Contest> Product(const Context& context, const WeightRecipe& recipe,
-                                const MatMulShape& shape) {
+absl::StatusOr<Contest> LlmProduct(const Context& context, const WeightRecipe& recipe,
+                                   const MatMulShape& shape) {
   KILN_ASSIGN_OR_RETURN(const auto problem, ProblemOnSharedWeights(recipe, shape));
   Contest contest = ContestOn(problem);
   KILN_ASSIGN_OR_RETURN(contest.contenders.emplace_back(), KilnLayer(context, *problem));
@@ -70,10 +70,10 @@ std::vector<Case> LlmCases(const Context& context, const std::vector<MatMulShape
       cases.push_back({absl::StrCat(prefix, recipe.name, "/", shape.ToString()),
                        [=] { return prepare(context, recipe, shape); }});
     };
-    for (const MatMulShape& shape : shapes) add("", Product, shape);
+    for (const MatMulShape& shape : shapes) add("", LlmProduct, shape);
     if (!shapes.empty()) continue;
     for (const int64_t n : {4096, 11008}) {
-      for (const int64_t m : {1, 4, 16, 128, 512}) add("", Product, {m, n, kDepth});
+      for (const int64_t m : {1, 4, 16, 128, 512}) add("", LlmProduct, {m, n, kDepth});
       if (n != kDepth) continue;
       for (const int64_t m : {2, 3, 5, 7}) add("between/", BetweenTiles, {m, n, kDepth});
     }

@@ -19,7 +19,6 @@
 #include "absl/strings/str_join.h"
 #include "kiln/bench/console.h"
 #include "kiln/bench/equal_conditions.h"
-#include "kiln/bench/harness/limits.h"
 #include "kiln/bench/harness/matmul_shape.h"
 #include "kiln/bench/harness/process.h"
 #include "kiln/bench/peers/peers.h"
@@ -44,7 +43,7 @@ void PrintHelp() {
   --isa NAME        cap everyone: avx2; with other names, all but ggml and ONNX Runtime
   --filter REGEX    only the cases whose names match, such as '^q4_0|^cold'; -REGEX excludes
   --rounds N        turns for each contender; default 11, or as few as 5 where they take seconds
-  --json FILE       save the run, as ./dev bench does
+  --json FILE       save the run, for kiln report and kiln compare
   --shapes LIST     these in place of the standard shapes: MxNxK or BATCHxMxNxK, with commas
   --verbose         a line for every implementation tried, and Kiln's plan
   --benchmark_list_tests, --benchmark_out=FILE.json and Google Benchmark's other options)");
@@ -63,12 +62,12 @@ void Record(const Outcome& outcome, benchmark::State& state) {
   state.SetLabel(ConsoleLine(outcome, absl::GetFlag(FLAGS_verbose)));
 }
 
-absl::Status RunCase(const Case& one, const Context& context, SavedRun& run,
+absl::Status RunCase(const Case& one, const Yardstick& yardstick, SavedRun& run,
                      benchmark::State& state) {
   KILN_ASSIGN_OR_RETURN(const Contest contest, one.prepare());
   while (state.KeepRunning()) {
     KILN_ASSIGN_OR_RETURN(const Outcome outcome,
-                          Hold(contest, context, run.limits, absl::GetFlag(FLAGS_rounds)));
+                          Hold(contest, yardstick, absl::GetFlag(FLAGS_rounds)));
     state.SetIterationTime(outcome.all[0].seconds.median);
     Record(outcome, state);
     run.results.push_back({one.name, outcome});
@@ -138,14 +137,15 @@ absl::Status Main(int argc, char** argv) {
   // A wrong path should not cost a whole run.
   const std::string json = absl::GetFlag(FLAGS_json);
   if (!json.empty() && !std::ofstream(json, std::ios::app)) return absl::ErrnoToStatus(errno, json);
-  KILN_ASSIGN_OR_RETURN(SavedRun saved, SavedRun::Start(context));
+  KILN_ASSIGN_OR_RETURN(const Yardstick yardstick, Yardstick::Measure(context));
+  SavedRun saved = SavedRun::Start(context, yardstick.limits());
   for (const Peer& peer : Peers()) saved.notes[peer.name] = peer.version;
   Describe(saved);
 
   int failures = 0;
   for (const Case& one : AllCases(context, shapes)) {
     const auto run = [&, one](benchmark::State& state) {
-      if (const absl::Status status = RunCase(one, context, saved, state); !status.ok()) {
+      if (const absl::Status status = RunCase(one, yardstick, saved, state); !status.ok()) {
         const std::string message = absl::StrCat("FAILED: ", status.message());
         state.SetLabel(message);
         state.SkipWithError(message.c_str());

@@ -7,6 +7,8 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/bench/harness/kiln_contenders.h"
+#include "kiln/bench/harness/limits.h"
 #include "kiln/bench/harness/process.h"
 #include "kiln/bench/peers/peers.h"
 #include "kiln/bench/suites.h"
@@ -16,63 +18,18 @@
 namespace kiln::bench {
 namespace {
 
-using Problem = std::shared_ptr<MatMulProblem>;
+using SharedProblem = std::shared_ptr<MatMulProblem>;
 
-MutableView Matrices(float* data, int64_t batch, int64_t rows, int64_t cols) {
-  return batch == 1 ? View(data, rows, cols) : ViewNd(data, {batch, rows, cols});
-}
-
-struct Views {
-  explicit Views(MatMulProblem& problem) {
-    const auto [m, n, k, batch] = problem.shape();
-    const WeightOrder order = problem.mode().order;
-    a = problem.mode().transposed_a ? Matrices(problem.a(), batch, k, m).Transposed()
-                                    : Matrices(problem.a(), batch, m, k);
-    c = Matrices(problem.c(), batch, m, n);
-    for (float* copy : problem.Weights(order)) {
-      weights.emplace_back(order == WeightOrder::kKxN ? Matrices(copy, batch, k, n)
-                                                      : Matrices(copy, batch, n, k).Transposed());
-    }
-  }
-
-  TensorView a;
-  std::vector<TensorView> weights;
-  MutableView c;
-};
-
-absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& problem) {
-  const Views views(problem);
-  if (!problem.mode().prepacked) {
-    KILN_ASSIGN_OR_RETURN(const Explanation explanation,
-                          ExplainMatMul(context, views.a, views.weights[0], views.c));
-    return Contender{"kiln", explanation.summary, [&problem, context, views] {
-                       return MatMul(context, views.a, views.weights[problem.NextCopy()], views.c);
-                     }};
-  }
-  std::vector<MatMulPlan> plans;
-  for (const TensorView& copy : views.weights) {
-    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeights(context, copy));
-    KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, packed));
-    plans.push_back(plan);
-  }
-  return Contender{"kiln", plans[0].Describe(problem.shape().m),
-                   [&problem, plans, a = Input(views.a), c = views.c] {
-                     return plans[problem.NextCopy()].Run(a, c);
-                   }};
-}
-
-absl::StatusOr<Contest> Product(const Context& context, const Problem& problem) {
-  KILN_ASSIGN_OR_RETURN(const Contender kiln, KilnMatMul(context, *problem));
-  KILN_ASSIGN_OR_RETURN(Contest contest, AgainstPeers(kiln, &Peer::matmul, problem));
-  contest.operations = static_cast<double>(2 * problem->shape().m * problem->weight_count());
-  contest.bytes = static_cast<double>(problem->weight_count() * sizeof(float));
-  contest.bytes_come_from_dram = problem->mode().cold;
+absl::StatusOr<Contest> F32Product(const Context& context, const SharedProblem& problem) {
+  Contest contest = ContestOn(problem);
+  KILN_ASSIGN_OR_RETURN(contest.contenders.emplace_back(), KilnMatMul(context, *problem));
+  KILN_RETURN_IF_ERROR(EnterPeers(&Peer::matmul, *problem, contest));
   return contest;
 }
 
 // Against memcpy on as many threads. Both write the same memory, which is already touched.
-absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) {
-  const Views views(*problem);
+absl::StatusOr<Contest> Packing(const Context& context, const SharedProblem& problem) {
+  const MatMulViews views(*problem);
   const TensorView w = views.weights[0];
   const size_t bytes = problem->weight_count() * sizeof(float);
   KILN_ASSIGN_OR_RETURN(const int64_t packed_bytes,
@@ -105,7 +62,7 @@ absl::StatusOr<Contest> Packing(const Context& context, const Problem& problem) 
 }
 
 // A shape that the context has not seen, with all the code generation that it needs.
-absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) {
+absl::StatusOr<Contest> FirstCall(const Context& model, const SharedProblem& problem) {
   struct State {
     Context context;
     std::vector<double> kernel_microseconds;
@@ -120,7 +77,7 @@ absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) 
     float product = 0;
     return MatMul(state->context, View(&one, 1, 1), View(&one, 1, 1), View(&product, 1, 1));
   };
-  const auto call = [state, views = Views(*problem)] {
+  const auto call = [state, views = MatMulViews(*problem)] {
     const KernelCacheStats before = state->context.cache_stats();
     const absl::Status status = MatMul(state->context, views.a, views.weights[0], views.c);
     const KernelCacheStats after = state->context.cache_stats();
@@ -132,8 +89,8 @@ absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) 
     }
     return status;
   };
-  KILN_ASSIGN_OR_RETURN(
-      Contest contest, AgainstPeers({"kiln", "MatMul", call, reset}, &Peer::first_matmul, problem));
+  Contest contest = {{{"kiln", "MatMul", call, reset}}, ContestOn(problem).check};
+  KILN_RETURN_IF_ERROR(EnterPeers(&Peer::first_matmul, *problem, contest));
   contest.figures = [state](double /*ratio*/) {
     std::map<std::string, double> figures = {{"kernels", state->kernels}};
     if (state->kernels > 0) figures["us_per_kernel"] = Median(state->kernel_microseconds);
@@ -144,7 +101,7 @@ absl::StatusOr<Contest> FirstCall(const Context& model, const Problem& problem) 
 
 struct Suite {
   const char* name;
-  absl::StatusOr<Contest> (*prepare)(const Context&, const Problem&);
+  absl::StatusOr<Contest> (*prepare)(const Context&, const SharedProblem&);
   MatMulMode mode;
   std::vector<MatMulShape> shapes;
 };
@@ -171,34 +128,32 @@ std::vector<Suite> Suites() {
                                           {64, 64, 64}, {13, 27, 41}, {49, 96, 24}};
   const std::vector<MatMulShape> weights = {{1, 768, 768}, {1, 4096, 4096}};
   return {
-      {"packed", Product, {.prepacked = true}, large},
-      {"oneshot", Product, {}, large},
-      {"oneshot-nk", Product, {.order = kNxK}, prefill},
-      {"cold-packed", Product, {.prepacked = true, .cold = true}, decode},
-      {"cold-kn", Product, {.cold = true}, {decode[0]}},
-      {"cold-nk", Product, {.order = kNxK, .cold = true}, {decode[0]}},
-      {"small-packed", Product, {.prepacked = true}, small},
-      {"small-oneshot", Product, {}, small},
-      {"batch", Product, {}, {{128, 128, 64, 12}}},
+      {"packed", F32Product, {.prepacked = true}, large},
+      {"oneshot", F32Product, {}, large},
+      {"oneshot-nk", F32Product, {.order = kNxK}, prefill},
+      {"cold-packed", F32Product, {.prepacked = true, .cold = true}, decode},
+      {"cold-kn", F32Product, {.cold = true}, {decode[0]}},
+      {"cold-nk", F32Product, {.order = kNxK, .cold = true}, {decode[0]}},
+      {"small-packed", F32Product, {.prepacked = true}, small},
+      {"small-oneshot", F32Product, {}, small},
+      {"batch", F32Product, {}, {{128, 128, 64, 12}}},
       {"pack-kn", Packing, {}, weights},
       {"pack-nk", Packing, {.order = kNxK}, weights},
       {"first-call", FirstCall, {}, {{13, 27, 41}, {64, 64, 64}, {1, 768, 768}, {128, 768, 768}}},
-      {"random/nn", Product, {.blas_only = true}, RandomShapes(1)},
-      {"random/nt", Product, {.order = kNxK, .blas_only = true}, RandomShapes(2)},
-      {"random/tn", Product, {.blas_only = true, .transposed_a = true}, RandomShapes(3)},
+      {"random/nn", F32Product, {.blas_only = true}, RandomShapes(1)},
+      {"random/nt", F32Product, {.order = kNxK, .blas_only = true}, RandomShapes(2)},
+      {"random/tn", F32Product, {.blas_only = true, .transposed_a = true}, RandomShapes(3)},
       {"random/tt",
-       Product,
+       F32Product,
        {.order = kNxK, .blas_only = true, .transposed_a = true},
        RandomShapes(4)},
   };
 }
 
 bool Applies(const Suite& suite, const MatMulShape& shape, int threads) {
-  // Rotating over smaller weights would time the misses on each copy's own bookkeeping.
-  constexpr int64_t kFewestColdWeights = 16384;
   if (suite.mode.cold && shape.batch * shape.k * shape.n < kFewestColdWeights) return false;
   if (suite.prepare == FirstCall && threads > 1) return false;
-  return shape.batch == 1 || (suite.prepare == Product && !suite.mode.prepacked);
+  return shape.batch == 1 || (suite.prepare == F32Product && !suite.mode.prepacked);
 }
 
 }  // namespace

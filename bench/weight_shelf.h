@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/harness/layer_problem.h"
+#include "kiln/bench/harness/limits.h"
 #include "kiln/bench/harness/matmul_shape.h"
 
 namespace kiln::bench {
@@ -32,10 +33,9 @@ inline absl::StatusOr<std::shared_ptr<LayerProblem>> ProblemOnSharedWeights(
   return std::make_shared<LayerProblem>(weights, shape.m);
 }
 
-// Whether a layer can have this shape. Rotating over very small weights would time the misses on
-// each copy's own bookkeeping.
+// Whether a layer can have this shape.
 inline bool Suits(const WeightRecipe& recipe, const MatMulShape& shape) {
-  return shape.batch == 1 && (!recipe.cold || shape.n * shape.k >= 1 << 18);
+  return shape.batch == 1 && (!recipe.cold || shape.n * shape.k >= kFewestColdWeights);
 }
 
 }  // namespace kiln::bench

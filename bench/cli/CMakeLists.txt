@@ -9,7 +9,7 @@ add_executable(kiln_cli ${cli_sources})
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln
                                           RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_CLI11_INCLUDE_DIR} ${KILN_JSON_INCLUDE_DIR})
-target_link_libraries(kiln_cli PRIVATE kiln)
+target_link_libraries(kiln_cli PRIVATE kiln_harness)
 kiln_compile_by_folder(kiln_cli)
 if(KILN_INSTALL)
   install(TARGETS kiln_cli)

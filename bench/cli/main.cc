@@ -12,7 +12,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kiln/bench/cli/bench_commands.h"
 #include "kiln/bench/cli/commands.h"
+#include "kiln/bench/cli/model_layers.h"
 #include "kiln/bench/harness/product_type.h"
 #include "kiln/core/status_macros.h"
 
@@ -27,6 +29,7 @@ constexpr const char* kExamples = R"(Examples:
   kiln matmul a.npy w.npy -o c.npy
   kiln matmul x.npy model.safetensors:lm_head.weight --transpose-w -o logits.npy
   kiln dump 128x3072x768 --prepacked --isa avx2
+  kiln bench --suite gpt2 --type f32,q4_0 --cold --html report.html
 Run kiln COMMAND --help for a command's options.)";
 
 constexpr const char* kMatMulExamples =
@@ -48,6 +51,12 @@ constexpr const char* kDumpExamples = R"(Examples:
   kiln dump 16x4096x4096 --type u8s8 --prepacked
   kiln dump 1x4096x4096 --transpose-w --isa avx2)";
 
+constexpr const char* kBenchExamples = R"(Examples:
+  kiln bench 128x3072x768 56x56x64-64-k3 --threads 1
+  kiln bench 1x4096x4096 --rows 1,4,16,128 --type q4_0,q8_0 --cold --html report.html
+  kiln bench --suite resnet-50 --json before.json
+  kiln bench --csv shapes.csv)";
+
 using Command = std::function<absl::Status(const Context&)>;
 
 absl::Status Run(const Command& command, int threads, const std::optional<std::string>& isa) {
@@ -60,6 +69,30 @@ absl::Status Run(const Command& command, int threads, const std::optional<std::s
   const absl::Status status = command(context);
   const bool printed = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
   return printed || !status.ok() ? status : absl::UnavailableError("can't write to stdout");
+}
+
+void AddBenchOptions(CLI::App& parser, BenchArguments& arguments) {
+  // One word for each, so that a shape may follow.
+  const auto add_list = [&](const char* name, auto& values, const std::string& description) {
+    return parser.add_option(name, values, description)->allow_extra_args(false);
+  };
+  parser.add_option("SHAPE", arguments.shapes,
+                    "MxNxK, BATCHxMxNxK, or a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS]");
+  add_list("--suite", arguments.suites, "The layers of " + ModelNames())->delimiter(',');
+  add_list("--csv", arguments.lists, "A file with the columns M, N and K, or shape");
+  add_list("--type", arguments.types, bench::ProductTypeNames() + " (default: f32)")
+      ->delimiter(',');
+  add_list("--rows", arguments.rows, "These values of M, for each SHAPE and transformer layer")
+      ->delimiter(',')
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  parser.add_flag("--cold", arguments.cold, "The weights come from DRAM, as in a large model");
+  parser.add_flag("--one-shot", arguments.one_shot, "W is packed in every call");
+  parser.add_option("--rounds", arguments.rounds, "Turns of about 10 ms (default: 11; 5 if slow)")
+      ->check(CLI::Range(1, 10000).description(""));
+  parser.add_flag("--list", arguments.list_only, "Only print the cases");
+  parser.add_option("--json", arguments.files.json, "Save the run in this file");
+  parser.add_option("--html", arguments.files.html, "Write a report with plots to this file");
+  parser.footer(kBenchExamples);
 }
 
 int Main(int argc, char** argv) {
@@ -124,6 +157,26 @@ int Main(int argc, char** argv) {
   dump->add_flag("--prepacked", listing.prepacked, "W was packed beforehand");
   dump->add_flag("--transpose-w", listing.transpose_w, "W is stored NxK");
   dump->footer(kDumpExamples);
+
+  BenchArguments timing;
+  AddBenchOptions(*add("bench", "Check and time products and convolutions",
+                       [&](const Context& context) { return RunBench(context, timing); }),
+                  timing);
+
+  std::string saved_run;
+  CLI::App* report = add("report", "Show a run that kiln bench saved",
+                         [&](const Context&) { return RunReport(saved_run, timing.files); });
+  report->add_option("RUN", saved_run, "A JSON file")->required();
+  report->add_option("--html", timing.files.html, "Write a report with plots to this file");
+
+  CompareArguments runs;
+  CLI::App* compare = add("compare", "Flag the changes between two saved runs",
+                          [&](const Context&) { return RunCompare(runs); });
+  compare->add_option("BEFORE", runs.before, "A JSON file")->required();
+  compare->add_option("AFTER", runs.after, "Another")->required();
+  compare
+      ->add_option("--threshold", runs.least_percent, "The least change, in percent (default: 5)")
+      ->check(CLI::Range(0, 1000).description(""));
 
   add("info", "Show the CPU, its caches, the ISA chosen and why, and the threads", RunInfo);
   SelfCheckOptions checking;

@@ -39,7 +39,9 @@ def plot(setting: Setting) -> str | None:
     panels = {name: setting.matching(rf"{name}/\d+x4096x4096") for name in TYPES}
     if not all(panels.values()):
         return None
-    highest = max(_rate(one, who) for results in panels.values() for one in results for who in COLOURS)
+    highest = max(
+        _rate(one, who) for results in panels.values() for one in results for who in COLOURS
+    )
     step = 10 ** math.floor(math.log10(highest))
     step = step if highest / step > 2.5 else step / 2
     ticks = math.ceil(highest / step)

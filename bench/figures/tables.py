@@ -58,11 +58,14 @@ def _speeds(settings: list[Setting], pattern: str) -> str:
     if not spreads:
         return ""
     table = markdown(["Case", "Rival", "Target", *(each.title for each in settings)], rows)
-    return f"{table}\nSpread: ±{median(spreads):.1%} in the median case, ±{max(spreads):.0%} at most.\n"
+    spread = f"±{median(spreads):.1%} in the median case, ±{max(spreads):.0%} at most"
+    return f"{table}\nSpread: {spread}.\n"
 
 
 def _verdict(target: Target, setting: Setting) -> str:
-    results = [one for one in setting.matching(target.cases) if target.measure.read(one) is not None]
+    results = [
+        one for one in setting.matching(target.cases) if target.measure.read(one) is not None
+    ]
     values = [target.measure.read(one) or 0.0 for one in results]
     if not values:
         return ""
@@ -99,7 +102,9 @@ def _conditions(settings: list[Setting]) -> str:
     }
     isas = sorted(notes)
     keys = dict.fromkeys(key for isa in isas for key in notes[isa])
-    return markdown(["", *isas], [[key, *(notes[isa].get(key, "") for isa in isas)] for key in keys])
+    return markdown(
+        ["", *isas], [[key, *(notes[isa].get(key, "") for isa in isas)] for key in keys]
+    )
 
 
 def _between(settings: list[Setting]) -> str:
@@ -167,7 +172,9 @@ def tables(settings: list[Setting]) -> dict[str, str]:
         "small": _speeds(settings, "(small-|batch)"),
         "int8": _speeds(settings, "int8-"),
         "int8-peers": _grid(settings, "int8-bell/", _others),
-        "int8-errors": _grid([s for s in single if s.isa == "avx2"], "int8-.*/128x768x768", _errors),
+        "int8-errors": _grid(
+            [s for s in single if s.isa == "avx2"], "int8-.*/128x768x768", _errors
+        ),
         "fused": _grid(settings, "fused-", lambda one: f"{one.figure('extra time %'):+.1f}%"),
         "conv": _speeds(settings, "(conv|depthwise)"),
         "packing": _speeds(settings, "pack8?-"),

@@ -16,13 +16,6 @@ constexpr double kTurnSeconds = 0.010;
 // Waking threads and refilling caches are lost in a call this long, so it needs no warm-up.
 constexpr double kLongCallSeconds = 0.050;
 
-absl::StatusOr<double> SecondsPerCall(const Contender& contender, int64_t calls) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int64_t i = 0; i < calls; ++i) KILN_RETURN_IF_ERROR(contender.call());
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return elapsed.count() / static_cast<double>(calls);
-}
-
 absl::StatusOr<double> TakeTurn(const Contender& contender) {
   // The last contender's idle threads may still be spinning on the cores that this one needs.
   KILN_RETURN_IF_ERROR(WaitForOtherThreadsToSleep());
@@ -41,6 +34,13 @@ absl::StatusOr<double> TakeTurn(const Contender& contender) {
 }
 
 }  // namespace
+
+absl::StatusOr<double> SecondsPerCall(const Contender& contender, int64_t calls) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int64_t i = 0; i < calls; ++i) KILN_RETURN_IF_ERROR(contender.call());
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return elapsed.count() / static_cast<double>(calls);
+}
 
 Race::Race(const std::vector<Contender>& contenders)
     : contenders_(contenders),

@@ -84,6 +84,7 @@ class Race {
   double waited_at_start_;
 };
 
+absl::StatusOr<double> SecondsPerCall(const Contender& contender, int64_t calls);
 double Median(std::vector<double> values);
 
 }  // namespace kiln::bench

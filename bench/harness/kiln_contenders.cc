@@ -4,9 +4,86 @@
 
 #include <vector>
 
+#include "kiln/bench/harness/random_values.h"
+#include "kiln/core/element.h"
 #include "kiln/core/status_macros.h"
 
 namespace kiln::bench {
+namespace {
+
+MutableView Matrices(float* data, int64_t batch, int64_t rows, int64_t cols) {
+  return batch == 1 ? View(data, rows, cols) : ViewNd(data, {batch, rows, cols});
+}
+
+// Random codes and small scales, for the types to which Kiln does not quantise.
+std::vector<std::byte> RandomBlocks(WeightType type, int64_t bytes) {
+  std::vector<std::byte> blocks(bytes);
+  FillWithRandomBytes(absl::MakeSpan(blocks), 2);
+  const int block_bytes = GgmlBlockBytes(type);
+  for (int64_t start = 0; start < bytes; start += block_bytes) {
+    if (type == WeightType::kQ4_K) {
+      WriteElement(&blocks[start], DType::kF16, 0, 1e-4);
+      WriteElement(&blocks[start], DType::kF16, 1, 7.5e-4);  // Of the minima: centres the values.
+    } else {
+      WriteElement(&blocks[start + block_bytes - 2], DType::kF16, 0, 1e-4);
+    }
+  }
+  return blocks;
+}
+
+}  // namespace
+
+MatMulViews::MatMulViews(MatMulProblem& problem) {
+  const auto [m, n, k, batch] = problem.shape();
+  const WeightOrder order = problem.mode().order;
+  a = problem.mode().transposed_a ? Matrices(problem.a(), batch, k, m).Transposed()
+                                  : Matrices(problem.a(), batch, m, k);
+  c = Matrices(problem.c(), batch, m, n);
+  for (float* copy : problem.Weights(order)) {
+    weights.emplace_back(order == WeightOrder::kKxN ? Matrices(copy, batch, k, n)
+                                                    : Matrices(copy, batch, n, k).Transposed());
+  }
+}
+
+absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& problem) {
+  const MatMulViews views(problem);
+  if (!problem.mode().prepacked) {
+    KILN_ASSIGN_OR_RETURN(const Explanation explanation,
+                          ExplainMatMul(context, views.a, views.weights[0], views.c));
+    return Contender{"kiln", explanation.summary, [&problem, context, views] {
+                       return MatMul(context, views.a, views.weights[problem.NextCopy()], views.c);
+                     }};
+  }
+  std::vector<MatMulPlan> plans;
+  for (const TensorView& copy : views.weights) {
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeights(context, copy));
+    KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, packed));
+    plans.push_back(plan);
+  }
+  return Contender{"kiln", plans[0].Describe(problem.shape().m),
+                   [&problem, plans, a = Input(views.a), c = views.c] {
+                     return plans[problem.NextCopy()].Run(a, c);
+                   }};
+}
+
+Encoder KilnEncoder(const Context& context, const ProductType& type) {
+  if (type.packed == WeightType::kAuto) return PlainEncoder(type.w);
+  if (IsNBits(type.packed)) return NBitsEncoder(type.packed == WeightType::kNBits4 ? 4 : 8);
+  return [context, type = type.packed](absl::Span<float> values,
+                                       int64_t k) -> absl::StatusOr<EncodedColumns> {
+    const int64_t n = std::ssize(values) / k;
+    const MutableView w = View(values.data(), n, k).Transposed();
+    KILN_ASSIGN_OR_RETURN(const int64_t bytes, BlockBytes(type, n, k));
+    const bool quantizes = type == WeightType::kQ4_0 || type == WeightType::kQ8_0;
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed,
+                          quantizes ? PackWeights(context, w, {.type = type})
+                                    : PackBlocks(context, RandomBlocks(type, bytes), type, n, k));
+    EncodedColumns encoded = {std::vector<std::byte>(bytes)};
+    KILN_RETURN_IF_ERROR(ExportBlocks(packed, absl::MakeSpan(encoded.codes)));
+    KILN_RETURN_IF_ERROR(packed.Unpack(w));
+    return encoded;
+  };
+}
 
 absl::StatusOr<PackedWeights> PackLayer(const Context& context, const LayerWeights& weights) {
   const auto& [codes, scales] = weights.source;

@@ -5,9 +5,7 @@
 #include <map>
 #include <string>
 
-#include "absl/status/statusor.h"
 #include "kiln/bench/harness/contest.h"
-#include "kiln/ops/context.h"
 
 namespace kiln::bench {
 
@@ -17,19 +15,19 @@ inline constexpr int64_t kColdBytes = int64_t{256} << 20;
 // How many copies of this many bytes fill that.
 inline size_t ColdCopies(int64_t bytes) { return (kColdBytes - 1) / bytes + 1; }
 
-// What the hardware can do on a context's threads and ISA, each in its best round.
+// Rotating over fewer weights would time the misses on each copy's own bookkeeping.
+inline constexpr int64_t kFewestColdWeights = 1 << 16;
+
+const char* ArithmeticName(Arithmetic arithmetic);
+
+// What the hardware can do on a context's threads and ISA.
 struct Limits {
-  // A multiply-add counts as two. Zero where it is unknown.
+  // A multiply-add counts as two. Those that are unknown are absent.
   std::map<Arithmetic, double> operations_per_second;
-  // The best of 1, 2, 4 and 8 streams, with and without prefetch.
   double dram_bytes_per_second = 0;
 
   std::string ToString() const;
 };
-
-absl::StatusOr<Limits> MeasureLimits(const Context& context);
-// Only one of them, which is quick.
-absl::StatusOr<double> MeasurePeakRate(const Context& context, Arithmetic arithmetic);
 
 }  // namespace kiln::bench
 

@@ -90,4 +90,12 @@ absl::Status MatMulProblem::Check(const Contender& contender) {
   return absl::OkStatus();
 }
 
+Contest ContestOn(const std::shared_ptr<MatMulProblem>& problem) {
+  const auto weights = static_cast<double>(problem->weight_count());
+  return {.check = [problem](const Contender& one) { return problem->Check(one); },
+          .operations = 2 * static_cast<double>(problem->shape().m) * weights,
+          .bytes = weights * sizeof(float),
+          .bytes_come_from_dram = problem->mode().cold};
+}
+
 }  // namespace kiln::bench

@@ -64,6 +64,9 @@ class MatMulProblem {
   std::array<std::shared_ptr<float>, 2> copies_by_order_;
 };
 
+// A contest without contenders, which keeps the problem alive.
+Contest ContestOn(const std::shared_ptr<MatMulProblem>& problem);
+
 }  // namespace kiln::bench
 
 #endif  // KILN_BENCH_HARNESS_MATMUL_PROBLEM_H_

@@ -19,6 +19,13 @@ Quartiles QuartilesOf(std::vector<double> values) {
   return {values[values.size() / 4], Median(values), values.rbegin()[values.size() / 4]};
 }
 
+// Of a contender's time to the first one's, round by round.
+Quartiles RatiosOf(const Race& race, size_t contender) {
+  std::vector<double> ratios = race.seconds(contender);
+  for (size_t round = 0; round < ratios.size(); ++round) ratios[round] /= race.seconds(0)[round];
+  return QuartilesOf(ratios);
+}
+
 Outcome Rank(const Contest& contest, const Race& race) {
   Outcome outcome = {.operations = contest.operations,
                      .bytes = contest.bytes,
@@ -28,13 +35,11 @@ Outcome Rank(const Contest& contest, const Race& race) {
                      .rounds = static_cast<int>(race.rounds())};
   for (size_t i = 0; i < contest.contenders.size(); ++i) {
     const Contender& contender = contest.contenders[i];
-    std::vector<double> ratios = race.seconds(i);
-    for (size_t round = 0; round < ratios.size(); ++round) ratios[round] /= race.seconds(0)[round];
     const Standing& standing =
         outcome.all.emplace_back(Standing{contender.name, contender.implementation, contender.apart,
-                                          QuartilesOf(race.seconds(i)), QuartilesOf(ratios)});
+                                          QuartilesOf(race.seconds(i)), RatiosOf(race, i)});
     const auto beats = [&](const Standing& other) {
-      return standing.seconds.median < other.seconds.median;
+      return standing.ratio.median < other.ratio.median;
     };
     const auto namesake = std::ranges::find(outcome.fastest, standing.name, &Standing::name);
     if (namesake == outcome.fastest.end()) {
@@ -62,31 +67,25 @@ double Outcome::InUnit(double seconds) const {
   return work > 0 ? work / seconds / 1e9 : seconds * 1e6;
 }
 
-absl::StatusOr<Outcome> Hold(const Contest& contest, const Context& context, const Limits& limits,
-                             int rounds) {
+absl::StatusOr<Outcome> Hold(const Contest& contest, const Yardstick& yardstick, int rounds) {
   for (const Contender& contender : contest.contenders) {
     const absl::Status status = (contender.check ? contender.check : contest.check)(contender);
     if (status.ok()) continue;
     return absl::InternalError(
         absl::StrCat(contender.name, " (", contender.implementation, "): ", status.message()));
   }
-  double peak_rate = 0;
-  if (contest.operations > 0) {
-    KILN_ASSIGN_OR_RETURN(peak_rate, MeasurePeakRate(context, contest.arithmetic));
-    peak_rate = std::max(peak_rate, limits.operations_per_second.at(contest.arithmetic));
-  }
-  Race race(contest.contenders);
+  std::vector<Contender> field = contest.contenders;
+  const std::optional<Yardstick::Bound> bound = yardstick.BoundOf(contest);
+  if (bound) field.push_back(bound->contender);
+  Race race(field);
   while (!IsOver(race, rounds)) KILN_RETURN_IF_ERROR(race.RunRound());
 
   Outcome outcome = Rank(contest, race);
-  if (peak_rate > 0) {
-    const double memory =
-        contest.bytes_come_from_dram ? contest.bytes / limits.dram_bytes_per_second : 0;
-    outcome.bound_by_memory = memory > contest.operations / peak_rate;
-    double least = std::max(contest.operations / peak_rate, memory);
+  if (bound) {
+    outcome.bound_by_memory = bound->by_memory;
+    const double share = bound->calls * RatiosOf(race, field.size() - 1).median;
     // No limit is below what a peer reached.
-    if (outcome.rival) least = std::min(least, outcome.rival->seconds.median);
-    outcome.share_of_limit = least / outcome.all[0].seconds.median;
+    outcome.share_of_limit = outcome.rival ? std::min(share, outcome.rival->ratio.median) : share;
   }
   if (contest.figures) {
     outcome.figures = contest.figures(outcome.rival ? outcome.rival->ratio.median : 1);

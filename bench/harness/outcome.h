@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kiln/bench/harness/contest.h"
-#include "kiln/bench/harness/limits.h"
+#include "kiln/bench/harness/yardstick.h"
 
 namespace kiln::bench {
 
@@ -47,10 +47,9 @@ struct Outcome {
   double InUnit(double seconds) const;
 };
 
-// Checks every contender's result, and then races them. Zero rounds stand for 11, or for as few as
-// 5 if they take seconds. It measures the arithmetic limit again, as the clock drifts during a run.
-absl::StatusOr<Outcome> Hold(const Contest& contest, const Context& context, const Limits& limits,
-                             int rounds);
+// Checks every contender's result, and then races them and the limit. Zero rounds stand for 11, or
+// for as few as 5 if they take over a second.
+absl::StatusOr<Outcome> Hold(const Contest& contest, const Yardstick& yardstick, int rounds);
 
 }  // namespace kiln::bench
 

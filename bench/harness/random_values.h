@@ -11,9 +11,15 @@
 
 namespace kiln::bench {
 
+// Seeded directly, the numbers of seed 2 would be those of seed 1, doubled.
+inline std::minstd_rand Generator(unsigned seed) {
+  std::seed_seq scrambled = {seed};
+  return std::minstd_rand(scrambled);
+}
+
 // Uniform in -1..1.
 inline std::shared_ptr<float> RandomFloats(int64_t count, unsigned seed) {
-  std::minstd_rand random(seed);
+  std::minstd_rand random = Generator(seed);
   std::uniform_real_distribution<float> uniform(-1, 1);
   auto values = Allocate<float>(count);
   std::generate_n(values.get(), count, [&] { return uniform(random); });
@@ -22,7 +28,7 @@ inline std::shared_ptr<float> RandomFloats(int64_t count, unsigned seed) {
 
 // Bell-shaped around 0, as real weights and activations are.
 inline std::vector<float> NormalFloats(int64_t count, unsigned seed, float deviation = 1) {
-  std::minstd_rand random(seed);
+  std::minstd_rand random = Generator(seed);
   std::normal_distribution<float> normal(0, deviation);
   std::vector<float> values(count);
   std::ranges::generate(values, [&] { return normal(random); });
@@ -31,7 +37,7 @@ inline std::vector<float> NormalFloats(int64_t count, unsigned seed, float devia
 
 // Every value of a byte equally often.
 inline void FillWithRandomBytes(absl::Span<std::byte> bytes, unsigned seed) {
-  std::minstd_rand random(seed);
+  std::minstd_rand random = Generator(seed);
   std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random() >> 8); });
 }
 

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "kiln/core/status_macros.h"
 
 template <typename T>
 struct nlohmann::adl_serializer<std::optional<T>> {
@@ -36,12 +35,11 @@ constexpr const char* kFormat = "kiln-bench-1";
 
 }  // namespace
 
-absl::StatusOr<SavedRun> SavedRun::Start(const Context& context) {
+SavedRun SavedRun::Start(const Context& context, const Limits& limits) {
   const ContextInfo info = context.info();
-  SavedRun run = {info.cpu, IsaName(info.isa), info.threads, {{"kiln", Version()}}};
+  SavedRun run = {info.cpu, IsaName(info.isa), info.threads, {{"kiln", Version()}}, limits};
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"),
                run.notes["huge pages"] = "unavailable");
-  KILN_ASSIGN_OR_RETURN(run.limits, MeasureLimits(context));
   return run;
 }
 

@@ -29,8 +29,8 @@ struct SavedRun {
   Limits limits;
   std::vector<Result> results;
 
-  // With the conditions filled in and the limits measured.
-  static absl::StatusOr<SavedRun> Start(const Context& context);
+  // With the conditions filled in.
+  static SavedRun Start(const Context& context, const Limits& limits);
   static absl::StatusOr<SavedRun> FromJson(absl::string_view text);
   std::string ToJson() const;
   // Such as "AMD EPYC, avx2, 2 threads".

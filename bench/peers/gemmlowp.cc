@@ -14,10 +14,10 @@ using Kernel = gemmlowp::DefaultKernel<gemmlowp::DefaultL8R8BitDepthParams>;
 template <MapOrder kOrder>
 using ByteMatrix = gemmlowp::MatrixMap<const uint8_t, kOrder>;
 
-constexpr const char* kName = "gemmlowp";
+constexpr const char* kGemmlowp = "gemmlowp";
 
 // It can't keep weights packed. It is fastest with them as its left operand, NxK, in u8.
-Contenders EnterInt8Layer(LayerProblem& problem) {
+Contenders GemmlowpInt8Layer(LayerProblem& problem) {
   using Copies = std::vector<std::shared_ptr<uint8_t>>;
   LayerWeights& weights = problem.weights();
   const auto shift = [&] {
@@ -29,7 +29,7 @@ Contenders EnterInt8Layer(LayerProblem& problem) {
     }
     return copies;
   };
-  KILN_ASSIGN_OR_RETURN(const auto copies, weights.Prepared<Copies>(kName, shift));
+  KILN_ASSIGN_OR_RETURN(const auto copies, weights.Prepared<Copies>(kGemmlowp, shift));
   const auto context = std::make_shared<gemmlowp::GemmContext>();
   context->set_max_num_threads(static_cast<int>(AllowedCpus().size()));
   const auto call = [&problem, copies, context, m = static_cast<int>(problem.m()),
@@ -41,7 +41,7 @@ Contenders EnterInt8Layer(LayerProblem& problem) {
         /*rhs_offset=*/0, std::tuple<>());
     return absl::OkStatus();
   };
-  return std::vector<Contender>{{kName, Kernel().Name(), call}};
+  return std::vector<Contender>{{kGemmlowp, Kernel().Name(), call}};
 }
 
 using Side = Kernel::Format::Lhs;
@@ -77,7 +77,7 @@ PeerPacker GemmlowpPacker(const TensorView& lines) {
     return absl::OkStatus();
   };
   packed->block.seek_run(0, 0);
-  return {{kName, Kernel().Name(), call},
+  return {{kGemmlowp, Kernel().Name(), call},
           {.dtype = DType::kU8,
            .width = Side::kWidth,
            .depth_group = Side::kDepth,
@@ -92,8 +92,9 @@ PeerPacker GemmlowpPacker(const TensorView& lines) {
 }
 
 Peer Gemmlowp() {
-  return {
-      .name = kName, .version = "gemmlowp " KILN_GEMMLOWP_VERSION, .int8_layer = EnterInt8Layer};
+  return {.name = kGemmlowp,
+          .version = "gemmlowp " KILN_GEMMLOWP_VERSION,
+          .int8_layer = GemmlowpInt8Layer};
 }
 
 }  // namespace kiln::bench

@@ -15,7 +15,7 @@
 namespace kiln::bench {
 namespace {
 
-constexpr const char* kName = "ggml";
+constexpr const char* kGgml = "ggml";
 constexpr size_t kGraphNodes = 4;
 
 std::optional<ggml_type> TypeNamed(absl::string_view name) {
@@ -26,7 +26,7 @@ std::optional<ggml_type> TypeNamed(absl::string_view name) {
   return std::nullopt;
 }
 
-ggml_backend_dev_t Cpu() { return ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0); }
+ggml_backend_dev_t CpuDevice() { return ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0); }
 
 // The plain one, and those that rearrange weights for faster kernels.
 std::vector<ggml_backend_buffer_type_t> BufferTypes() {
@@ -34,7 +34,7 @@ std::vector<ggml_backend_buffer_type_t> BufferTypes() {
   const auto extras =
       reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
           ggml_backend_cpu_reg(), "ggml_backend_dev_get_extra_bufts"));
-  for (auto* extra = extras(Cpu()); *extra != nullptr; ++extra) types.push_back(*extra);
+  for (auto* extra = extras(CpuDevice()); *extra != nullptr; ++extra) types.push_back(*extra);
   return types;
 }
 
@@ -61,7 +61,7 @@ absl::StatusOr<Copies> Load(const LayerWeights& weights, ggml_type type,
                    ggml_backend_buffer_free};
   if (copies.buffer == nullptr) return absl::ResourceExhaustedError("ggml is out of memory");
   ggml_tensor* row = ggml_new_tensor_2d(arena, GGML_TYPE_F32, weights.k, 1);
-  if (!ggml_backend_dev_supports_op(Cpu(), ggml_mul_mat(arena, copies.tensors[0], row))) {
+  if (!ggml_backend_dev_supports_op(CpuDevice(), ggml_mul_mat(arena, copies.tensors[0], row))) {
     return Copies{};
   }
   for (ggml_tensor* tensor : copies.tensors) {
@@ -89,7 +89,7 @@ Contender Multiplier(LayerProblem& problem, const Copies& copies) {
   ggml_cplan plan = ggml_graph_plan(graphs[0], threads, pool.get());
   const auto scratch = Allocate<uint8_t>(static_cast<int64_t>(plan.work_size) + 1);
   plan.work_data = scratch.get();
-  return {kName, ggml_backend_buffer_name(copies.buffer.get()),
+  return {kGgml, ggml_backend_buffer_name(copies.buffer.get()),
           [&problem, arena, graphs, pool, scratch, plan]() mutable {
             const ggml_status status = ggml_graph_compute(graphs[problem.NextCopy()], &plan);
             return status == GGML_STATUS_SUCCESS
@@ -98,7 +98,7 @@ Contender Multiplier(LayerProblem& problem, const Copies& copies) {
           }};
 }
 
-Contenders EnterLlmLayer(LayerProblem& problem) {
+Contenders GgmlLlmLayer(LayerProblem& problem) {
   LayerWeights& weights = problem.weights();
   std::vector<Contender> contenders;
   const std::optional<ggml_type> type = TypeNamed(weights.type.name);
@@ -146,7 +146,7 @@ Peer Ggml() {
        ++feature) {
     absl::StrAppend(&version, " ", feature->name);
   }
-  return {.name = kName, .version = version, .llm_layer = EnterLlmLayer};
+  return {.name = kGgml, .version = version, .llm_layer = GgmlLlmLayer};
 }
 
 }  // namespace kiln::bench

@@ -13,7 +13,7 @@ namespace {
 using Memory = dnnl::memory;
 using Tag = Memory::format_tag;
 
-constexpr const char* kName = "onednn";
+constexpr const char* kOneDnn = "onednn";
 
 const dnnl::engine& Cpu() {
   static const auto* const kEngine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
@@ -76,7 +76,7 @@ Contender Primitive(MatMulProblem& problem, WeightOrder order, bool reorder) {
                      c = Memory(description.dst_desc(), Cpu(), problem.c())] {
     return Execute(primitive, stream, a, weights[problem.NextCopy()], c);
   };
-  return {kName,
+  return {kOneDnn,
           absl::StrCat(description.impl_info_str(), " ", reorder ? "packed" : OrderName(order)),
           call};
 }
@@ -88,10 +88,10 @@ Contender Sgemm(MatMulProblem& problem, WeightOrder order) {
     return ToStatus(dnnl_sgemm('N', kxn ? 'N' : 'T', m, n, k, 1, problem.a(), k,
                                weights[problem.NextCopy()], kxn ? n : k, 0, problem.c(), n));
   };
-  return {kName, absl::StrCat("sgemm ", OrderName(order)), call};
+  return {kOneDnn, absl::StrCat("sgemm ", OrderName(order)), call};
 }
 
-Contenders EnterMatMul(MatMulProblem& problem) try {
+Contenders OneDnnMatMul(MatMulProblem& problem) try {
   std::vector<Contender> contenders;
   if (problem.mode().blas_only) return contenders;
   if (problem.mode().prepacked) {
@@ -103,10 +103,10 @@ Contenders EnterMatMul(MatMulProblem& problem) try {
   }
   return contenders;
 } catch (const dnnl::error& error) {
-  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+  return absl::InternalError(absl::StrCat(kOneDnn, ": ", error.what()));
 }
 
-Contenders EnterFirstMatMul(MatMulProblem& problem) try {
+Contenders OneDnnFirstMatMul(MatMulProblem& problem) try {
   const WeightOrder order = problem.mode().order;
   const auto call = [&problem, order] {
     return Primitive(problem, order, /*reorder=*/false).call();
@@ -118,12 +118,12 @@ Contenders EnterFirstMatMul(MatMulProblem& problem) try {
     return absl::OkStatus();
   };
   return std::vector<Contender>{
-      {kName, Primitive(problem, order, /*reorder=*/false).implementation, call, forget_code}};
+      {kOneDnn, Primitive(problem, order, /*reorder=*/false).implementation, call, forget_code}};
 } catch (const dnnl::error& error) {
-  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+  return absl::InternalError(absl::StrCat(kOneDnn, ": ", error.what()));
 }
 
-Contenders EnterConv(ConvProblem& problem) try {
+Contenders OneDnnConv(ConvProblem& problem) try {
   constexpr auto kF32 = Memory::data_type::f32;
   const ConvShape& shape = problem.shape();
   if (shape.axes.size() != 2 || problem.cold()) return std::vector<Contender>{};
@@ -154,9 +154,9 @@ Contenders EnterConv(ConvProblem& problem) try {
                      primitive = dnnl::convolution_forward(description)] {
     return Execute(primitive, stream, image, filter, output);
   };
-  return std::vector<Contender>{{kName, description.impl_info_str(), call}};
+  return std::vector<Contender>{{kOneDnn, description.impl_info_str(), call}};
 } catch (const dnnl::error& error) {
-  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+  return absl::InternalError(absl::StrCat(kOneDnn, ": ", error.what()));
 }
 
 // The weights in the layout that it likes best or NxK, and its BLAS-like function on the latter.
@@ -183,13 +183,13 @@ Contenders Int8Contenders(LayerProblem& problem) {
     KILN_ASSIGN_OR_RETURN(const auto copies,
                           weights.Prepared<std::vector<Memory>>({key.begin(), key.end()}, reorder));
     contenders.push_back(
-        {kName, absl::StrCat(description.impl_info_str(), tag == Tag::any ? " packed" : " NxK"),
+        {kOneDnn, absl::StrCat(description.impl_info_str(), tag == Tag::any ? " packed" : " NxK"),
          [=, &problem, stream = dnnl::stream(Cpu()), primitive = dnnl::matmul(description)] {
            return Execute(primitive, stream, a, (*copies)[problem.NextCopy()], c);
          }});
     if (tag == Tag::any) continue;
     contenders.push_back(
-        {kName, "gemm_u8s8s32 NxK", [=, &problem] {
+        {kOneDnn, "gemm_u8s8s32 NxK", [=, &problem] {
            const int32_t offset = 0;
            const auto* w =
                static_cast<const int8_t*>((*copies)[problem.NextCopy()].get_data_handle());
@@ -202,7 +202,7 @@ Contenders Int8Contenders(LayerProblem& problem) {
 
 // Without VNNI it adds pairs of products in 16 bits, with saturation. It is then shown apart, with
 // its error, and must be exact only on activations too small to saturate.
-Contenders EnterInt8Layer(LayerProblem& problem) try {
+Contenders OneDnnInt8Layer(LayerProblem& problem) try {
   KILN_ASSIGN_OR_RETURN(std::vector<Contender> contenders, Int8Contenders(problem));
   for (Contender& contender : contenders) {
     contender.name = "onednn-saturating";
@@ -212,25 +212,25 @@ Contenders EnterInt8Layer(LayerProblem& problem) try {
         return problem.CheckOnSevenBits(self);
       };
     } else {
-      contender.name = kName;
+      contender.name = kOneDnn;
     }
   }
   return contenders;
 } catch (const dnnl::error& error) {
-  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+  return absl::InternalError(absl::StrCat(kOneDnn, ": ", error.what()));
 }
 
 }  // namespace
 
 Peer OneDnn() {
   const dnnl_version_t& version = *dnnl_version();
-  return {.name = kName,
+  return {.name = kOneDnn,
           .version = absl::StrCat("oneDNN ", version.major, ".", version.minor, ".", version.patch,
                                   " ", dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa())),
-          .matmul = EnterMatMul,
-          .first_matmul = EnterFirstMatMul,
-          .conv = EnterConv,
-          .int8_layer = EnterInt8Layer};
+          .matmul = OneDnnMatMul,
+          .first_matmul = OneDnnFirstMatMul,
+          .conv = OneDnnConv,
+          .int8_layer = OneDnnInt8Layer};
 }
 
 }  // namespace kiln::bench

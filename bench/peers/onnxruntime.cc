@@ -11,7 +11,7 @@
 namespace kiln::bench {
 namespace {
 
-constexpr const char* kName = "onnxruntime";
+constexpr const char* kOnnxRuntime = "onnxruntime";
 constexpr const char* kDomain = "com.microsoft";
 
 using Sessions = std::vector<Ort::Session>;
@@ -84,10 +84,10 @@ Ort::Value Matrix(float* data, int64_t rows, int64_t cols) {
 }
 
 absl::Status ToStatus(const Ort::Exception& error) {
-  return absl::InternalError(absl::StrCat(kName, ": ", error.what()));
+  return absl::InternalError(absl::StrCat(kOnnxRuntime, ": ", error.what()));
 }
 
-Contenders EnterLlmLayer(LayerProblem& problem) try {
+Contenders OnnxRuntimeLlmLayer(LayerProblem& problem) try {
   LayerWeights& weights = problem.weights();
   if (!absl::StartsWith(weights.type.name, "nbits")) return std::vector<Contender>{};
   Environment();
@@ -96,7 +96,7 @@ Contenders EnterLlmLayer(LayerProblem& problem) try {
     while (sessions.size() < weights.copies) sessions.push_back(Load(weights));
     return sessions;
   };
-  KILN_ASSIGN_OR_RETURN(const auto sessions, weights.Prepared<Sessions>(kName, load));
+  KILN_ASSIGN_OR_RETURN(const auto sessions, weights.Prepared<Sessions>(kOnnxRuntime, load));
   const auto bindings = std::make_shared<std::vector<Ort::IoBinding>>();
   for (Ort::Session& session : *sessions) {
     Ort::IoBinding& binding = bindings->emplace_back(session);
@@ -112,7 +112,7 @@ Contenders EnterLlmLayer(LayerProblem& problem) try {
     }
     return absl::OkStatus();
   };
-  return std::vector<Contender>{{kName, "MatMulNBits, accuracy_level 4", call}};
+  return std::vector<Contender>{{kOnnxRuntime, "MatMulNBits, accuracy_level 4", call}};
 } catch (const Ort::Exception& error) {
   return ToStatus(error);
 }
@@ -120,10 +120,10 @@ Contenders EnterLlmLayer(LayerProblem& problem) try {
 }  // namespace
 
 Peer OnnxRuntime() {
-  return {.name = kName,
+  return {.name = kOnnxRuntime,
           .version = absl::StrCat("ONNX Runtime ", Ort::GetVersionString(),
                                   CpuidIsMasked() ? ", capped to AVX2" : ", not capped"),
-          .llm_layer = EnterLlmLayer};
+          .llm_layer = OnnxRuntimeLlmLayer};
 }
 
 }  // namespace kiln::bench

@@ -6,7 +6,7 @@
 namespace kiln::bench {
 namespace {
 
-constexpr const char* kName = "openblas";
+constexpr const char* kOpenBlas = "openblas";
 
 void Multiply(int m, int n, int k, bool transposed_a, WeightOrder order, const float* a,
               const float* w, float* c) {
@@ -26,7 +26,7 @@ void Multiply(int m, int n, int k, bool transposed_a, WeightOrder order, const f
 }
 
 // OpenBLAS can't keep weights packed, so the most that it can prepare is their order.
-Contenders EnterMatMul(MatMulProblem& problem) {
+Contenders OpenBlasMatMul(MatMulProblem& problem) {
   std::vector<Contender> contenders;
   for (const WeightOrder order : problem.orders()) {
     const auto call = [&problem, order, weights = problem.Weights(order)] {
@@ -40,13 +40,15 @@ Contenders EnterMatMul(MatMulProblem& problem) {
       return absl::OkStatus();
     };
     const char* routine = problem.shape().m == 1 || problem.shape().n == 1 ? "sgemv " : "sgemm ";
-    contenders.push_back({kName, absl::StrCat(routine, OrderName(order)), call});
+    contenders.push_back({kOpenBlas, absl::StrCat(routine, OrderName(order)), call});
   }
   return contenders;
 }
 
 }  // namespace
 
-Peer OpenBlas() { return {.name = kName, .version = openblas_get_config(), .matmul = EnterMatMul}; }
+Peer OpenBlas() {
+  return {.name = kOpenBlas, .version = openblas_get_config(), .matmul = OpenBlasMatMul};
+}
 
 }  // namespace kiln::bench

@@ -38,14 +38,15 @@ struct Peer {
 
 Peer OpenBlas();
 Peer OneDnn();
+Peer Libxsmm();
 Peer Xnnpack();
 Peer Gemmlowp();
 Peer Ggml();
 Peer OnnxRuntime();
 
 inline const std::vector<Peer>& Peers() {
-  static const auto* const kPeers =
-      new std::vector{OpenBlas(), OneDnn(), Xnnpack(), Gemmlowp(), Ggml(), OnnxRuntime()};
+  static const auto* const kPeers = new std::vector{OpenBlas(), OneDnn(), Libxsmm(),    Xnnpack(),
+                                                    Gemmlowp(), Ggml(),   OnnxRuntime()};
   return *kPeers;
 }
 
@@ -74,15 +75,6 @@ absl::Status EnterPeers(Peer::Entry<Problem> Peer::* entry, Problem& problem, Co
     contest.contenders.insert(contest.contenders.end(), entered.begin(), entered.end());
   }
   return absl::OkStatus();
-}
-
-// Kiln and all who have this entry. The contest keeps the problem alive.
-template <typename Problem>
-absl::StatusOr<Contest> AgainstPeers(const Contender& kiln, Peer::Entry<Problem> Peer::* entry,
-                                     const std::shared_ptr<Problem>& problem) {
-  Contest contest{{kiln}, [problem](const Contender& one) { return problem->Check(one); }};
-  KILN_RETURN_IF_ERROR(EnterPeers(entry, *problem, contest));
-  return contest;
 }
 
 }  // namespace kiln::bench

@@ -12,7 +12,7 @@
 namespace kiln::bench {
 namespace {
 
-constexpr const char* kName = "xnnpack";
+constexpr const char* kXnnpack = "xnnpack";
 
 using Operators = std::vector<std::shared_ptr<xnn_operator>>;
 
@@ -42,11 +42,11 @@ absl::StatusOr<Operators> Pack(const LayerWeights& weights, float scale) {
 }
 
 // It takes s8 activations, which it is given ready-made, and always requantises.
-Contenders EnterInt8Layer(LayerProblem& problem) {
+Contenders XnnpackInt8Layer(LayerProblem& problem) {
   LayerWeights& weights = problem.weights();
   const float scale = problem.RequantizationScale();
-  KILN_ASSIGN_OR_RETURN(const auto copies,
-                        weights.Prepared<Operators>(kName, [&] { return Pack(weights, scale); }));
+  KILN_ASSIGN_OR_RETURN(const auto copies, weights.Prepared<Operators>(
+                                               kXnnpack, [&] { return Pack(weights, scale); }));
   const int64_t count = problem.m() * weights.k;
   const auto a = Allocate<int8_t>(count + XNN_EXTRA_BYTES);
   std::transform(problem.a<uint8_t>(), problem.a<uint8_t>() + count, a.get(),
@@ -62,7 +62,7 @@ Contenders EnterInt8Layer(LayerProblem& problem) {
     return problem.Check(self, RequantizedToS8([scale](int64_t /*col*/) { return scale; }));
   };
   return std::vector<Contender>{
-      {.name = kName, .implementation = "fully connected qs8", .call = call, .check = check}};
+      {.name = kXnnpack, .implementation = "fully connected qs8", .call = call, .check = check}};
 }
 
 }  // namespace
@@ -75,7 +75,8 @@ void CapXnnpack([[maybe_unused]] Isa cap) {
 }
 
 Peer Xnnpack() {
-  return {.name = kName, .version = "XNNPACK " KILN_XNNPACK_VERSION, .int8_layer = EnterInt8Layer};
+  return {
+      .name = kXnnpack, .version = "XNNPACK " KILN_XNNPACK_VERSION, .int8_layer = XnnpackInt8Layer};
 }
 
 }  // namespace kiln::bench

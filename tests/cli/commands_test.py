@@ -68,7 +68,9 @@ class CommandsTest(ProgramTest):
 
     def test_dump_takes_half_precision_and_block_quantised_weights(self) -> None:
         names = ("f32", "f16", "bf16", "q4_0", "q8_0", "Q4_K", "q6_k", "nbits4", "nbits8")
-        outputs = {self.succeed("dump", "4x64x256", "--prepacked", "--type", n).stdout for n in names}
+        outputs = {
+            self.succeed("dump", "4x64x256", "--prepacked", "--type", n).stdout for n in names
+        }
         if self.info()["isa"] != "portable":
             self.assertEqual(len(outputs), len(names))
         self.assertRegex(self.refuse("dump", "4x64x100", "--type", "q4_0"), "100.*32|32.*100")

@@ -1,4 +1,4 @@
-#include "kiln/bench/harness/table.h"
+#include "kiln/bench/cli/table.h"
 
 #include <algorithm>
 
@@ -6,17 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 
-namespace kiln::bench {
+namespace kiln::cli {
 namespace {
 
 std::string Escaped(const std::string& text) {
-  return absl::StrReplaceAll(text, {{"\\", "\\\\"},
-                                    {"|", "\\|"},
-                                    {"<", "\\<"},
-                                    {"[", "\\["},
-                                    {"*", "\\*"},
-                                    {"`", "\\`"},
-                                    {"\n", " "}});
+  return absl::StrReplaceAll(
+      Printable(text),
+      {{"\\", "\\\\"}, {"|", "\\|"}, {"<", "\\<"}, {"[", "\\["}, {"*", "\\*"}, {"`", "\\`"}});
 }
 
 // The characters of UTF-8 text.
@@ -25,6 +21,11 @@ size_t Width(const std::string& text) {
 }
 
 }  // namespace
+
+std::string Printable(std::string text) {
+  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
+  return text;
+}
 
 void Table::Add(const Row& row) {
   std::vector<std::string>& cells = rows_.emplace_back();
@@ -36,6 +37,16 @@ void Table::Add(const Row& row) {
   }
 }
 
+void Table::DropEmptyColumns() {
+  rows_ = Cells();
+  for (auto column = std::ssize(columns_) - 1; column >= 0; --column) {
+    if (std::ranges::any_of(rows_, [&](const auto& cells) { return !cells[column].empty(); }))
+      continue;
+    columns_.erase(columns_.begin() + column);
+    for (std::vector<std::string>& cells : rows_) cells.erase(cells.begin() + column);
+  }
+}
+
 std::vector<std::vector<std::string>> Table::Cells() const {
   std::vector<std::vector<std::string>> rows = rows_;
   for (std::vector<std::string>& cells : rows) cells.resize(columns_.size());
@@ -43,11 +54,11 @@ std::vector<std::vector<std::string>> Table::Cells() const {
 }
 
 bool Table::IsNumeric(size_t column) const {
-  return std::ranges::all_of(rows_, [&](const std::vector<std::string>& cells) {
-    if (column >= cells.size() || cells[column].empty()) return true;
-    const char first = cells[column][0];
-    return absl::ascii_isdigit(first) || first == '-' || first == '+';
-  });
+  return column > 0 && std::ranges::all_of(rows_, [&](const std::vector<std::string>& cells) {
+           if (column >= cells.size() || cells[column].empty()) return true;
+           const char first = cells[column][0];
+           return absl::ascii_isdigit(first) || first == '-' || first == '+';
+         });
 }
 
 std::string Table::Markdown() const {
@@ -72,4 +83,4 @@ std::string Table::Markdown() const {
   return text;
 }
 
-}  // namespace kiln::bench
+}  // namespace kiln::cli

@@ -1,0 +1,15 @@
+#ifndef KILN_BENCH_CLI_HTML_REPORT_H_
+#define KILN_BENCH_CLI_HTML_REPORT_H_
+
+#include <string>
+
+#include "kiln/bench/harness/saved_run.h"
+
+namespace kiln::cli {
+
+// A page that needs no other file and no script: a roofline, speed against M, and the table.
+std::string HtmlReport(const bench::SavedRun& run);
+
+}  // namespace kiln::cli
+
+#endif  // KILN_BENCH_CLI_HTML_REPORT_H_
