@@ -38,7 +38,11 @@ MutableView SeededValues::Tensor(DType dtype, absl::Span<const int64_t> extents,
 
 absl::Span<std::byte> SeededValues::Bytes(int64_t count) {
   const absl::Span<std::byte> bytes(allocate_(count), count);
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_());
+  uint64_t word = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    word = i % 8 == 0 ? random_() : word >> 8;
+    bytes[i] = static_cast<std::byte>(word);
+  }
   return bytes;
 }
 

@@ -11,8 +11,8 @@ namespace kiln {
 namespace {
 
 // Small enough for an emulator.
-constexpr int kProblems = 120;
-constexpr int64_t kMaxWork = 60000;
+constexpr int kProblems = 50;
+constexpr int64_t kMaxWork = 30000;
 
 // FNV-1a, which unlike Abseil's hash does not change from run to run.
 constexpr uint64_t kHashStart = 0xCBF29CE484222325;

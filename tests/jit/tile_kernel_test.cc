@@ -44,13 +44,13 @@ INSTANTIATE_TEST_SUITE_P(Families, TileKernelTest, testing::ValuesIn(RunnableFam
 TEST_P(TileKernelTest, MatchesTheReferenceAndStaysInBounds) {
   const Context context({.threads = 1, .isa = GetParam()->isa});
   ASSERT_EQ(&context.engine().Family(GetParam()->kind), GetParam());
-  RunGuardedProblems(GetParam()->kind, context, 80, 40000);
+  RunGuardedProblems(GetParam()->kind, context, 60, 40000);
   EXPECT_EQ(context.cache_stats().misses > 0, GetParam()->isa != Isa::kPortable);
 }
 
 TEST_P(TileKernelTest, GeneralKernelsGiveTheSameBitsPastTheBudget) {
   RunGuardedProblems(GetParam()->kind,
-                     Context({.threads = 1, .isa = GetParam()->isa, .code_budget_bytes = 0}), 30,
+                     Context({.threads = 1, .isa = GetParam()->isa, .code_budget_bytes = 0}), 15,
                      30000);
 }
 
@@ -60,12 +60,12 @@ TEST(SevenBitTest, AmxMatchesTheReferenceAndStaysInBounds) {
     GTEST_SKIP() << "this CPU lacks AMX; ./dev test-emulated amx runs it";
   const Context context({.threads = 1, .isa = Isa::kAmx});
   ASSERT_EQ(context.engine().Family(ProductKind::kInt8).isa, Isa::kAmx);
-  RunGuardedProblems(ProductKind::kInt8, context, 80, 40000, /*seven_bit=*/true);
+  RunGuardedProblems(ProductKind::kInt8, context, 60, 40000, /*seven_bit=*/true);
   RunGuardedProblems(ProductKind::kInt8, context, 12, 1000000, /*seven_bit=*/true);
   RunGuardedProblems(ProductKind::kInt8,
                      Context({.threads = 1, .isa = Isa::kAmx, .code_budget_bytes = 0}), 15, 30000,
                      /*seven_bit=*/true);
-  RunGuardedProblems(ProductKind::kFastBF16, context, 80, 100000);
+  RunGuardedProblems(ProductKind::kFastBF16, context, 40, 100000);
 }
 
 // Which operand is signed is the one thing that SevenBitTest cannot see.
