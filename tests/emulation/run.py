@@ -70,7 +70,9 @@ class Run:
 
     def gtest_filter(self) -> str:
         """A test that runs once for each ISA or kernel family has a name that ends in the ISA's."""
-        wanted, _, unwanted = (self.pattern or ("SevenBit*" if self.seven_bit else "*")).partition("-")
+        wanted, _, unwanted = (self.pattern or ("SevenBit*" if self.seven_bit else "*")).partition(
+            "-"
+        )
         others = {cpu.isa for cpu in CPUS} - {self.cpu.isa, *self.cpu.also}
         left_out = [f"*{separator}{isa}" for isa in sorted(others) for separator in "/_"]
         if "Native" not in wanted:
@@ -80,7 +82,12 @@ class Run:
     def command(self, program: str) -> list[str]:
         folder = ARM_BUILD if self.cpu.emulator == "qemu-aarch64" else HOST_BUILD
         if program == CHECK:
-            return [f"{folder}/kiln", "check", "--selected", *(["--seven-bit"] if self.seven_bit else [])]
+            return [
+                f"{folder}/kiln",
+                "check",
+                "--selected",
+                *(["--seven-bit"] if self.seven_bit else []),
+            ]
         flags = ["--gtest_color=no", f"--gtest_filter={self.gtest_filter()}"]
         return [f"{folder}/tests/{program}", *flags]
 
