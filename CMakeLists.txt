@@ -31,7 +31,10 @@ endfunction()
 # Instantiating the same templates for every file would take most of the build's time. The price is
 # that private names must differ among the files of a folder.
 function(kiln_compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KILN_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  if(NOT KILN_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   # g++ takes a source that is included for a header.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
