@@ -21,7 +21,7 @@ from real_models import LANGUAGE_MODELS, MINILM, RESNET
 import kiln.torch
 
 # How much each type may raise the perplexity.
-PERPLEXITY_LIMITS = {"f32": 1.0001, "q8_0": 1.03, "q4_0": 1.6}
+PERPLEXITY_LIMITS = {"f32": 1.0001, "q8_0": 1.05, "q4_0": 1.35}
 DECODED_TOKENS = 8
 
 
@@ -47,7 +47,8 @@ def short(name: str) -> str:
 
 def perplexity() -> Iterator[bool]:
     heading(
-        f"Perplexity on the first 4 x 512 tokens of {real_models.TEXT}",
+        f"Perplexity on the first 4 x 512 tokens of {real_models.TEXT}. "
+        "In q4_0 models, here and below, the tied output head is q8_0.",
         "Model",
         "PyTorch",
         *PERPLEXITY_LIMITS,

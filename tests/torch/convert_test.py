@@ -4,6 +4,7 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import unittest
 import weakref
 from pathlib import Path
@@ -65,6 +66,25 @@ class ConvertTest(unittest.TestCase):
         self.assertEqual(report.unpacked_bytes, 4 * (4 + 40 + 7))
         assert_close(model(x), expected, atol=0.01, rtol=0)
         self.assertFalse(kiln.torch.convert(model).converted)
+
+    def test_lets_go_of_a_mapped_checkpoint(self) -> None:
+        model, x = small_model(), torch.randn(2, 3, 6, 6)
+        expected = model(x)
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "mapped-model.pt"
+        torch.save(model.state_dict(), path)
+        model.load_state_dict(torch.load(path, mmap=True), assign=True)
+        self.assertIn(path.name, Path("/proc/self/maps").read_text())
+        with torch.inference_mode():
+            kiln.torch.convert(model)
+        self.assertNotIn(path.name, Path("/proc/self/maps").read_text())
+        assert_close(model(x), expected)
+
+    def test_a_tied_head_gets_eight_bits_unless_told_otherwise(self) -> None:
+        for head, expected in ((None, "q8_0"), ("q4_0", "q4_0")):
+            model = nn.Sequential(nn.Embedding(5, 32), nn.Linear(32, 32), nn.Linear(32, 5))
+            model[2].weight = model[0].weight
+            report = kiln.torch.convert(model, "q4_0", head=head)
+            self.assertEqual(report.converted, {"1": "q4_0", "2": expected})
 
     def test_reports_what_it_leaves_alone(self) -> None:
         model = nn.ModuleDict(

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+from pathlib import Path
 
 import torch
 from torch.utils.dlpack import to_dlpack
@@ -12,6 +13,7 @@ from ._torch_layers import Conv2d, Layer, Linear, context_for
 __all__ = ["Conv2d", "Linear", "Report", "convert"]
 
 _FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_WIDER = {"q4_0": "q8_0", "nbits4": "nbits8"}
 
 
 @dataclasses.dataclass
@@ -39,16 +41,22 @@ class Report:
         )
 
 
-def convert(model: torch.nn.Module, weights: str = "f32") -> Report:
+def convert(model: torch.nn.Module, weights: str = "f32", *, head: str | None = None) -> Report:
     """Turns each Linear, transformers Conv1D and Conv2d of `model` into Kiln's, in place.
 
     `weights` is a type that kiln.pack takes. Convolutions are always f32, and a layer whose K is
     not whole blocks keeps its own float type. Each original weight is freed once it is packed,
     unless something else holds it, as an embedding holds a tied output head's. The layers run on
     PyTorch's threads. If a layer fails, those before it stay converted and the model still works.
+
+    `head` is the type for an output head that is tied to an embedding. By default it is `weights`,
+    but with 8 bits in place of 4: GPT-2, for one, writes nonsense with a 4-bit head.
     """
     # Refuses a wrong type before anything has changed. K = 256 is whole blocks of any type.
     weights = _pack(torch.zeros(256, 1), weights).type
+    head = _pack(torch.zeros(256, 1), head or _WIDER.get(weights, weights)).type
+    tables = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
+    checkpoints = _mappings_of(model)
     report = Report()
     packed: dict[tuple[int, bool], _kiln.PackedWeights] = {}
     for name, module in model.named_modules():
@@ -65,17 +73,52 @@ def convert(model: torch.nn.Module, weights: str = "f32") -> Report:
         # Tied layers stay tied. An id is not reused here: every weight predates this loop.
         key = (id(module.weight), stored_kxn)
         if key not in packed:
-            packed[key] = _pack_linear(
-                name, module.weight if stored_kxn else module.weight.T, weights
-            )
+            kind = head if id(module.weight) in tables else weights
+            packed[key] = _pack_linear(name, module.weight if stored_kxn else module.weight.T, kind)
             report.packed_bytes += packed[key].nbytes
         _become(module, Linear, packed=packed[key], stored_kxn=stored_kxn)
         report.converted[name] = packed[key].type
+    if report.converted:
+        _copy_out_of(checkpoints, model)
     report.unpacked_bytes = sum(parameter.nbytes for parameter in model.parameters())
     # glibc keeps freed memory that lies below anything still in use, until it is told not to.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     return report
+
+
+def _plain_tensors(model: torch.nn.Module) -> list[torch.Tensor]:
+    return [
+        tensor
+        for tensor in (*model.parameters(), *model.buffers())
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+    ]
+
+
+def _mappings_of(model: torch.nn.Module) -> list[range]:
+    """The addresses of the private file mappings that the model's tensors lie in."""
+    maps = Path("/proc/self/maps")
+    addresses = [tensor.data_ptr() for tensor in _plain_tensors(model)]
+    files = [
+        range(*(int(end, 16) for end in fields[0].split(b"-")))
+        for fields in map(bytes.split, maps.read_bytes().splitlines() if maps.exists() else [])
+        if fields[1].endswith(b"p") and fields[4] != b"0"
+    ]
+    return [file for file in files if any(address in file for address in addresses)]
+
+
+def _copy_out_of(mappings: list[range], model: torch.nn.Module) -> None:
+    """One bias in a mapped checkpoint would keep it mapped, and every weight in it resident."""
+    copies: dict[tuple[object, ...], torch.Tensor] = {}  # So that equal views stay one.
+    for tensor in _plain_tensors(model):
+        if any(tensor.data_ptr() in mapping for mapping in mappings):
+            view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            with torch.inference_mode(tensor.is_inference()):
+                if view not in copies:
+                    copies[view] = tensor.detach().clone()
+                tensor.data = copies[view]
 
 
 def _is_conv1d(module: torch.nn.Module) -> bool:
