@@ -24,6 +24,8 @@ struct ContextOptions {
   int64_t code_budget_bytes = int64_t{32} << 20;
   // Treat denormal inputs and results as zero. This changes results that involve them.
   bool flush_denormals = false;
+  // What Tune or `kiln tune` wrote. Empty takes KILN_TUNING, if that is set.
+  std::string tuning_file = {};
 };
 
 struct ContextInfo {

@@ -15,6 +15,8 @@
 #include "kiln/ops/product.h"
 #include "kiln/ops/relayout.h"
 #include "kiln/ops/stand_ins.h"
+#include "kiln/ops/tuning_problem.h"
+#include "kiln/ops/tuning_table.h"
 #include "kiln/storage/blob.h"
 
 namespace kiln {
@@ -152,6 +154,9 @@ absl::Status Conv(const Context& context, const TensorView& input, const TensorV
       context, {input, LinesOfFilter(filter, patches, options), output, options},
       [&](Engine& engine, Product& product) {
         KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
+        if (engine.tunings().recording())
+          RecordConv(engine, input.layout(), filter.layout(), output.layout(), options,
+                     /*one_shot=*/true, 0);
         return RunProduct(engine, product);
       });
 } catch (const std::bad_alloc&) {
@@ -223,7 +228,13 @@ absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
     try {
   return WithConvProduct(
       state_->context, {input, state_->filter, output, state_->options, operands},
-      [&](Engine& engine, Product& product) { return RunProduct(engine, product, resources); });
+      [&](Engine& engine, Product& product) {
+        if (engine.tunings().recording()) {
+          RecordConv(engine, input.layout(), state_->filter.layout, output.layout(),
+                     state_->options, /*one_shot=*/false, resources.shares);
+        }
+        return RunProduct(engine, product, resources);
+      });
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

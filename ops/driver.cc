@@ -20,6 +20,7 @@
 #include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/planner.h"
 #include "kiln/ops/resource_checks.h"
+#include "kiln/ops/tuning_table.h"
 #include "kiln/storage/blob.h"
 
 namespace kiln {
@@ -36,6 +37,7 @@ struct alignas(64) Backlog {
 struct Workspace {
   struct Recent {
     uint64_t engine = 0;
+    uint64_t epoch = 0;
     int threads = 0;
     Problem problem;
     Program program;
@@ -66,31 +68,42 @@ bool IsEmpty(const Product& product) {
 
 int ThreadsFor(const Engine& engine, int shares) { return shares > 0 ? shares : engine.threads(); }
 
-void Prepare(Engine& engine, const Problem& problem, int threads, Program& program) {
-  program.Prepare(problem, Plan(problem, engine.Family(problem.kind), HostCpu(), threads));
+// The shares of a call must agree on its schedule, and scratch must stay as large as was asked for.
+// So a call that `lends` either sees no tuning that is newer than its context.
+void Prepare(Engine& engine, const Problem& problem, int threads, bool lends, Program& program) {
+  const KernelFamily& family = engine.Family(problem.kind);
+  const Tuning tuning = engine.tunings().Find(problem, family, threads, /*only_loaded=*/lends);
+  program.Prepare(problem, Plan(problem, family, HostCpu(), threads, tuning));
 }
 
-std::string Summary(const Engine& engine, const Problem& problem, const Program& program) {
-  return absl::StrCat(program.schedule.Describe(problem), " ISA: ", engine.isa().reason);
+std::string Summary(const Engine& engine, const Problem& problem, const Program& program,
+                    int threads, bool lends) {
+  return absl::StrCat(
+      program.schedule.Describe(problem),
+      engine.tunings().Explain(problem, engine.Family(problem.kind), threads, lends),
+      " ISA: ", engine.isa().reason);
 }
 
-const Program& ProgramFor(Engine& engine, const Problem& problem, int threads,
+const Program& ProgramFor(Engine& engine, const Problem& problem, int threads, bool lends,
                           Workspace& workspace) {
-  uint64_t hash = engine.id() + (static_cast<uint64_t>(threads) << 32);
+  const uint64_t epoch = lends ? 0 : engine.epoch();
+  uint64_t hash = engine.id() + (epoch << 16) + (static_cast<uint64_t>(threads) << 32);
   for (const int64_t part : {problem.left.lines, problem.right.lines, problem.depth,
                              int64_t{problem.epilogue.step_count}}) {
     hash = (hash ^ static_cast<uint64_t>(part)) * 0x9E3779B97F4A7C15;
   }
   Workspace::Recent& recent = workspace.recent[(hash >> 40) % workspace.recent.size()];
-  if (recent.engine == engine.id() && recent.threads == threads && recent.problem == problem) {
+  if (recent.engine == engine.id() && recent.epoch == epoch && recent.threads == threads &&
+      recent.problem == problem) {
     engine.cache().CountHit();
   } else {
     recent.engine = engine.id();
+    recent.epoch = epoch;
     recent.threads = threads;
     recent.problem = problem;
-    Prepare(engine, problem, threads, recent.program);
-    if (IsSwitchedOn("KILN_VERBOSE"))
-      absl::FPrintF(stderr, "kiln: %s\n", Summary(engine, problem, recent.program));
+    Prepare(engine, problem, threads, lends || epoch == 0, recent.program);
+    if (IsSwitchedOn("KILN_VERBOSE") && !engine.tunings().trial())
+      absl::FPrintF(stderr, "kiln: %s\n", Summary(engine, problem, recent.program, threads, lends));
   }
   return recent.program;
 }
@@ -157,8 +170,9 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
     idle_workspace = std::move(workspace);
   };
 
-  const Program& program =
-      ProgramFor(engine, ProblemOf(product), ThreadsFor(engine, resources.shares), *workspace);
+  const bool lends = resources.shares > 0 || resources.scratch.data() != nullptr;
+  const Program& program = ProgramFor(engine, ProblemOf(product),
+                                      ThreadsFor(engine, resources.shares), lends, *workspace);
   if (program.schedule.transposed) product.Transpose();
   const int tasks = program.schedule.tasks;
   const int64_t task_bytes = program.scratch.bytes;
@@ -211,7 +225,7 @@ absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& produ
   KILN_RETURN_IF_ERROR(CheckShare(product.call(), 0, shares));
   if (IsEmpty(product)) return 0;
   Program program;
-  Prepare(engine, ProblemOf(product), ThreadsFor(engine, shares), program);
+  Prepare(engine, ProblemOf(product), ThreadsFor(engine, shares), /*lends=*/true, program);
   return ScratchBytes(program, shares);
 }
 
@@ -219,8 +233,9 @@ absl::StatusOr<Explanation> ExplainProduct(Engine& engine, Product& product, boo
   if (IsEmpty(product)) return Explanation{.summary = "The output is empty, so no kernel runs."};
   const Problem problem = ProblemOf(product);
   Program program;
-  Prepare(engine, problem, engine.threads(), program);
-  Explanation explanation = {.summary = Summary(engine, problem, program)};
+  Prepare(engine, problem, engine.threads(), /*lends=*/false, program);
+  Explanation explanation = {
+      .summary = Summary(engine, problem, program, engine.threads(), /*lends=*/false)};
   if (!with_listing) return explanation;
 
   if (program.schedule.transposed) product.Transpose();

@@ -13,6 +13,7 @@
 #include "kiln/core/fp_mode.h"
 #include "kiln/jit/executable_memory.h"
 #include "kiln/ops/thread_pool.h"
+#include "kiln/ops/tuning_table.h"
 
 namespace kiln {
 namespace {
@@ -31,10 +32,14 @@ uint64_t NewId() {
 }
 
 Engine::Engine(const ContextOptions& options)
-    : id_(NewId()), flush_denormals_(options.flush_denormals) {
+    : id_(NewId()),
+      flush_denormals_(options.flush_denormals),
+      tunings_(std::make_unique<TuningTable>()) {
   status_ = Configure(options);
   cache_ = std::make_unique<KernelCache>(isa_.isa, options.code_budget_bytes);
 }
+
+Engine::~Engine() = default;
 
 absl::Status Engine::Configure(const ContextOptions& options) {
   std::optional<Isa> cap = options.isa;
@@ -73,7 +78,12 @@ absl::Status Engine::Configure(const ContextOptions& options) {
     executor_ = own_pool_.get();
   }
   threads_ = std::clamp(executor_->concurrency(), 1, threads != 0 ? threads : kMaxThreads);
-  return absl::OkStatus();
+
+  if (!options.tuning_file.empty()) return tunings_->Load(options.tuning_file);
+  const char* path = Environment("KILN_TUNING");
+  if (path == nullptr) return absl::OkStatus();
+  const absl::Status loaded = tunings_->Load(path);
+  return {loaded.code(), absl::StrCat("KILN_TUNING: ", loaded.message())};
 }
 
 const KernelFamily& Engine::Family(ProductKind kind) const {

@@ -1,6 +1,7 @@
 #ifndef KILN_OPS_ENGINE_H_
 #define KILN_OPS_ENGINE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -18,10 +19,13 @@ inline constexpr int kMaxThreads = 4096;
 // Never zero, and unlike an address never reused.
 uint64_t NewId();
 
+class TuningTable;
+
 // What a Context is behind its handle.
 class Engine {
  public:
   explicit Engine(const ContextOptions& options);
+  ~Engine();
 
   const absl::Status& status() const { return status_; }
   uint64_t id() const { return id_; }
@@ -30,6 +34,13 @@ class Engine {
   bool flushes_denormals() const { return flush_denormals_; }
   KernelCache& cache() { return *cache_; }
   const KernelFamily& Family(ProductKind kind) const;
+  // Null if the engine has a pool of its own.
+  Executor* host_executor() const { return own_pool_ == nullptr ? executor_ : nullptr; }
+
+  TuningTable& tunings() const { return *tunings_; }
+  // What a thread remembers of an earlier call holds only within one epoch.
+  uint64_t epoch() const { return epoch_.load(std::memory_order_acquire); }
+  void NextEpoch() { ++epoch_; }
 
   // Runs `count` tasks, at most threads(), each in Kiln's floating-point mode. Gives the first
   // error that a task returns, and rethrows the first exception on the calling thread.
@@ -42,12 +53,14 @@ class Engine {
   absl::Status Configure(const ContextOptions& options);
 
   uint64_t id_;
+  std::atomic<uint64_t> epoch_ = 0;
   bool flush_denormals_;
   IsaChoice isa_;
   int threads_ = 1;
   std::unique_ptr<Executor> own_pool_;
   Executor* executor_ = nullptr;
   std::unique_ptr<KernelCache> cache_;
+  std::unique_ptr<TuningTable> tunings_;
   absl::Status status_;
 };
 

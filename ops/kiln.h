@@ -19,6 +19,7 @@
 #include "kiln/ops/packed_weights.h"
 #include "kiln/ops/relayout.h"
 #include "kiln/ops/resources.h"
+#include "kiln/ops/tuner.h"
 #include "kiln/ops/weight_file.h"
 #include "kiln/storage/block_quantized_storage.h"
 #include "kiln/storage/input.h"

@@ -12,6 +12,8 @@
 #include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/product.h"
 #include "kiln/ops/stand_ins.h"
+#include "kiln/ops/tuning_problem.h"
+#include "kiln/ops/tuning_table.h"
 
 namespace kiln {
 namespace {
@@ -120,6 +122,8 @@ auto WithProduct(const Context& context, const Call& call, Use use)
 [[gnu::noinline]] absl::Status CheckAndRun(const Context& context, const Call& call,
                                            const Resources& resources, Replay* replay) {
   return WithProduct(context, call, [&](Engine& engine, Product& product) {
+    if (engine.tunings().recording())
+      RecordMatMul(engine, call.a, call.w, call.c, call.options, resources.shares);
     return RunProduct(engine, product, resources, replay);
   });
 }
@@ -127,7 +131,9 @@ auto WithProduct(const Context& context, const Call& call, Use use)
 // `owner` is as for Replay::Call, or zero if the call has none.
 absl::Status RunCall(const Context& context, const Call& call, const Resources& resources,
                      uint64_t owner) try {
-  const Replay::Call small = {owner, call.options.alpha, call.options.beta, call.a, call.w, call.c};
+  const uint64_t owner_now = owner + (context.engine().epoch() << 40);
+  const Replay::Call small = {owner_now, call.options.alpha, call.options.beta, call.a, call.w,
+                              call.c};
   const bool lends =
       (resources.share | resources.shares) != 0 || resources.scratch.data() != nullptr;
   Replay* const replay = owner != 0 && !lends ? Replay::For(small) : nullptr;

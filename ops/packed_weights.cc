@@ -13,7 +13,6 @@
 #include "kiln/storage/packer.h"
 
 namespace kiln {
-namespace {
 
 absl::StatusOr<PackedView> PackedViewOf(const WeightFormat& format, int64_t n, int64_t k,
                                         const std::byte* memory) {
@@ -30,6 +29,8 @@ absl::StatusOr<PackedView> PackedViewOf(const WeightFormat& format, int64_t n, i
   if (!view.blocks.empty()) view.panel_bytes = view.blocks.PanelBytes(k);
   return view;
 }
+
+namespace {
 
 bool IsAligned(const std::byte* address, uintptr_t alignment) {
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;

@@ -247,6 +247,7 @@ class Planner {
     const auto batch = static_cast<double>(problem_.batch);
     const double work = batch * (Cycles() + static_cast<double>(m_) * static_cast<double>(n_) / 4);
     s_.tasks = static_cast<int>(std::clamp<double>(work / kCyclesPerTask, 1, threads));
+    if (tuning_.tasks > 0) s_.tasks = std::min(tuning_.tasks, threads);
     if (s_.tasks == 1) return;
 
     // Cut further until the tasks' shares are nearly even. A cut makes each block fetch the other
@@ -401,10 +402,11 @@ Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts
     return Plan(problem, KernelFamilies()[IndexOf(family) + 1], cpu, threads, tuning);
   const Planner direct(problem, family, cpu, threads, tuning);
   // The transposed product has the same bits, and suits a narrow N or a column-major output.
-  if (problem.kind != ProductKind::kF32) return direct.schedule();
+  if (problem.kind != ProductKind::kF32 || tuning.transpose < 0) return direct.schedule();
   const Problem other = Transposed(problem);
   const Planner transposed(other, family, cpu, threads, tuning);
-  if (transposed.Cycles() > 0.8 * direct.Cycles()) return direct.schedule();
+  if (tuning.transpose == 0 && transposed.Cycles() > 0.8 * direct.Cycles())
+    return direct.schedule();
   Schedule schedule = transposed.schedule();
   schedule.transposed = true;
   return schedule;

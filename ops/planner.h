@@ -94,6 +94,10 @@ struct Tuning {
   int chunk_rows = 0;
   int block_rows = 0;
   int block_cols = 0;
+  int transpose = 0;  // Which swaps the loops over rows and columns. Negative for never.
+  int tasks = 0;
+
+  friend bool operator==(const Tuning&, const Tuning&) = default;
 };
 
 // A pure function. The problem has at least one output.

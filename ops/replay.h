@@ -20,7 +20,8 @@ namespace kiln {
 class Replay {
  public:
   struct Call {
-    // Stands for all else about the call: a plan's id, or an engine's if there is no epilogue.
+    // Stands for all else about the call: a plan's id, or an engine's if there is no epilogue,
+    // with the engine's epoch.
     uint64_t owner;
     float alpha;
     float beta;

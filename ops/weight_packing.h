@@ -12,6 +12,10 @@
 
 namespace kiln {
 
+// The panels of weights at `memory`, which may be null.
+absl::StatusOr<PackedView> PackedViewOf(const WeightFormat& format, int64_t n, int64_t k,
+                                        const std::byte* memory);
+
 // Writes some panels of the weights that `packed` describes, whose data are writable. It is called
 // from several threads at once.
 using PanelWriter = absl::FunctionRef<absl::Status(const PackedView& packed, Range panels)>;

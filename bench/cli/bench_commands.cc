@@ -75,33 +75,6 @@ absl::StatusOr<std::vector<Workload>> Collect(const BenchArguments& arguments,
   return all;
 }
 
-// Each once, and all valid, so that no mistake shows only after minutes.
-absl::StatusOr<std::vector<Workload>> Workloads(const BenchArguments& arguments) {
-  std::vector<Workload> distinct;
-  std::set<std::string> names;
-  std::set<std::string> notices;
-  for (const std::string& type : arguments.types) {
-    Workload defaults = {.cold = arguments.cold, .one_shot = arguments.one_shot};
-    KILN_ASSIGN_OR_RETURN(defaults.type, bench::ParseProductType(type));
-    KILN_ASSIGN_OR_RETURN(std::vector<Workload> workloads, Collect(arguments, defaults, notices));
-    for (Workload& workload : workloads) {
-      if (const absl::Status status = workload.Validate(); !status.ok()) {
-        return About(workload.Name(), status);
-      }
-      if (workload.cold && !workload.CanBeCold()) {
-        workload.cold = false;
-        notices.insert(absl::StrCat("cases with fewer than ", bench::kFewestColdWeights,
-                                    " weights are timed hot"));
-      }
-      if (names.insert(workload.Name()).second) distinct.push_back(workload);
-    }
-  }
-  for (const std::string& notice : notices) absl::FPrintF(stderr, "kiln: %s\n", notice);
-  if (!distinct.empty()) return distinct;
-  return absl::InvalidArgumentError(
-      "give a shape, --suite or --csv, as in: kiln bench 128x3072x768");
-}
-
 absl::Status CheckWritable(const std::string& path, const std::vector<std::string>& others) {
   namespace fs = std::filesystem;
   if (path.empty()) return absl::OkStatus();
@@ -137,6 +110,31 @@ absl::Status Report(const SavedRun& run, const ReportFiles& files) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<Workload>> Workloads(const BenchArguments& arguments) {
+  std::vector<Workload> distinct;
+  std::set<std::string> names;
+  std::set<std::string> notices;
+  for (const std::string& type : arguments.types) {
+    Workload defaults = {.cold = arguments.cold, .one_shot = arguments.one_shot};
+    KILN_ASSIGN_OR_RETURN(defaults.type, bench::ParseProductType(type));
+    KILN_ASSIGN_OR_RETURN(std::vector<Workload> workloads, Collect(arguments, defaults, notices));
+    for (Workload& workload : workloads) {
+      if (const absl::Status status = workload.Validate(); !status.ok()) {
+        return About(workload.Name(), status);
+      }
+      if (workload.cold && !workload.CanBeCold()) {
+        workload.cold = false;
+        notices.insert(absl::StrCat("cases with fewer than ", bench::kFewestColdWeights,
+                                    " weights are timed hot"));
+      }
+      if (names.insert(workload.Name()).second) distinct.push_back(workload);
+    }
+  }
+  for (const std::string& notice : notices) absl::FPrintF(stderr, "kiln: %s\n", notice);
+  if (!distinct.empty()) return distinct;
+  return absl::InvalidArgumentError("give a shape, such as 128x3072x768, or --suite or --csv");
+}
 
 absl::Status RunBench(const Context& context, const BenchArguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads, Workloads(arguments));

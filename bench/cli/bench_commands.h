@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kiln/bench/cli/workload.h"
 #include "kiln/ops/context.h"
 
 namespace kiln::cli {
@@ -35,6 +37,16 @@ struct CompareArguments {
   double least_percent = 5;
 };
 
+struct TuneArguments {
+  BenchArguments cases;
+  double seconds = 10;
+  std::string output;
+};
+
+// Each once, and all valid, so that no mistake shows only after minutes.
+absl::StatusOr<std::vector<Workload>> Workloads(const BenchArguments& arguments);
+
+absl::Status RunTune(const Context& context, const TuneArguments& arguments);
 absl::Status RunBench(const Context& context, const BenchArguments& arguments);
 absl::Status RunReport(const std::string& saved_run, const ReportFiles& files);
 absl::Status RunCompare(const CompareArguments& arguments);

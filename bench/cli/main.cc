@@ -46,6 +46,11 @@ Examples:
   kiln pack model.safetensors --type q4_0 -o model.kiln
   kiln pack gpt2.safetensors --kxn '*.c_*.weight' --skip wpe.weight -o gpt2.kiln)";
 
+constexpr const char* kTuneExamples = R"(Programs use the file if KILN_TUNING names it.
+Examples:
+  kiln tune 128x3072x768 -o tuning.txt
+  kiln tune --suite gpt2 --rows 1,128 --type q4_0 --cold --seconds 60 -o tuning.txt)";
+
 constexpr const char* kDumpExamples = R"(Examples:
   kiln dump 128x3072x768 --prepacked
   kiln dump 16x4096x4096 --type u8s8 --prepacked
@@ -71,7 +76,7 @@ absl::Status Run(const Command& command, int threads, const std::optional<std::s
   return printed || !status.ok() ? status : absl::UnavailableError("can't write to stdout");
 }
 
-void AddBenchOptions(CLI::App& parser, BenchArguments& arguments) {
+void AddCaseOptions(CLI::App& parser, BenchArguments& arguments) {
   // One word for each, so that a shape may follow.
   const auto add_list = [&](const char* name, auto& values, const std::string& description) {
     return parser.add_option(name, values, description)->allow_extra_args(false);
@@ -87,6 +92,10 @@ void AddBenchOptions(CLI::App& parser, BenchArguments& arguments) {
       ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
   parser.add_flag("--cold", arguments.cold, "The weights come from DRAM, as in a large model");
   parser.add_flag("--one-shot", arguments.one_shot, "W is packed in every call");
+}
+
+void AddBenchOptions(CLI::App& parser, BenchArguments& arguments) {
+  AddCaseOptions(parser, arguments);
   parser.add_option("--rounds", arguments.rounds, "Turns of about 10 ms (default: 11; 5 if slow)")
       ->check(CLI::Range(1, 10000).description(""));
   parser.add_flag("--list", arguments.list_only, "Only print the cases");
@@ -162,6 +171,15 @@ int Main(int argc, char** argv) {
   AddBenchOptions(*add("bench", "Check and time products and convolutions",
                        [&](const Context& context) { return RunBench(context, timing); }),
                   timing);
+
+  TuneArguments tuning;
+  CLI::App* tune = add("tune", "Search for faster ways to run products and convolutions here",
+                       [&](const Context& context) { return RunTune(context, tuning); });
+  AddCaseOptions(*tune, tuning.cases);
+  tune->add_option("--seconds", tuning.seconds, "For all the cases together (default: 10)")
+      ->check(CLI::Range(0.01, 1e6).description(""));
+  tune->add_option("-o,--output", tuning.output, "Merge the results into this tuning file");
+  tune->footer(kTuneExamples);
 
   std::string saved_run;
   CLI::App* report = add("report", "Show a run that kiln bench saved",

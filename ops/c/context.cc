@@ -33,6 +33,7 @@ absl::Status CreateContext(const kiln_context_options* tagged, kiln_context** re
                             .threads = given.threads,
                             .flush_denormals = given.flush_denormals != 0};
   if (given.code_budget_bytes != 0) options.code_budget_bytes = given.code_budget_bytes;
+  if (given.tuning_file != nullptr) options.tuning_file = given.tuning_file;
   if (given.isa != nullptr) {
     KILN_ASSIGN_OR_RETURN(options.isa, ParseIsa(given.isa));
   }

@@ -80,6 +80,7 @@ typedef struct kiln_context_options {
   int32_t flush_denormals;
   const char* isa;  // Use nothing beyond this one, such as "avx2".
   int64_t code_budget_bytes;
+  const char* tuning_file;  // NULL takes KILN_TUNING, if that is set.
 } kiln_context_options;
 
 typedef struct kiln_context_info {
@@ -332,6 +333,46 @@ kiln_status kiln_groups_run(const kiln_group* groups, size_t count, const kiln_c
 // The data of the views may be NULL.
 kiln_status kiln_groups_scratch_bytes(const kiln_group* groups, size_t count, const kiln_call* call,
                                       size_t* bytes);
+
+// ---- Tuning
+
+// A list of the shapes and types of calls. Unlike other handles it changes, on one thread at a
+// time.
+typedef struct kiln_problems kiln_problems;
+
+kiln_status kiln_problems_create(kiln_problems** problems);
+// A plan on packed weights of this type, with M row-major rows of f32, or of u8 for "int8".
+kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t n, int64_t k,
+                                    const char* type);
+void kiln_problems_destroy(kiln_problems* problems);
+
+// Stopping adds to the list each distinct problem that the context has run since the start.
+kiln_status kiln_recording_start(const kiln_context* context);
+kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* problems);
+
+typedef struct kiln_tune_result {
+  const char* problem;
+  const char* choice;
+  int64_t candidates;
+  double default_seconds;  // Equal to the next, unless a candidate won beyond the noise.
+  double tuned_seconds;
+} kiln_tune_result;
+
+typedef struct kiln_tune_options {
+  size_t size;
+  double seconds;    // For all the problems together. Zero means 10.
+  int64_t cold;      // Whether the weights come from DRAM in real use.
+  const char* file;  // If not NULL, the results are merged into this tuning file.
+  // Called often, with a fraction in 0..1. Anything but zero ends the search.
+  int32_t (*progress)(void* user, double done);
+  // Called at the end, for each problem in turn.
+  void (*report)(void* user, const kiln_tune_result* result);
+  void* user;
+} kiln_tune_options;
+
+// Searches for faster ways to run the problems, and has the context use them. No result changes.
+kiln_status kiln_tune(const kiln_context* context, const kiln_problems* problems,
+                      const kiln_tune_options* options);
 
 #ifdef __cplusplus
 }

@@ -54,6 +54,7 @@ struct HostContext {
 };
 
 void DefineProducts(nb::module_& module);
+void DefineTuning(nb::module_& module);
 void DefineWeights(nb::module_& module);
 
 }  // namespace kiln::python

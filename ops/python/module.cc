@@ -71,6 +71,7 @@ NB_MODULE(_kiln, module) {  // NOLINT(performance-unnecessary-value-param)
       .def("info", InfoOfContext);
   DefineWeights(module);
   DefineProducts(module);
+  DefineTuning(module);
 }
 
 }  // namespace kiln::python

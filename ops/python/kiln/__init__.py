@@ -5,18 +5,19 @@ strides. Every function may be called from many threads at once, and releases th
 works. A wrong argument raises ValueError or TypeError before anything is written.
 """
 
-import functools
 import importlib
-import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _kiln
+from ._contexts import Recorded, record
+from ._contexts import context as _context
 from ._kiln import PackedWeights
 
 __all__ = [
     "PackedWeights",
+    "TuneResult",
     "conv",
     "info",
     "load",
@@ -25,7 +26,9 @@ __all__ = [
     "pack",
     "pack_blocks",
     "pack_nbits",
+    "record",
     "save",
+    "tune",
 ]
 __version__ = _kiln.version
 
@@ -173,16 +176,51 @@ def load(
     return {name.decode(errors="surrogateescape"): packed for name, packed in entries.items()}
 
 
+class TuneResult(NamedTuple):
+    problem: str
+    candidates: int  # That were timed. Zero if the time did not allow any.
+    default_seconds: float  # Equal to the next, unless a candidate won beyond the noise.
+    tuned_seconds: float
+    choice: str
+
+
+def tune(
+    problems: Iterable[Recorded | tuple[int, int, int, str]],
+    *,
+    seconds: float = 10,
+    cold: bool = False,
+    file: _Path | None = None,
+    threads: int | None = None,
+    progress: Callable[[float], object] | None = None,
+) -> list[TuneResult]:
+    """Searches for faster ways to run the problems, and uses them from now on. No result changes.
+
+    A problem comes from `record`, or is (M, N, K, type) for matmul on packed weights.
+    `cold` says that the weights come from DRAM in real use. The results are merged into `file`,
+    which KILN_TUNING loads. `progress` is called often, with a fraction from 0 to 1.
+    """
+    by_context: dict[_kiln.Context, list[_kiln.TuningProblem]] = {}
+    for given in problems:
+        if not isinstance(given, Recorded):
+            given = Recorded(_kiln.layer_problem(*given), _context(threads))
+        by_context.setdefault(given.context, []).append(given.problem)
+    total = sum(map(len, by_context.values()))
+    path = b"" if file is None else _encode_path(file)
+    results: list[TuneResult] = []
+    for context, some in by_context.items():
+
+        def report(done: float, first: int = len(results), count: int = len(some)) -> None:
+            if progress is not None:
+                progress((first + done * count) / total)
+
+        rows = _kiln.tune(context, some, seconds * len(some) / total, bool(cold), path, report)
+        results += [TuneResult(*row) for row in rows]
+    return results
+
+
 def info() -> dict[str, Any]:
     """The version, CPU, ISA, default thread count and generated code."""
     return _context(None).info()
-
-
-@functools.cache
-def _context(threads: int | None) -> _kiln.Context:
-    if threads is not None and operator.index(threads) < 1:
-        raise ValueError(f"threads is {threads}. Use at least 1, or None for the default.")
-    return _kiln.Context(threads or 0, 0)
 
 
 def _encode_path(path: _Path) -> bytes:

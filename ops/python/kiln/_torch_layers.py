@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.dlpack import to_dlpack
 
-from . import _kiln
+from . import _contexts, _kiln
 
 
 @functools.cache
@@ -17,7 +17,7 @@ def context_for(threads: int) -> _kiln.Context:
     """Runs on PyTorch's own OpenMP threads. A second pool would spin while that one works."""
     # Looking through PyTorch's library finds the OpenMP that it uses, if the process has several.
     entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
-    return _kiln.Context(threads, ctypes.cast(entry, ctypes.c_void_p).value or 0)
+    return _contexts.context(threads, ctypes.cast(entry, ctypes.c_void_p).value or 0)
 
 
 class _UnpackedOnUse(torch.Tensor):

@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <variant>
+
+#include "absl/strings/str_format.h"
+#include "kiln/bench/cli/bench_commands.h"
+#include "kiln/bench/cli/progress_bar.h"
+#include "kiln/bench/cli/table.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/tuner.h"
+#include "kiln/ops/weight_packing.h"
+
+namespace kiln::cli {
+namespace {
+
+absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
+  const bench::ProductType& type = workload.type;
+  if (const auto* conv = std::get_if<bench::ConvShape>(&workload.shape)) {
+    return TuningProblem::OfConv(Layout::Strided(type.a, conv->ImageExtents(), {}),
+                                 Layout::Strided(type.w, conv->FilterExtents(), {}),
+                                 Layout::Strided(type.c(), conv->OutputExtents(), {}),
+                                 conv->options());
+  }
+  const auto& shape = std::get<bench::MatMulShape>(workload.shape);
+  const auto matrices = [&](DType dtype, int64_t rows, int64_t cols) {
+    return MutableView(nullptr, shape.batch == 1
+                                    ? Layout::Strided(dtype, {rows, cols}, {})
+                                    : Layout::Strided(dtype, {shape.batch, rows, cols}, {}));
+  };
+  Input w = matrices(type.w, shape.k, shape.n);
+  if (!workload.one_shot && shape.batch == 1) {
+    KILN_ASSIGN_OR_RETURN(
+        const PackedView packed,
+        PackedViewOf(ResolveWeightFormat({type.packed}, type.w), shape.n, shape.k, nullptr));
+    w = Input(packed);
+  }
+  return TuningProblem::OfMatMul(matrices(type.a, shape.m, shape.k), w,
+                                 matrices(type.c(), shape.m, shape.n), type.options());
+}
+
+Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {
+  const auto figure = [&](double value) {
+    return result.default_seconds > 0 ? absl::StrFormat("%.2f", value) : "";
+  };
+  return {{"case", workload.Name()},
+          {"candidates", absl::StrFormat("%d", result.candidates)},
+          {"default, us", figure(1e6 * result.default_seconds)},
+          {"tuned, us", figure(1e6 * result.tuned_seconds)},
+          {"gain", figure(result.default_seconds / result.tuned_seconds)},
+          {"choice", result.candidates > 0 ? result.choice : "not tuned: it needs more --seconds"}};
+}
+
+}  // namespace
+
+absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads, Workloads(arguments.cases));
+  constexpr int kSteps = 100;
+  ProgressBar bar("tuning", kSteps);
+  int shown = 0;
+  double finished = 0;
+  Table table;
+  for (const bool cold : {false, true}) {
+    std::vector<Workload> some = workloads;
+    std::erase_if(some, [&](const Workload& workload) { return workload.cold != cold; });
+    if (some.empty()) continue;
+    std::vector<TuningProblem> problems;
+    for (const Workload& workload : some) {
+      KILN_ASSIGN_OR_RETURN(const TuningProblem problem, TuningProblemOf(workload));
+      problems.push_back(problem);
+    }
+    const double share = static_cast<double>(some.size()) / static_cast<double>(workloads.size());
+    const auto show = [&](double done) {
+      const auto steps = static_cast<int>(kSteps * (finished + share * done));
+      if (steps > shown) bar.Advance(steps - shown);
+      shown = std::max(shown, steps);
+      return true;
+    };
+    KILN_ASSIGN_OR_RETURN(
+        const std::vector<TuneResult> results,
+        Tune(context, problems, {arguments.seconds * share, cold, arguments.output, show}));
+    for (size_t i = 0; i < some.size(); ++i) table.Add(RowOfTuning(some[i], results[i]));
+    finished += share;
+  }
+  bar.Clear();
+  absl::PrintF("%s", table.Markdown());
+  if (arguments.output.empty())
+    absl::PrintF("Nothing was saved. Add -o FILE to keep the results.\n");
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::cli

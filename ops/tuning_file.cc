@@ -1,0 +1,168 @@
+#include "kiln/ops/tuning_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/storage/atomic_file.h"
+#include "kiln/storage/mappable_file.h"
+
+namespace kiln {
+namespace {
+
+constexpr int kFileVersion = 1;
+constexpr int64_t kLargestFile = 16 << 20;
+constexpr int kLargestValue = 1 << 20;
+
+using Words = absl::Span<const absl::string_view>;
+
+absl::Status Unexpected(absl::string_view expected, absl::string_view found) {
+  return absl::DataLossError(absl::StrFormat("expected %s, but found \"%s\".", expected,
+                                             absl::CHexEscape(found.substr(0, 80))));
+}
+
+absl::Status ParseVersion(Words words) {
+  int version = 0;
+  if (words.size() != 2 || words[0] != "kiln-tuning" || !absl::SimpleAtoi(words[1], &version) ||
+      version < 1)
+    return Unexpected("\"kiln-tuning 1\"", absl::StrJoin(words, " "));
+  if (version <= kFileVersion) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrFormat(
+      "version %d needs a newer Kiln, since this one reads %d.", version, kFileVersion));
+}
+
+absl::StatusOr<Tuning> ParseChoice(Words words) {
+  Tuning tuning;
+  if (words.size() == 1 && words[0] == "default") return tuning;
+  for (const absl::string_view word : words) {
+    const std::pair<absl::string_view, absl::string_view> parts =
+        absl::StrSplit(word, absl::MaxSplits('=', 1));
+    const auto* knob =
+        std::ranges::find_if(kKnobs, [&](const Knob& known) { return known.name == parts.first; });
+    if (knob == kKnobs.end()) return Unexpected("a setting such as tile_rows=6", word);
+    int& value = tuning.*knob->field;
+    if (!absl::SimpleAtoi(parts.second, &value) || value < -1 || value > kLargestValue)
+      return Unexpected(absl::StrCat("a value from -1 to ", kLargestValue), word);
+  }
+  return tuning;
+}
+
+absl::Status ParseEntry(Words words, absl::string_view remark, TuningsByProblem& entries) {
+  constexpr std::array<absl::string_view, 7> kStarts = {"", "", "a=", "w=", "c=", "threads=", "->"};
+  if (words.size() <= kStarts.size() ||
+      !std::equal(kStarts.begin(), kStarts.end(), words.begin(),
+                  [](auto start, auto word) { return absl::StartsWith(word, start); })) {
+    return Unexpected("FAMILY MxNxK a=... w=... c=... threads=N -> SETTINGS",
+                      absl::StrJoin(words, " "));
+  }
+  KILN_ASSIGN_OR_RETURN(const Tuning tuning, ParseChoice(words.subspan(kStarts.size())));
+  entries[absl::StrJoin(words.first(kStarts.size() - 1), " ")] = {
+      tuning, std::string(absl::StripAsciiWhitespace(remark))};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_view text) {
+  TuningsByCpu all;
+  TuningsByProblem* section = nullptr;
+  bool has_version = false;
+  int number = 0;
+  for (const absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
+    ++number;
+    const std::pair<absl::string_view, absl::string_view> parts =
+        absl::StrSplit(line, absl::MaxSplits('#', 1));
+    const std::vector<absl::string_view> words =
+        absl::StrSplit(parts.first, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+    if (words.empty()) continue;
+    absl::Status status;
+    if (!std::exchange(has_version, true)) {
+      status = ParseVersion(words);
+    } else if (words[0] == "cpu" && words.size() > 1) {
+      section = &all[absl::StrJoin(Words(words).subspan(1), " ")];
+    } else {
+      status = section != nullptr ? ParseEntry(words, parts.second, *section)
+                                  : Unexpected("\"cpu MODEL\"", line);
+    }
+    if (!status.ok())
+      return absl::Status(status.code(),
+                          absl::StrCat(path, ", line ", number, ": ", status.message()));
+  }
+  return all;
+}
+
+std::string TextOfFile(const TuningsByCpu& all) {
+  std::string text = absl::StrCat("kiln-tuning ", kFileVersion, "\n");
+  for (const auto& [cpu, entries] : all) {
+    absl::StrAppend(&text, "\ncpu ", cpu, "\n");
+    for (const auto& [problem, entry] : entries) {
+      absl::StrAppend(&text, problem, " -> ", TuningText(entry.tuning),
+                      entry.remark.empty() ? "" : "  # ", entry.remark, "\n");
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string TuningText(const Tuning& tuning) {
+  std::string text;
+  for (const Knob& knob : kKnobs) {
+    if (tuning.*knob.field != 0)
+      absl::StrAppend(&text, text.empty() ? "" : " ", knob.name, "=", tuning.*knob.field);
+  }
+  return text.empty() ? "default" : text;
+}
+
+std::string TuningCpuName() {
+  // Virtual machines often name only the brand, and then the caches tell its models apart.
+  const CpuFacts& cpu = HostCpu();
+  const std::string name =
+      absl::StrFormat("%s, L1 %d KiB, L2 %d KiB", cpu.name, cpu.l1_bytes >> 10, cpu.l2_bytes >> 10);
+  return absl::StrJoin(absl::StrSplit(name, absl::ByAnyChar(" \t#"), absl::SkipEmpty()), " ");
+}
+
+absl::StatusOr<TuningsByCpu> ReadTuningFile(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const MappableFile file, MappableFile::Open(path));
+  if (file.size() > kLargestFile)
+    return absl::InvalidArgumentError(path + " is over 16 MiB, so it is no tuning file.");
+  KILN_ASSIGN_OR_RETURN(const Mapping mapping, file.Map(0, file.size()));
+  return ParseTunings(path,
+                      {reinterpret_cast<const char*>(mapping.bytes.data()), mapping.bytes.size()});
+}
+
+absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem& entries) {
+  // The lock is on the folder, because the file is replaced.
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
+  const int lock = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const absl::Cleanup unlock = [lock] {
+    if (lock >= 0) close(lock);
+  };
+  while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
+
+  absl::StatusOr<TuningsByCpu> all = ReadTuningFile(path);
+  if (absl::IsNotFound(all.status())) all = TuningsByCpu();
+  KILN_RETURN_IF_ERROR(all.status());
+  for (const auto& [problem, entry] : entries) (*all)[TuningCpuName()][problem] = entry;
+  AtomicFile file;
+  absl::Status status = file.Open(path);
+  status.Update(file.Write(TextOfFile(*all)));
+  if (!entries.empty()) status.Update(file.Commit());
+  return {status.code(), absl::StrCat("Cannot write ", path, ": ", status.message())};
+}
+
+}  // namespace kiln

@@ -1,0 +1,185 @@
+#include "kiln/ops/tuning_problem.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/ops/engine.h"
+#include "kiln/ops/tuning_table.h"
+#include "kiln/ops/weight_packing.h"
+
+namespace kiln {
+namespace {
+
+using Factor = TuningProblem::Call::Factor;
+
+absl::StatusOr<Factor> FactorOf(const Input& input) {
+  if (input.kind() == InputKind::kStrided) return Factor{input.layout()};
+  if (input.kind() == InputKind::kVirtual || input.layout().rank != 2) {
+    return absl::UnimplementedError(
+        "The tuner cannot stand in for a virtual input or a batch of packed matrices.");
+  }
+  PackedView packed = *input.SideOf(/*is_weights=*/true).packed;
+  packed.data = nullptr;
+  packed.sums = nullptr;
+  return Factor{input.layout(), packed};
+}
+
+std::string NameOf(const Factor& factor) {
+  if (!factor.packed) return factor.layout.ToString();
+  const PackedView& packed = *factor.packed;
+  return absl::StrFormat(
+      "packed %s[%d,%d]",
+      packed.blocks.empty() ? DTypeName(packed.source_dtype) : BlocksName(packed.blocks).data(),
+      packed.lines, packed.depth);
+}
+
+// Scalars are kept, since they decide whether lines are summed. Views cannot be.
+Quantization WithoutViews(Quantization quantization) {
+  for (Operand* zero_point : {&quantization.a_zero_point, &quantization.w_zero_point}) {
+    if (zero_point->kind != Operand::Kind::kScalar) *zero_point = 0.0;
+  }
+  return quantization;
+}
+
+// Without its epilogue, a float product cannot give integers.
+Layout OutputWithoutEpilogue(Layout c, DType a, DType w) {
+  if (!IsFloat(c.dtype) && !(FitsInByte(a) && FitsInByte(w))) c.dtype = DType::kF32;
+  return c;
+}
+
+TuningProblem ProblemOfCall(const TuningProblem::Call& call) {
+  return TuningProblem(std::make_shared<const TuningProblem::Call>(call));
+}
+
+}  // namespace
+
+absl::StatusOr<TuningProblem> TuningProblem::OfMatMul(const Input& a, const Input& w,
+                                                      const MutableView& c,
+                                                      const MatMulOptions& options) {
+  for (const Layout& layout : {a.layout(), w.layout(), c.layout()})
+    KILN_RETURN_IF_ERROR(layout.Validate());
+  KILN_ASSIGN_OR_RETURN(const Factor left, FactorOf(a));
+  KILN_ASSIGN_OR_RETURN(const Factor right, FactorOf(w));
+  return ProblemOfCall(
+      {left,
+       right,
+       OutputWithoutEpilogue(c.layout(), a.layout().dtype, w.layout().dtype),
+       {.quantization = WithoutViews(options.quantization), .fast_math = options.fast_math}});
+}
+
+absl::StatusOr<TuningProblem> TuningProblem::OfLayer(int64_t m, int64_t n, int64_t k,
+                                                     const WeightFormat& format) {
+  const bool integer = format.type == WeightType::kInt8;
+  const WeightFormat resolved =
+      ResolveWeightFormat(format, !integer                      ? DType::kF32
+                                  : format.dtype == DType::kF32 ? DType::kI8
+                                                                : format.dtype);
+  KILN_ASSIGN_OR_RETURN(const PackedView weights, PackedViewOf(resolved, n, k, nullptr));
+  return OfMatMul(
+      TensorView(nullptr, Layout::Strided(integer ? DType::kU8 : DType::kF32, {m, k}, {})),
+      Input(weights), {nullptr, Layout::Strided(integer ? DType::kI32 : DType::kF32, {m, n}, {})});
+}
+
+TuningProblem TuningProblem::OfConv(const Layout& input, const Layout& filter, const Layout& output,
+                                    const ConvOptions& options) {
+  Call call = {{input}, {filter}, output, {}, options};
+  if (IsKnown(input.dtype) && IsKnown(filter.dtype) && IsKnown(output.dtype))
+    call.c = OutputWithoutEpilogue(output, input.dtype, filter.dtype);
+  call.conv->epilogue = {};
+  call.conv->quantization = WithoutViews(options.quantization);
+  return ProblemOfCall(call);
+}
+
+std::string TuningProblem::ToString() const {
+  const Call& call = *call_;
+  std::string text = absl::StrCat(call.conv ? "Conv " : "MatMul ", NameOf(call.a), " x ",
+                                  NameOf(call.w), " -> ", call.c.ToString());
+  if (call.conv) {
+    absl::StrAppend(&text, " strides=", absl::StrJoin(call.conv->strides, ","),
+                    call.one_shot_conv ? " one-shot" : "");
+  }
+  if (const std::optional<bool> quantizes = call.options.quantization.quantize_activations)
+    absl::StrAppend(&text, " quantize_activations=", *quantizes);
+  if (call.options.fast_math) text += " fast_math";
+  if (call.shares > 0) absl::StrAppend(&text, " shares=", call.shares);
+  return text;
+}
+
+void StartRecording(const Context& context) {
+  context.engine().tunings().StartRecording();
+  context.engine().NextEpoch();
+}
+
+std::vector<TuningProblem> StopRecording(const Context& context) {
+  return context.engine().tunings().StopRecording();
+}
+
+void RecordMatMul(Engine& engine, const Input& a, const Input& w, const MutableView& c,
+                  const MatMulOptions& options, int shares) {
+  const absl::StatusOr<TuningProblem> problem = TuningProblem::OfMatMul(a, w, c, options);
+  if (!problem.ok()) return;
+  TuningProblem::Call call = problem->call();
+  call.shares = shares;
+  engine.tunings().Record(ProblemOfCall(call));
+}
+
+void RecordConv(Engine& engine, const Layout& input, const Layout& filter, const Layout& output,
+                const ConvOptions& options, bool one_shot, int shares) {
+  TuningProblem::Call call = TuningProblem::OfConv(input, filter, output, options).call();
+  call.one_shot_conv = one_shot;
+  call.shares = shares;
+  engine.tunings().Record(ProblemOfCall(call));
+}
+
+absl::StatusOr<Input> Rehearsal::Make(const Factor& factor) {
+  const Layout layout = factor.packed
+                            ? Layout::Strided(DType::kU8, {factor.packed->total_bytes()}, {})
+                            : factor.layout;
+  KILN_ASSIGN_OR_RETURN(const MutableView view, memory_.Make(layout));
+  // A modest, normal number in every type. Kernels may skip work on zeros.
+  const Range bytes = layout.Span()->bytes;
+  if (bytes.size() > 0) std::memset(view.data() + bytes.begin, 0x3C, bytes.size());
+  if (!factor.packed) return Input(view);
+  PackedView packed = *factor.packed;
+  packed.data = view.data();
+  if (packed.format.sums)
+    packed.sums = reinterpret_cast<const int32_t*>(view.data() + RoundUp(packed.data_bytes(), 4));
+  return Input(packed);
+}
+
+absl::Status Rehearsal::Prepare(const Context& context, const TuningProblem::Call& call,
+                                bool cold) {
+  KILN_ASSIGN_OR_RETURN(const Input a, Make(call.a));
+  KILN_ASSIGN_OR_RETURN(const MutableView c, memory_.Make(call.c));
+  KILN_ASSIGN_OR_RETURN(const LayoutSpan span, call.w.layout.Span());
+  const int64_t bytes = call.w.packed ? call.w.packed->total_bytes() : span.bytes.size();
+  const int64_t cold_bytes = std::clamp<int64_t>(4 * HostCpu().l3_bytes, 128 << 20, 1 << 30);
+  const int64_t copies = cold ? CeilDiv(cold_bytes, std::max<int64_t>(bytes, 32 << 10)) : 1;
+  const TensorView image(a.data(), a.layout());
+  const bool packs_filter = call.conv && !call.one_shot_conv;
+  for (std::optional<Input> w; std::ssize(calls_) < copies;) {
+    if (!w || !packs_filter) {
+      KILN_ASSIGN_OR_RETURN(w, Make(call.w));
+    }
+    const TensorView filter(w->data(), w->layout());
+    if (packs_filter) {
+      KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context, filter, *call.conv));
+      calls_.emplace_back([=] { return plan.Run(image, c); });
+    } else if (call.conv) {
+      calls_.emplace_back([=, &call] { return Conv(context, image, filter, c, *call.conv); });
+    } else if (call.w.packed) {
+      const PackedWeights weights({*w->SideOf(/*is_weights=*/true).packed, nullptr});
+      KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, weights, call.options));
+      calls_.emplace_back([=] { return plan.Run(a, c); });
+    } else {
+      calls_.emplace_back([=, &call] { return MatMul(context, a, filter, c, call.options); });
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

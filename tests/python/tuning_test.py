@@ -1,0 +1,40 @@
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import kiln
+
+
+class TuningTest(unittest.TestCase):
+    def test_tunes_recorded_and_given_problems_and_changes_no_bit(self) -> None:
+        a, w = np.random.default_rng(3).standard_normal((2, 96, 96), np.float32)
+        with kiln.record() as problems:
+            before = kiln.matmul(a, w, threads=1)
+            kiln.matmul(a, w, threads=1)
+        self.assertEqual(len(problems), 1)
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "tuning.txt"
+        done: list[float] = []
+        results = kiln.tune(
+            [*problems, (2, 64, 64, "q8_0")], seconds=2, file=path, progress=done.append
+        )
+        self.assertEqual((done, done[-1]), (sorted(done), 1))
+        for result, shape in zip(results, ("96x96x96", "2x64x64"), strict=True):
+            self.assertIn(shape, result.problem)
+            self.assertIn(f"{result.problem} -> {result.choice}", path.read_text())
+        assert_array_equal(kiln.matmul(a, w, threads=1), before)
+
+    def test_an_interrupt_ends_the_search(self) -> None:
+        def interrupt(done: float) -> None:
+            raise KeyboardInterrupt
+
+        with self.assertRaises(KeyboardInterrupt):
+            kiln.tune([(512, 512, 512, "f32")], seconds=1000, progress=interrupt)
+
+    def test_mistakes_raise_with_their_cause(self) -> None:
+        with self.assertRaisesRegex(ValueError, "multiple of 32"):
+            kiln.tune([(1, 16, 33, "q4_0")])
+        with self.assertRaisesRegex(ValueError, "above zero"):
+            kiln.tune([(1, 16, 32, "f32")], seconds=0)
