@@ -61,6 +61,8 @@ struct KernelFamily {
   bool yields_floats() const { return kind != ProductKind::kInt8; }
   int depth_group() const { return 4 / BytesOf(b_type); }
   int a_step_bytes() const { return depth_group() * BytesOf(a_type); }
+  // How many vectors one of B becomes before it is multiplied.
+  int decoded_parts() const { return recipe == Recipe::kWideningDot ? 2 : 1; }
   // How the kernel wants `width` rows of an A of type `source`, when it cannot read them in place.
   PanelFormat FormatOfA(DType source, int width) const;
 };

@@ -95,7 +95,8 @@ template <typename Dot, int kRows>
 void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_t panel) {
   using Row = Columns<typename Dot::Sum>;
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
-  const bool whole_panel = key.b_padded || cols == kPanelWidth;
+  const bool whole_panel = key.b_padded || (cols == kPanelWidth && !key.b_by_columns());
+  const int64_t col_bytes = key.b_by_columns() ? args.b_col_bytes : 4;
   std::array<const std::byte*, kRows> a;
   for (int i = 0; i < kRows; ++i) {
     a[i] = args.a + (key.gathered ? args.gathered[first_row + i].a_offset
@@ -114,7 +115,8 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
       acc[i] = LoadAs<Row>(total(i) + args.open_run_bytes);
     const std::byte* b = args.b + panel * args.b_panel_bytes + segment->b_offset;
     for (int64_t step = 0; step < segment->steps; ++step, b += args.b_step_bytes) {
-      if (!whole_panel) std::memcpy(tail.data(), b, sizeof(float) * cols);
+      for (int64_t j = 0; !whole_panel && j < cols; ++j)
+        std::memcpy(&tail[4 * j], b + j * col_bytes, sizeof(float));
       const auto values = Dot::Load(whole_panel ? b : tail.data(), step);
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {

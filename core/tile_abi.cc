@@ -16,6 +16,14 @@ int64_t TileKey::BytesOfB(int64_t depth) const {
   return CeilDiv(depth, blocks.block_depth) * blocks.span_bytes() / blocks.span_blocks;
 }
 
+int64_t TileKey::DecodedBytes(int64_t depth) const {
+  const KernelFamily& row = kernel_family();
+  const int64_t per_step = int64_t{row.decoded_parts()} * sums_row_bytes();
+  if (blocks.empty()) return CeilDiv(depth, row.depth_group()) * per_step;
+  return CeilDiv(depth, blocks.block_depth) *
+         (unroll * per_step + (blocks.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
+}
+
 ActivationLayout TileKey::activations() const {
   const KernelFamily& row = kernel_family();
   // Instructions that take B as signed get 8-bit codes less 128.
@@ -34,6 +42,8 @@ std::string TileKey::ToString() const {
     absl::StrAppendFormat(&text, " w=%d-bit/%d", blocks.bits, blocks.span_depth());
   else if (b_stored != DType::kF32)
     absl::StrAppend(&text, " w=", DTypeName(b_stored));
+  if (decoding != Decoding::kEveryTile)
+    absl::StrAppend(&text, decoding == Decoding::kToScratch ? " decoder" : " decoded");
   for (int i = 0; i < epilogue.step_count; ++i)
     absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
   if (epilogue.matrix_count > 0)

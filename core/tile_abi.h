@@ -71,6 +71,9 @@ struct EpilogueKey {
 struct TileKey {
   // In place of a baked distance: the kernel takes it from its arguments.
   static constexpr int16_t kAtRunTime = 0;
+  // Narrow weights are widened, or taken out of their nibbles, before they are multiplied. Where
+  // many tiles read a strip of B, a kernel of no rows does that for them all, into scratch.
+  enum class Decoding : uint8_t { kEveryTile, kToScratch, kFromScratch };
 
   uint8_t family = 0;  // An index into KernelFamilies().
   uint8_t rows = 0;
@@ -81,7 +84,7 @@ struct TileKey {
   uint8_t unroll = 4;      // Steps per turn of the depth loop.
   uint8_t prefetch_lines = 0;    // Of each panel of B, per turn.
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
-  uint8_t unused = 0;
+  Decoding decoding = Decoding::kEveryTile;
   BlockLayout blocks;  // If B is block-quantised, a turn is one block.
 
   int16_t steps =
@@ -96,10 +99,14 @@ struct TileKey {
   int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
   // TileArgs::sums holds a tile row by row, this far apart.
   int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
+  // Whether B is f32 that is read where it lies, with each column contiguous.
+  bool b_by_columns() const { return b_step_bytes == sizeof(float); }
   // Whether a tile may be left and taken up again in the middle of a run.
   bool may_suspend() const { return b_step_bytes == kAtRunTime || !blocks.empty(); }
   // How far the kernel moves through a panel of B for this much depth.
   int64_t BytesOfB(int64_t depth) const;
+  // Of TileArgs::decoded, for this much depth.
+  int64_t DecodedBytes(int64_t depth) const;
   // How a kernel of block-quantised weights reads A.
   ActivationLayout activations() const;
   std::string ToString() const;
@@ -137,6 +144,10 @@ struct TileArgs {
   const std::byte* b;
   int64_t b_panel_bytes;
   int64_t b_step_bytes;
+  int64_t b_col_bytes;  // If b_by_columns().
+  // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
+  // weights ends with a row of scales, and one of offsets if it has them.
+  std::byte* decoded;
 
   const Segment* segments;
   int64_t tiles;  // At least one.

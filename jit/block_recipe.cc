@@ -54,7 +54,7 @@ class BlockRecipe final : public DotRecipe {
   }
 
  private:
-  bool SharesHeaders() const { return blocks_.span_blocks > 1; }
+  bool SharesHeaders() const { return blocks_.span_blocks > 1 && f_.decodes(); }
   Address Total(int row, int vector) const { return totals_[row * acc_.vectors() + vector]; }
 
   std::vector<Address> NewLocals(int count) {
@@ -150,14 +150,18 @@ class BlockRecipe final : public DotRecipe {
     const std::vector<ScopedVec> offsets = e_.TakeVecs(blocks_.has_offset() ? count : 0);
     const ScopedVec factor = e_.TakeVec();
     for (int i = 0; i < count; ++i) {
-      LoadBlockScale(scales[i], first + i);
-      if (blocks_.has_offset()) LoadBlockOffset(offsets[i], first + i, scales[i]);
+      const int vector = first + i;
+      const int index = f_.key.unroll * f_.key.kernel_family().decoded_parts();
+      f_.Decode(scales[i], vector, index, [&] { LoadBlockScale(scales[i], vector); });
+      if (!blocks_.has_offset()) continue;
+      f_.Decode(offsets[i], vector, index + 1,
+                [&] { LoadBlockOffset(offsets[i], vector, scales[i]); });
     }
     for (int row = 0; row < acc_.rows(); ++row) {
       e_.Broadcast(factor, f_.a.At(row, 0) + activations_.scale_at());
       for (int i = 0; i < count; ++i) {
         const Vec acc = acc_(row, first + i);
-        if (f_.key.kernel_family().recipe == Recipe::kPairDot) e_.SumWithinLanes(acc, DType::kI16);
+        if (f_.key.kernel_family().recipe == Recipe::kPairDot) e_.SumPairs(acc, acc, DType::kI16);
         e_.Lanewise(kToF32, acc, acc, acc);
         e_.Lanewise(kMulF32, acc, acc, scales[i]);
         e_.Lanewise(kHornerF32, acc, factor, Total(row, first + i));

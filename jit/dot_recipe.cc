@@ -1,7 +1,10 @@
 #include "kiln/jit/dot_recipe.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <vector>
+
+#include "kiln/jit/tracked_vec.h"
 
 namespace kiln {
 namespace {
@@ -90,11 +93,77 @@ class LanewiseProduct final : public DotRecipe {
   TileFrame& f_;
 };
 
+// For a few rows of A and a B whose columns are contiguous, which is not worth packing. The sums
+// run along k in each lane, so four depths of each column are transposed in registers.
+class TransposingProduct final : public DotRecipe {
+ public:
+  explicit TransposingProduct(TileFrame& frame) : f_(frame), e_(frame.e) {}
+
+  // One vector takes all the turn's steps, to use up its cache lines before others evict them.
+  void EmitStep(int step, int steps) override {
+    if (step != 0) return;
+    const int at_once = kSquare * std::max(1, (e_.free_vecs() - 2) / kSquare);
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+      for (int first = 0; first < steps; first += at_once)
+        EmitSquares(vector, first, std::min(steps, first + at_once));
+    }
+  }
+
+ private:
+  static constexpr int kSquare = kBlockBytes / 4;
+
+  void EmitSquares(int vector, int first, int end) {
+    std::vector<std::vector<TrackedVec>> squares(CeilDiv(end - first, kSquare));
+    const Address stride = e_.Argument(offsetof(TileArgs, b_col_bytes));
+    const ScopedGp column = e_.TakeGp();
+    e_.Set(column, int64_t{vector} * e_.lanes());
+    e_.Multiply(column, stride);
+    e_.Add(column, f_.b.pointer(0));
+    for (int lane = 0; lane < std::max(kSquare, f_.acc.ColumnsIn(vector)); ++lane) {
+      for (int step = first; step < end; step += kSquare) {
+        std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
+        if (lane < kSquare) square.push_back({e_.TakeVec()});
+        const int depths = lane < f_.acc.ColumnsIn(vector) ? std::min(kSquare, end - step) : 0;
+        LoadBlock(square[lane % kSquare].vec, lane / kSquare, {column, int64_t{4} * step}, depths);
+      }
+      e_.Add(column, stride);
+    }
+    for (int step = first; step < end; ++step) {
+      std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
+      if (step % kSquare == 0) Interleave(e_, square, /*unit=*/1, /*element_bytes=*/4);
+      const ScopedVec a = e_.TakeVec();
+      for (int row = 0; row < f_.acc.rows(); ++row) {
+        e_.LoadSplats(a, f_.a.At(row, step), 1);
+        e_.Accumulate(f_.key.kernel_family(), f_.acc(row, vector), square[step % kSquare].vec, a,
+                      0);
+      }
+    }
+  }
+
+  void LoadBlock(Vec d, int block, Address source, int depths) {
+    if (depths == 0) {
+      e_.Zero(d);
+    } else if (block == 0) {
+      e_.Load(d, source, 4 * depths);
+    } else if (depths == kSquare) {
+      e_.InsertBlock(d, block, source);
+    } else {
+      const ScopedVec part = e_.TakeVec();
+      e_.Load(part, source, 4 * depths);
+      e_.InsertBlock(d, block, part);
+    }
+  }
+
+  TileFrame& f_;
+  Emitter& e_;
+};
+
 }  // namespace
 
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;
   if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
+  if (frame.key.b_by_columns()) return std::make_unique<TransposingProduct>(frame);
   if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)
     return frame.e.NewOwnRecipe(recipe, frame);
   return std::make_unique<OuterProduct>(frame);

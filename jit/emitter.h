@@ -97,14 +97,14 @@ class Emitter {
   virtual void Zero(Vec d) = 0;
   // kMulHighI32 needs d to be neither operand; kHornerF32 and kAddProductF32 also read d.
   virtual void Lanewise(LaneOp op, Vec d, Vec a, VecSource b) = 0;
-  virtual void SubtractElements(Vec d, VecSource b, int element_bytes) = 0;
+  virtual void AddElements(Vec d, VecSource b, int element_bytes) = 0;
   // Between 32-bit lanes and packed elements at the start of the vector. The type is f16 or an
   // integer of 8 or 16 bits. Narrowing rounds to nearest even or saturates.
   virtual void Widen(Vec d, DType type) = 0;
   virtual void LoadWidened(Vec d, Address source, DType type);  // A whole vector's worth.
   virtual void Narrow(Vec d, DType type) = 0;
-  // Each lane becomes the sum of the 8- or 16-bit integers in it.
-  virtual void SumWithinLanes(Vec d, DType type) = 0;
+  // Sums neighbouring integers of 8 or 16 bits into ones twice as wide.
+  virtual void SumPairs(Vec d, Vec source, DType type) = 0;
   // Every lane becomes the kAddI32 or kMaxI32 of them all.
   virtual void Reduce(LaneOp op, Vec d) = 0;
 

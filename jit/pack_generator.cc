@@ -114,7 +114,9 @@ class PackGenerator {
            lies_at(following, 0, following * unit_))
       ++following;
     group_streams_ = static_cast<int>(std::bit_ceil(static_cast<unsigned>(following)));
-    stacks_streams_ = lies_at(group_streams_, 0, per_block_);
+    // Stacking saves stores, but not if it leaves registers half empty.
+    stacks_streams_ = lies_at(group_streams_, 0, per_block_) &&
+                      block.streams % (group_streams_ * per_vec_ / per_block_) == 0;
   }
 
   void EmitPanel() {
@@ -160,10 +162,15 @@ class PackGenerator {
                        inner + static_cast<int>(g) * inner_per_group, inner_per_group);
           }
         }
+        std::vector<TrackedVec> ready;
         for (std::vector<TrackedVec>& group : groups) {
           Interleave(e_, group, unit_, element_bytes_);
-          for (TrackedVec& vec : group) StoreVec(vec);
+          for (TrackedVec& vec : group) {
+            if (HasStoredPlace(vec)) ready.push_back(std::move(vec));
+          }
         }
+        if (key_.sums) sums_.Add(ready);
+        for (TrackedVec& vec : ready) StoreVec(vec);
       }
     }
   }
@@ -224,17 +231,21 @@ class PackGenerator {
     e_.Add(d, base);
   }
 
+  bool IsStored(TrackedVec::Place place) const {
+    return place.line < key_.width && place.k < padded_depth_;
+  }
+  bool HasStoredPlace(const TrackedVec& vec) const {
+    return std::any_of(vec.places.begin(), vec.places.begin() + per_vec_,
+                       [&](TrackedVec::Place place) { return IsStored(place); });
+  }
+
   void StoreVec(TrackedVec& source) {
     constexpr int kNowhere = INT32_MAX;
     std::array<int, 64> offsets{};
     for (int i = 0; i < per_vec_; ++i) {
       const auto [line, k] = source.places[i];
-      offsets[i] = line < key_.width && k < padded_depth_
-                       ? static_cast<int>(format_.OffsetInRun(line, k))
-                       : kNowhere;
+      offsets[i] = IsStored({line, k}) ? static_cast<int>(format_.OffsetInRun(line, k)) : kNowhere;
     }
-    if (*std::min_element(offsets.begin(), offsets.begin() + per_vec_) == kNowhere) return;
-    if (key_.sums) sums_.Add(source);
     if (key_.shift != 0) SubtractShift(source);
     SortBlocks(source.vec, offsets);
     if (converts_) NarrowLanes(e_, source.vec, key_.stored);
@@ -254,12 +265,13 @@ class PackGenerator {
   // Padding is stored as zero, so only the real elements are shifted.
   void SubtractShift(const TrackedVec& source) {
     std::vector<uint8_t> shifts(e_.vector_bytes());
+    const uint32_t negated = -static_cast<uint32_t>(key_.shift);
     for (size_t i = 0; i < static_cast<size_t>(per_vec_); ++i) {
       if (source.places[i].line < key_.lines && source.places[i].k < depth_) {
-        std::memcpy(&shifts[i * element_bytes_], &key_.shift, element_bytes_);
+        std::memcpy(&shifts[i * element_bytes_], &negated, element_bytes_);
       }
     }
-    e_.SubtractElements(source.vec, e_.NewTable(shifts), element_bytes_);
+    e_.AddElements(source.vec, e_.NewTable(shifts), element_bytes_);
   }
 
   // Puts each block's elements in the order of their offsets in the panel.

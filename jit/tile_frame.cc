@@ -35,19 +35,34 @@ void DepthCursor::Advance(int64_t bytes) {
   for (const ScopedGp& pointer : pointers_) e_.Add(pointer, bytes);
 }
 
-TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators)
+TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators,
+                     Gp decoded)
     : e(emitter),
       key(tile_key),
       acc(accumulators),
-      a(e, key.rows, {key.a_row_bytes, e.Argument(offsetof(TileArgs, a_row_bytes))},
+      a(e, std::max<int>(key.rows, 1),
+        {key.a_row_bytes, e.Argument(offsetof(TileArgs, a_row_bytes))},
         {key.a_step_bytes, e.Argument(offsetof(TileArgs, a_step_bytes))}),
       b(e, key.panels(), {key.b_panel_bytes, e.Argument(offsetof(TileArgs, b_panel_bytes))},
-        {key.b_step_bytes, e.Argument(offsetof(TileArgs, b_step_bytes))}) {}
+        {key.b_step_bytes, e.Argument(offsetof(TileArgs, b_step_bytes))}),
+      decoded_(decoded) {}
 
 void TileFrame::AfterTurn(int steps) {
   const bool plain = key.blocks.empty();
   a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
-  b.Advance(plain ? steps * key.b_step_bytes : block_at() + key.blocks.block_bytes());
+  const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
+  // Where B has been decoded, its pointers still lead the prefetches.
+  b.Advance(plain || !decodes() ? key.BytesOfB(depth) : block_at() + key.blocks.block_bytes());
+  if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
+}
+
+void TileFrame::Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode) {
+  const Address kept = {decoded_, index * key.sums_row_bytes() + vector * e.vector_bytes()};
+  if (decodes())
+    decode();
+  else
+    e.Load(d, kept, e.vector_bytes());
+  if (key.decoding == TileKey::Decoding::kToScratch) e.Store(kept, d, 0, e.vector_bytes());
 }
 
 Address TileFrame::FieldOfB(int vector, int at, int bytes) const {
@@ -61,6 +76,13 @@ int TileFrame::SpareVecs() const {
 }
 
 void TileFrame::LoadB(Vec d, int vector, int step) {
+  if (key.kernel_family().decoded_parts() == 1)
+    Decode(d, vector, step, [&] { LoadStoredB(d, vector, step); });
+  else
+    LoadStoredB(d, vector, step);
+}
+
+void TileFrame::LoadStoredB(Vec d, int vector, int step) {
   const int step_at = step * key.b_step_bytes;
   if (!key.blocks.empty()) {
     LoadCodes(d, vector, step);
@@ -80,6 +102,7 @@ void TileFrame::LoadB(Vec d, int vector, int step) {
 }
 
 uint32_t TileFrame::CodeConstant() const {
+  if (!decodes()) return 0;
   if (key.blocks.bits < 8) return CodePackingOf(key.blocks.bits).pieces[0].mask;
   return IsSigned(key.kernel_family().b_type) ? 0x80808080 : 0;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kiln/core/arithmetic.h"
 #include "kiln/core/tile_abi.h"
 #include "kiln/jit/emitter.h"
@@ -67,11 +68,16 @@ class DepthCursor {
 // What a dot recipe works with.
 class TileFrame {
  public:
-  TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators);
+  TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators,
+            Gp decoded);
 
   // Loads the part of B that belongs to one vector of columns, as the family's instructions take
-  // it.
+  // it. A family with two decoded parts gets the one vector that they are made from.
   void LoadB(Vec d, int vector, int step);
+  // Puts in d a vector that is made from B alone: by `decode`, or from where the strip's decoder
+  // left it. `index` is its row, within this turn, of TileArgs::decoded.
+  void Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode);
+  bool decodes() const { return key.decoding != TileKey::Decoding::kFromScratch; }
   // How many registers a recipe should leave free for LoadB, if it can.
   int SpareVecs() const;
   void AfterTurn(int steps);
@@ -92,7 +98,10 @@ class TileFrame {
   std::optional<ScopedVec> code_constant;  // Holds it, where there is a register to spare.
 
  private:
+  void LoadStoredB(Vec d, int vector, int step);
   void LoadCodes(Vec d, int vector, int step);
+
+  Gp decoded_;
 };
 
 }  // namespace kiln

@@ -23,7 +23,9 @@ class TileGenerator {
         key_(key),
         acc_(e, InMatrixUnit() ? 0 : key.rows, key.cols),
         work_(e.TakeGp()),
-        prefetch_offset_(e.TakeGp()) {}
+        prefetch_offset_(e.TakeGp()) {
+    if (key.decoding != TileKey::Decoding::kEveryTile) decoded_ = e.TakeGp();
+  }
 
   void Emit() {
     tiles_left_ = CopyToLocal(KILN_ARGUMENT(tiles));
@@ -99,6 +101,7 @@ class TileGenerator {
 
   void EmitTileInVectors(Label next_tile) {
     ZeroAccumulators();
+    if (decoded_) e_.Load(*decoded_, KILN_ARGUMENT(decoded));
     if (key_.segmented)
       EmitSegments(next_tile);
     else
@@ -176,16 +179,17 @@ class TileGenerator {
   }
 
   void EmitSegment() {
-    TileFrame frame(e_, key_, acc_);
+    TileFrame frame(e_, key_, acc_, decoded_ ? Gp{*decoded_} : Gp{});
     const std::unique_ptr<DotRecipe> recipe =
         key_.blocks.empty() ? NewDotRecipe(frame) : NewBlockRecipe(frame);
     EmitPointers(frame);
     recipe->BeginSegment();
     if (key_.steps == TileKey::kAtRunTime) {
       e_.Load(work_, {work_, offsetof(Segment, steps)});
-      // Quantised depths come in whole blocks, and bf16 ones in pairs until the last.
+      // Quantised depths come in whole blocks. Others may come in groups until the last.
+      const int group = key_.b_by_columns() ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
       const int least = key_.blocks.empty() ? 1 : key_.unroll;
-      for (int steps = key_.unroll;; steps = steps > 2 && key_.b_stored == DType::kBF16 ? 2 : 1) {
+      for (int steps = key_.unroll;; steps = steps > group ? group : 1) {
         EmitLoopWhileStepsLeft(frame, *recipe, steps);
         if (steps == least) break;
         e_.Add(work_, steps);
@@ -273,6 +277,7 @@ class TileGenerator {
   Accumulators acc_;
   ScopedGp work_;  // Counts steps in the depth loop, and is scratch outside it.
   ScopedGp prefetch_offset_;
+  std::optional<ScopedGp> decoded_;  // It runs on from one segment to the next.
   Address tiles_left_;
   Address a_;
   Address position_;

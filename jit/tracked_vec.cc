@@ -43,8 +43,41 @@ Address LineSums::TotalFor(const LineOfEachLane& lines) {
   return totals_.back().local;
 }
 
-void LineSums::Add(const TrackedVec& source) {
-  const int bits = BitsOf(lane_type_);
+bool LineSums::HaveSameLines(const TrackedVec& a, const TrackedVec& b) {
+  return std::ranges::equal(a.places, b.places, {}, &TrackedVec::Place::line,
+                            &TrackedVec::Place::line);
+}
+
+bool LineSums::HoldsPairsOfBytes(const TrackedVec& source) const {
+  for (int i = 0; i < e_.vector_bytes(); i += 2) {
+    if (source.places[i].line != source.places[i + 1].line) return false;
+  }
+  return BytesOf(lane_type_) == 1;
+}
+
+// Each addition to a total waits for the last to pass through memory, so neighbouring vectors of
+// bytes are first summed in 16 bits.
+void LineSums::Add(absl::Span<const TrackedVec> sources) {
+  for (size_t first = 0, end = 1; first < sources.size(); first = end++) {
+    if (!HoldsPairsOfBytes(sources[first])) {
+      AddOne(sources[first], lane_type_);
+      continue;
+    }
+    TrackedVec pairs = {e_.TakeVec()};
+    for (size_t i = 0; 2 * i < pairs.places.size(); ++i)
+      pairs.places[i] = sources[first].places[2 * i];
+    e_.SumPairs(pairs.vec, sources[first].vec, lane_type_);
+    for (; end < sources.size() && HaveSameLines(sources[first], sources[end]); ++end) {
+      const ScopedVec more = e_.TakeVec();
+      e_.SumPairs(more, sources[end].vec, lane_type_);
+      e_.AddElements(pairs.vec, more, 2);
+    }
+    AddOne(pairs, DType::kI16);
+  }
+}
+
+void LineSums::AddOne(const TrackedVec& source, DType type) {
+  const int bits = BitsOf(type);
   const int per_lane = 32 / bits;
   const auto lines_at = [&](int position) {
     LineOfEachLane lines{};
@@ -67,7 +100,8 @@ void LineSums::Add(const TrackedVec& source) {
       e_.Lanewise(LaneOp::kCopy, sum, sum, source.vec);
     else
       e_.Lanewise(LaneOp::kAnd, sum, source.vec, VecSource::Splat(mask));
-    if (per_lane > 1) e_.SumWithinLanes(sum, lane_type_);
+    if (bits == 8) e_.SumPairs(sum, sum, type);
+    if (bits <= 16) e_.SumPairs(sum, sum, bits == 8 ? DType::kI16 : type);
     const Address total = TotalFor(lines);
     e_.Lanewise(LaneOp::kAddI32, sum, sum, total);
     e_.Store(total, sum, 0, e_.vector_bytes());

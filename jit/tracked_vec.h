@@ -33,7 +33,7 @@ class LineSums {
   // `lane_type` is the type of the registers' elements.
   LineSums(Emitter& e, DType lane_type) : e_(e), lane_type_(lane_type) {}
 
-  void Add(const TrackedVec& source);
+  void Add(absl::Span<const TrackedVec> sources);  // At most 64.
   // These two come after every Add has been emitted.
   void Clear();
   void FoldInto(Gp sums, int lines);
@@ -45,6 +45,9 @@ class LineSums {
     Address local;
   };
 
+  static bool HaveSameLines(const TrackedVec& a, const TrackedVec& b);
+  bool HoldsPairsOfBytes(const TrackedVec& source) const;
+  void AddOne(const TrackedVec& source, DType type);
   Address TotalFor(const LineOfEachLane& lines);
 
   Emitter& e_;

@@ -36,6 +36,8 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
     right_bytes = schedule.block_cols / kPanelWidth * right_panel_bytes;
     right = reserve(right_bytes);
   }
+  if (tile.decoding == TileKey::Decoding::kFromScratch)
+    decoded = reserve(tile.DecodedBytes(block_depth));
   sums_outlive_call = depth > schedule.depth_block;
   const int64_t sums_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
                                                : int64_t{tile.rows} * tile.sums_row_bytes();
@@ -76,6 +78,7 @@ BlockRunner::BlockRunner(const Product& product, const Program& program, KernelP
       left_(product.left),
       right_(product.right) {
   args_.segments = reinterpret_cast<const Segment*>(scratch + program.scratch.segments);
+  args_.decoded = scratch + program.scratch.decoded;
   args_.open_run_bytes = program.scratch.open_run_bytes;
   args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
 }
@@ -100,7 +103,8 @@ absl::Status BlockRunner::Run(int64_t block) {
     KILN_RETURN_IF_ERROR(Fetch(right_, schedule_.right, schedule_.right_format, cols,
                                terms.ForRight({scratch_ + layout.right, layout.right_panel_bytes}),
                                b_));
-    args_.b_panel_bytes = schedule_.right == Access::kInPlace ? kPanelStepBytes : b_.panel_bytes;
+    args_.b_col_bytes = b_.panel_bytes;
+    args_.b_panel_bytes = b_.panel_bytes * (schedule_.right == Access::kInPlace ? kPanelWidth : 1);
     args_.b_step_bytes = b_.step_bytes;
     for (int64_t row = rows.begin; row < rows.end; row += schedule_.chunk_rows) {
       const Range chunk = {row, std::min(rows.end, row + schedule_.chunk_rows)};
@@ -108,6 +112,8 @@ absl::Status BlockRunner::Run(int64_t block) {
           left_, schedule_.left, schedule_.left_format, chunk,
           terms.ForLeft({scratch_ + layout.left, layout.left_panel_bytes}, row - rows.begin), a_));
       args_.a_step_bytes = a_.step_bytes;
+      if (schedule_.left == Access::kPanels || schedule_.left == Access::kScratch)
+        left_width_ = a_.step_bytes / schedule_.tile.kernel_family().a_step_bytes();
       RunChunk(chunk, cols);
     }
   } while (depth_.end < left_.depth);
@@ -160,54 +166,89 @@ void BlockRunner::RunChunk(Range rows, Range cols) {
                                                left_.origin, table, first));
   }
   chunk_first_row_ = rows.begin;
-  for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
-    const int64_t panel = (col - cols.begin) / kPanelWidth;
-    strip_cols_ = std::min<int64_t>(tile.cols, cols.end - col);
-    args_.col = col;
-    args_.b = b_.data + panel * args_.b_panel_bytes;
-    strip_sums_ = scratch_ + layout.sums;
-    if (layout.sums_outlive_call) {
-      strip_sums_ += 4 * (panel * kPanelWidth * schedule_.block_rows +
-                          (rows.begin - block_first_row_) * RoundUp(strip_cols_, kPanelWidth));
-    }
-    if (tile.prefetch_lines > 0) AimPrefetch({col, col + strip_cols_}, cols, rows.size());
-    for (const RowLocator::Group& group : groups) {
-      if (col == cols.begin || groups.size() > 1) ListSegments(locator, group.pattern);
-      RunGroup(group.first, group.count);
+  // A depthwise strip of B is only a few vectors, so there it is the segments that are worth
+  // reusing.
+  const size_t groups_at_once = product_.kind == ProductKind::kDepthwiseF32 ? 1 : groups.size();
+  for (size_t first = 0; first < groups.size(); first += groups_at_once) {
+    for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
+      BeginStrip(col, rows, cols);
+      for (const RowLocator::Group& group : groups.subspan(first, groups_at_once)) {
+        if (col == cols.begin || groups_at_once > 1) ListSegments(locator, group.pattern);
+        if (tile.decoding == TileKey::Decoding::kFromScratch) DecodeStrip();
+        RunGroup(group.first, group.count);
+      }
     }
   }
+}
+
+void BlockRunner::BeginStrip(int64_t col, Range rows, Range cols) {
+  const ScratchLayout& layout = program_.scratch;
+  const int64_t panel = (col - cols.begin) / kPanelWidth;
+  strip_cols_ = std::min<int64_t>(schedule_.tile.cols, cols.end - col);
+  args_.col = col;
+  args_.b = b_.data + panel * args_.b_panel_bytes;
+  strip_sums_ = scratch_ + layout.sums;
+  if (layout.sums_outlive_call) {
+    strip_sums_ += 4 * (panel * kPanelWidth * schedule_.block_rows +
+                        (rows.begin - block_first_row_) * RoundUp(strip_cols_, kPanelWidth));
+  }
+  if (schedule_.tile.prefetch_lines > 0) AimPrefetch({col, col + strip_cols_}, cols, rows.size());
+}
+
+TileKey BlockRunner::KeyOf(int64_t rows) const {
+  TileKey key = schedule_.tile;
+  key.rows = static_cast<uint8_t>(rows);
+  key.cols = static_cast<uint8_t>(strip_cols_);
+  if (!strip_decoded_) key.decoding = TileKey::Decoding::kEveryTile;
+  if (rows > 0) return key;
+  key.decoding = TileKey::Decoding::kToScratch;
+  key.prefetch_lines = 0;
+  key.epilogue = {};
+  return key;
+}
+
+const TileKernel& BlockRunner::KernelOf(int64_t rows) {
+  std::atomic<const TileKernel*>& slot =
+      program_.kernels[rows][strip_cols_ == schedule_.tile.cols ? 0 : 1];
+  const TileKernel* kernel = slot.load(std::memory_order_acquire);
+  // The first to find one decides, so that all tasks agree on whether there is a decoder.
+  if (kernel == nullptr) slot.compare_exchange_strong(kernel, &kernels_.FindTile(KeyOf(rows)));
+  return kernel != nullptr ? *kernel : *slot.load();
+}
+
+void BlockRunner::DecodeStrip() {
+  const TileFunction decode = KernelOf(0).function;
+  strip_decoded_ = decode != nullptr || dry_;
+  args_.tiles = 1;
+  if (decode != nullptr) decode(&args_);
 }
 
 // Cuts `count` of the chunk's rows into tiles.
 void BlockRunner::RunGroup(int64_t first, int64_t count) {
   const TileKey& tile = schedule_.tile;
   const auto run_evenly = [&](int64_t first_row, int64_t rows, const std::byte* a) {
-    // Tiles of nearly equal height all have enough rows to keep the arithmetic units busy.
-    const int64_t tiles = rows <= tile.rows ? 1 : CeilDiv(rows, tile.rows);
-    const int64_t height = rows / tiles;
-    const int64_t taller = rows % tiles;
-    for (const auto& [tile_rows, tile_count] :
-         {std::pair{height + 1, taller}, std::pair{height, tiles - taller}}) {
+    const auto run = [&](int64_t tile_rows, int64_t tile_count) {
       args_.a = a;
       args_.a_tile_bytes = tile_rows * args_.a_row_bytes;
       RunTilesOf(tile_rows, tile_count, first_row);
       a += tile_count * args_.a_tile_bytes;
       first_row += tile_count * tile_rows;
-    }
+    };
+    if (rows <= tile.rows) return run(rows, 1);
+    // Tiles of nearly equal height all have enough rows to keep the arithmetic units busy.
+    const int64_t tiles = CeilDiv(rows, tile.rows);
+    run(rows / tiles + 1, rows % tiles);
+    run(rows / tiles, tiles - rows % tiles);
   };
-  const int64_t word_bytes = tile.kernel_family().a_step_bytes();
-  const int64_t width = schedule_.left == Access::kPanels || schedule_.left == Access::kScratch
-                            ? a_.step_bytes / word_bytes
-                            : 1;
-  if (width == 1) {
+  if (left_width_ == 1) {
     args_.a_row_bytes = a_.panel_bytes;
-    run_evenly(
-        first, count,
-        a_.data + (product_.kind == ProductKind::kDepthwiseF32 ? args_.col * word_bytes : 0));
+    run_evenly(first, count,
+               a_.data + (product_.kind == ProductKind::kDepthwiseF32 ? args_.col * 4 : 0));
     return;
   }
+  const int64_t width = left_width_;
   // A tile cannot straddle panels.
-  args_.a_row_bytes = word_bytes;
+  args_.a_row_bytes = tile.kernel_family().a_step_bytes();
   const int64_t whole = width == tile.rows ? count / width : 0;
   args_.a = a_.data;
   args_.a_tile_bytes = a_.panel_bytes;
@@ -229,19 +270,12 @@ void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
   args_.sums = strip_sums_ + first * sums_row_bytes;
   args_.sums_tile_bytes = rows * sums_row_bytes;
 
-  std::atomic<const TileKernel*>& slot =
-      program_.kernels[rows][strip_cols_ == schedule_.tile.cols ? 0 : 1];
-  const TileKernel* kernel = slot.load(std::memory_order_acquire);
-  if (kernel != nullptr && kernel->has_epilogue) {
-    kernel->function(&args_);
-  } else {
-    TileKey key = schedule_.tile;
-    key.rows = static_cast<uint8_t>(rows);
-    key.cols = static_cast<uint8_t>(strip_cols_);
-    if (kernel == nullptr) slot.store(kernel = &kernels_.FindTile(key), std::memory_order_release);
-    if (!dry_) RunTiles(*kernel, key, args_);
-  }
-  if (replay_ != nullptr) replay_->NoteKernel(*kernel, args_);
+  const TileKernel& kernel = KernelOf(rows);
+  if (kernel.has_epilogue)
+    kernel.function(&args_);
+  else if (!dry_)
+    RunTiles(kernel, KeyOf(rows), args_);
+  if (replay_ != nullptr) replay_->NoteKernel(kernel, args_);
   args_.prefetch_offset += tiles * prefetch_bytes_per_tile_;
 }
 

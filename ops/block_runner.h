@@ -25,6 +25,7 @@ struct ScratchLayout {
   int64_t right = 0;
   int64_t right_bytes = 0;
   int64_t right_panel_bytes = 0;
+  int64_t decoded = 0;
   int64_t sums = 0;
   bool sums_outlive_call = false;  // Whether there is more than one depth block.
   int64_t open_run_bytes = 0;
@@ -44,7 +45,8 @@ struct Program {
   ScratchLayout scratch;
   int64_t row_blocks = 0;
   int64_t col_blocks = 0;
-  // By rows, then full or last strip. Found at first use, by whichever task gets there.
+  // By rows, then full or last strip; a decoder has no rows. Found at first use, by whichever task
+  // gets there.
   mutable std::array<std::array<std::atomic<const TileKernel*>, 2>, kMaxTileRows + 1> kernels;
 };
 
@@ -62,15 +64,19 @@ class BlockRunner {
   // Lines of a side, where kernels can read them.
   struct Fetched {
     const std::byte* data;
-    int64_t panel_bytes;  // To the next panel or, for a left side without panels, the next row.
+    int64_t panel_bytes;  // To the next panel or, for a side without panels, the next line.
     int64_t step_bytes;
   };
 
   absl::Status Fetch(const Side& side, Access access, const PanelFormat& format, Range lines,
                      PanelTarget scratch, Fetched& fetched);
   void RunChunk(Range rows, Range cols);
+  void BeginStrip(int64_t col, Range rows, Range cols);
+  void DecodeStrip();
   void RunGroup(int64_t first, int64_t count);
   void RunTilesOf(int64_t rows, int64_t tiles, int64_t first);
+  TileKey KeyOf(int64_t rows) const;
+  const TileKernel& KernelOf(int64_t rows);
   void ListSegments(const RowLocator* locator, int64_t pattern);
   void AimPrefetch(Range strip, Range cols, int64_t rows);
 
@@ -87,9 +93,11 @@ class BlockRunner {
   Range depth_;
   Fetched a_;
   Fetched b_;
+  int64_t left_width_ = 1;  // Rows in a panel of A.
   int64_t chunk_first_row_ = 0;
   int64_t block_first_row_ = 0;
   int64_t strip_cols_ = 0;
+  bool strip_decoded_ = false;
   std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
   int64_t prefetch_bytes_per_tile_ = 0;
   TileArgs args_;

@@ -42,6 +42,7 @@ class Planner {
     s_.tile.family = IndexOf(family_);
     ChooseAccess();
     ChooseTile();
+    ChooseDecoding();
     ChooseBlocks();
     ChooseTasks(threads);
     CompleteKey();
@@ -82,6 +83,7 @@ class Planner {
   double FetchCycles(const SideShape& side, Access access) const {
     const double elements = static_cast<double>(side.lines) * static_cast<double>(k_);
     if (access == Access::kGathered) return side.depth_stride == 1 ? 0 : 2 * elements;
+    if (by_columns_ && &side == &problem_.right) return elements / 8;
     if (access != Access::kScratch) return 0;
     if (!side.blocks.empty()) return &side == &problem_.right ? elements / 4 : 4 * elements;
     if (side.kind == InputKind::kPacked) return 2 * elements;
@@ -161,12 +163,17 @@ class Planner {
         (is_small(b) || problem_.kind == ProductKind::kDepthwiseF32 || m_ <= 2 * max_rows)) {
       s_.right = Access::kInPlace;
       streams_rows_ = !is_small(b) && n_ >= 256 && s_.left != Access::kGathered;
+    } else if (b.kind == InputKind::kStrided && problem_.kind == ProductKind::kF32 &&
+               b.dtype == DType::kF32 && b.depth_stride == 1 && m_ < family_.max_rows[0] &&
+               s_.left != Access::kGathered && family_.recipe != Recipe::kCompiledIn) {
+      s_.right = Access::kInPlace;
+      by_columns_ = true;
     }
   }
 
   void ChooseTile() {
     // Each panel is a stream, and memory serves few streams faster than many.
-    int most_panels = streams_rows_ ? 4 : kMaxTilePanels;
+    int most_panels = kMaxTilePanels;
     if (s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32) {
       // One panel of 16-bit floats has too few sums to hide the latency of their FMAs.
       const bool one = cpu_.prefers_one_stream && m_ <= family_.max_rows[0] &&
@@ -179,7 +186,12 @@ class Planner {
           0.97 * TileCycles(best, family_.max_rows[best - 1]))
         best = panels;
     }
-    const int64_t widest = std::ranges::find(family_.max_rows, 0) - family_.max_rows.begin();
+    // A call covers only a few rows of a streamed B, so the tile is wide to make it worth making.
+    for (int panels = 1; panels <= 6 && streams_rows_; ++panels) {
+      if (family_.max_rows[panels - 1] >= std::min<int64_t>(m_, 2)) best = panels;
+    }
+    const int64_t widest =
+        by_columns_ ? 1 : std::ranges::find(family_.max_rows, 0) - family_.max_rows.begin();
     best = static_cast<int>(
         std::min({Or(tuning_.tile_panels, best), widest, CeilDiv(n_, kPanelWidth)}));
     const int max_rows = family_.max_rows[best - 1];
@@ -196,6 +208,19 @@ class Planner {
     }
   }
 
+  void ChooseDecoding() {
+    const TileKey& tile = s_.tile;
+    const bool widens = family_.decoded_parts() > 1;
+    const bool narrow = widens || (!tile.blocks.empty() && tile.blocks.bits < 8);
+    // A wider tile may have no register left to point at the scratch.
+    if (!narrow || family_.recipe == Recipe::kCompiledIn || tile.panels() > family_.panels ||
+        tile.rows + tile.panels() > 10 || tuning_.decode_once < 0)
+      return;
+    // With 512-bit vectors, reading more from L2 costs as much as unpacking nibbles does.
+    if (tuning_.decode_once > 0 || (m_ > 4 * int64_t{tile.rows} && (widens || family_.lanes < 16)))
+      s_.tile.decoding = TileKey::Decoding::kFromScratch;
+  }
+
   // Blocks and chunks start at a tile of rows, and at a panel if the left side has them.
   int64_t RowUnit() const {
     return s_.left == Access::kPanels && problem_.left.panels.width > 1 ? problem_.left.panels.width
@@ -210,7 +235,7 @@ class Planner {
     int64_t depth_limit = std::min<int64_t>(
         l2 / 8 / (ColUnit() * WeightBytes(kRunDepth)) * kRunDepth, 4096 / BytesOf(family_.a_type));
     if (IsBlockKind(problem_.kind)) depth_limit = 4096;
-    if (one_tile && s_.right == Access::kPanels && s_.left != Access::kGathered)
+    if (one_tile && (s_.right == Access::kPanels || by_columns_) && s_.left != Access::kGathered)
       depth_limit = 16384;
     if (s_.right == Access::kScratch)
       depth_limit = std::min<int64_t>(depth_limit, 512 * family_.depth_group());
@@ -312,6 +337,7 @@ class Planner {
     key.b_padded = s_.right != Access::kInPlace;
     (key.b_padded ? key.b_step_bytes : key.b_panel_bytes) =
         static_cast<int16_t>(kPanelWidth * BytesOf(key.b_stored));
+    if (by_columns_) key.b_step_bytes = sizeof(float);
 
     // k is baked where every segment has the same.
     const int64_t segment =
@@ -324,6 +350,7 @@ class Planner {
       key.segmented = true;
     key.unroll = static_cast<uint8_t>(Or(std::min(tuning_.unroll / 2 * 2, 16),
                                          key.rows * key.cols / family_.lanes <= 12 ? 8 : 4));
+    if (by_columns_) key.unroll = kCacheLineBytes / sizeof(float);
     if (problem_.kind == ProductKind::kDepthwiseF32) key.unroll = 1;
     if (!key.blocks.empty()) key.unroll = key.blocks.block_depth / family_.depth_group();
     ChoosePrefetch();
@@ -354,6 +381,7 @@ class Planner {
   const int64_t n_;
   const int64_t k_;
   bool streams_rows_ = false;
+  bool by_columns_ = false;
   Schedule s_;
 };
 

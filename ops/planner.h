@@ -94,6 +94,7 @@ struct Tuning {
   int chunk_rows = 0;
   int block_rows = 0;
   int block_cols = 0;
+  int decode_once = 0;  // Positive to decode narrow weights once a strip, negative for every tile.
   int transpose = 0;  // Which swaps the loops over rows and columns. Negative for never.
   int tasks = 0;
 

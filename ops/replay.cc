@@ -109,6 +109,7 @@ bool Replay::Begin(const Product& product, const Schedule& schedule, int64_t rig
                          schedule.block_cols >= product.right.lines && !schedule.tile.segmented;
   packs_right_ = schedule.right == Access::kScratch;
   if (product.kind != ProductKind::kF32 || !one_block || schedule.tasks != 1 ||
+      schedule.tile.decoding != TileKey::Decoding::kEveryTile ||
       (schedule.left != Access::kInPlace && schedule.left != Access::kPanels) ||
       (packs_right_ && (product.right.kind != InputKind::kStrided ||
                         right_scratch_bytes > std::ssize(table->panels))))

@@ -109,9 +109,9 @@ void ArmEmitter::Shift(LaneOp op, Vec d, Vec a, VecSource count) {
   as_.emit(is_signed ? Inst::kIdSshl_v : Inst::kIdUshl_v, V(d).s4(), V(a).s4(), V(left).s4());
 }
 
-void ArmEmitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
+void ArmEmitter::AddElements(Vec d, VecSource b, int element_bytes) {
   std::optional<ScopedVec> holder;
-  as_.sub(AsElements(d, element_bytes), AsElements(d, element_bytes),
+  as_.add(AsElements(d, element_bytes), AsElements(d, element_bytes),
           AsElements(InRegister(b, holder), element_bytes));
 }
 
@@ -135,10 +135,9 @@ void ArmEmitter::Narrow(Vec d, DType type) {
     as_.emit(IsSigned(type) ? Inst::kIdSqxtn_v : Inst::kIdSqxtun_v, V(d).b8(), V(d).h8());
 }
 
-void ArmEmitter::SumWithinLanes(Vec d, DType type) {
-  const asmjit::InstId add_pairs = IsSigned(type) ? Inst::kIdSaddlp_v : Inst::kIdUaddlp_v;
-  if (BytesOf(type) == 1) as_.emit(add_pairs, V(d).h8(), V(d).b16());
-  as_.emit(add_pairs, V(d).s4(), V(d).h8());
+void ArmEmitter::SumPairs(Vec d, Vec source, DType type) {
+  as_.emit(IsSigned(type) ? Inst::kIdSaddlp_v : Inst::kIdUaddlp_v, AsElements(d, 2 * BytesOf(type)),
+           AsElements(source, BytesOf(type)));
 }
 
 void ArmEmitter::Reduce(LaneOp op, Vec d) {

@@ -38,10 +38,12 @@ class WideningDot final : public DotRecipe {
     const Vec high = high_;
     for (int row = 0; row < f_.acc.rows(); ++row) e_.Load(a_[row], f_.a.At(row, step), 8);
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-      f_.LoadB(high, vector, step);
-      e_.ShuffleBytes(high, by_depth_);
-      as.sshll(V(low).h8(), V(high).b8(), 0);
-      as.sshll2(V(high).h8(), V(high).b16(), 0);
+      f_.Decode(low, vector, 2 * step, [&] {
+        f_.LoadB(high, vector, step);
+        e_.ShuffleBytes(high, by_depth_);
+        as.sshll(V(low).h8(), V(high).b8(), 0);
+      });
+      f_.Decode(high, vector, 2 * step + 1, [&] { as.sshll2(V(high).h8(), V(high).b16(), 0); });
       for (int depth = 0; depth < 4; ++depth) {
         const Vec b = depth < 2 ? low : high;
         for (int row = 0; row < f_.acc.rows(); ++row) {

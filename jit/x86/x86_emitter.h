@@ -40,11 +40,11 @@ class X86Emitter final : public AsmjitEmitter {
 
   void Zero(Vec d) override;
   void Lanewise(LaneOp op, Vec d, Vec a, VecSource b) override;
-  void SubtractElements(Vec d, VecSource b, int element_bytes) override;
+  void AddElements(Vec d, VecSource b, int element_bytes) override;
   void Widen(Vec d, DType type) override;
   void LoadWidened(Vec d, Address source, DType type) override;
   void Narrow(Vec d, DType type) override;
-  void SumWithinLanes(Vec d, DType type) override;
+  void SumPairs(Vec d, Vec source, DType type) override;
   void Reduce(LaneOp op, Vec d) override;
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;

@@ -110,9 +110,9 @@ void X86Emitter::MultiplyHigh(Vec d, Vec a, VecSource b) {
   as_.vpshufd(Whole(d), Whole(d), x86::shuffleImm(3, 1, 2, 0));
 }
 
-void X86Emitter::SubtractElements(Vec d, VecSource b, int element_bytes) {
-  constexpr std::array kSubtract = {Inst::kIdVpsubb, Inst::kIdVpsubw, Inst::kIdVpsubd};
-  as_.emit(kSubtract[element_bytes / 2], Whole(d), Whole(d), OperandOf(b));
+void X86Emitter::AddElements(Vec d, VecSource b, int element_bytes) {
+  constexpr std::array kAdd = {Inst::kIdVpaddb, Inst::kIdVpaddw, Inst::kIdVpaddd};
+  as_.emit(kAdd[element_bytes / 2], Whole(d), Whole(d), OperandOf(b));
 }
 
 void X86Emitter::Widen(Vec d, DType type) {
@@ -144,23 +144,21 @@ void X86Emitter::Narrow(Vec d, DType type) {
   }
 }
 
-void X86Emitter::SumWithinLanes(Vec d, DType type) {
+void X86Emitter::SumPairs(Vec d, Vec source, DType type) {
   if (type == DType::kU16) {
     const ScopedVec upper = TakeVec();
-    Lanewise(LaneOp::kShiftRightLogical, upper, d, VecSource::Splat(16));
-    Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF));
+    Lanewise(LaneOp::kShiftRightLogical, upper, source, VecSource::Splat(16));
+    Lanewise(LaneOp::kAnd, d, source, VecSource::Splat(0xFFFF));
     Lanewise(LaneOp::kAddI32, d, d, upper);
-    return;
-  }
-  // vpmaddubsw takes its unsigned operand first.
-  if (type == DType::kU8) {
-    as_.emit(Inst::kIdVpmaddubsw, Whole(d), Whole(d), OperandOf(VecSource::Splat(kOneInEachByte)));
-  } else if (type == DType::kI8) {
+  } else if (type == DType::kI8) {  // vpmaddubsw takes its unsigned operand first.
     const ScopedVec ones = TakeVec();
     Lanewise(LaneOp::kCopy, ones, ones, VecSource::Splat(kOneInEachByte));
-    as_.vpmaddubsw(Whole(d), Whole(ones), Whole(d));
+    as_.vpmaddubsw(Whole(d), Whole(ones), Whole(source));
+  } else {
+    const bool bytes = type == DType::kU8;
+    as_.emit(bytes ? Inst::kIdVpmaddubsw : Inst::kIdVpmaddwd, Whole(d), Whole(source),
+             OperandOf(VecSource::Splat(bytes ? kOneInEachByte : kOneInEachHalf)));
   }
-  as_.emit(Inst::kIdVpmaddwd, Whole(d), Whole(d), OperandOf(VecSource::Splat(kOneInEachHalf)));
 }
 
 void X86Emitter::Reduce(LaneOp op, Vec d) {

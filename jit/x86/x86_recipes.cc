@@ -27,21 +27,11 @@ class WideningDot final : public DotRecipe {
 
   void EmitStep(int step, int /*steps*/) override {
     x86::Assembler& as = e_.assembler();
-    const bool is_signed = IsSigned(f_.key.kernel_family().b_type);
-    for (int64_t odd = 0; odd < 2; ++odd) {
-      for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-        const x86::Vec b = e_.Whole(b_[vector]);
-        f_.LoadB(b_[vector], vector, step);
-        if (odd == 0 && is_signed) as.vpsllw(b, b, 8);
-        if (is_signed)
-          as.vpsraw(b, b, 8);
-        else if (odd == 1)
-          as.vpsrlw(b, b, 8);
-        else
-          e_.Lanewise(LaneOp::kAnd, b_[vector], b_[vector], VecSource::Splat(0x00FF00FF));
-      }
+    for (int odd = 0; odd < 2; ++odd) {
+      for (int vector = 0; vector < f_.acc.vectors(); ++vector)
+        f_.Decode(b_[vector], vector, 2 * step + odd, [&] { Widen(vector, step, odd == 1); });
       for (int row = 0; row < f_.acc.rows(); ++row) {
-        e_.Broadcast(a_, f_.a.At(row, step) + 4 * odd);
+        e_.Broadcast(a_, f_.a.At(row, step) + int64_t{4} * odd);
         for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
           as.vpmaddwd(e_.Whole(product_), e_.Whole(a_), e_.Whole(b_[vector]));
           e_.Lanewise(LaneOp::kAddI32, f_.acc(row, vector), f_.acc(row, vector), product_);
@@ -51,6 +41,20 @@ class WideningDot final : public DotRecipe {
   }
 
  private:
+  void Widen(int vector, int step, bool odd) {
+    x86::Assembler& as = e_.assembler();
+    const x86::Vec b = e_.Whole(b_[vector]);
+    f_.LoadB(b_[vector], vector, step);
+    if (IsSigned(f_.key.kernel_family().b_type)) {
+      if (!odd) as.vpsllw(b, b, 8);
+      as.vpsraw(b, b, 8);
+    } else if (odd) {
+      as.vpsrlw(b, b, 8);
+    } else {
+      e_.Lanewise(LaneOp::kAnd, b_[vector], b_[vector], VecSource::Splat(0x00FF00FF));
+    }
+  }
+
   X86Emitter& e_;
   TileFrame& f_;
   std::vector<ScopedVec> b_;

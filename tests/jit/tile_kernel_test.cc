@@ -112,6 +112,14 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
     if (IsBlockKind(kind) && (key.blocks.bits == 8) == (kind == ProductKind::kByteBlocks))
       keys.push_back(key);
   }
+  const bool decodes = IsBlockKind(kind) || key.kernel_family().decoded_parts() > 1;
+  for (size_t i = keys.size(); decodes && key.panels() == key.kernel_family().panels && i-- > 0;) {
+    key = keys[i];
+    keys.emplace_back(key).decoding = TileKey::Decoding::kFromScratch;
+    key.rows = 0;
+    key.epilogue = {};
+    keys.emplace_back(key).decoding = TileKey::Decoding::kToScratch;
+  }
   return keys;
 }
 
