@@ -22,6 +22,7 @@ class BlockDecoder {
   BlockDecoder(const BlockLayout& layout, const std::byte* span)
       : layout_(layout), packing_(CodePackingOf(layout.bits)), next_(span) {
     zero.fill(layout.zero);
+    block_scale.fill(1);
   }
 
   // Moves to the first block, and then to each next one.
@@ -31,9 +32,9 @@ class BlockDecoder {
     block_ = next_;
     next_ += layout_.block_bytes();
     if (!layout_.block_scales) return;
-    const auto factors = Read<int8_t>(block_);
+    block_scale = Read<int8_t>(block_);
     for (int j = 0; j < kPanelWidth; ++j)
-      scale[j] = span_scale_[j] * static_cast<float>(factors[j]);
+      scale[j] = span_scale[j] * static_cast<float>(block_scale[j]);
     if (layout_.offset != BlockLayout::Offset::kMinimum) return;
     const auto counts = Read<uint8_t>(block_ + layout_.minimums_at());
     for (int j = 0; j < kPanelWidth; ++j) minimum[j] = offset_[j] * static_cast<float>(counts[j]);
@@ -57,6 +58,9 @@ class BlockDecoder {
   Columns<float> scale{};
   Columns<float> zero{};
   Columns<float> minimum{};
+  // The factors of its scale.
+  Columns<float> span_scale{};
+  Columns<int8_t> block_scale{};
 
  private:
   template <typename T>
@@ -85,7 +89,7 @@ class BlockDecoder {
   }
 
   void ReadHeader() {
-    scale = span_scale_ = ReadFloats(next_, layout_.scale_type);
+    scale = span_scale = ReadFloats(next_, layout_.scale_type);
     if (layout_.has_offset())
       offset_ = ReadFloats(next_ + layout_.offsets_at(), layout_.offset_type);
     if (layout_.offset == BlockLayout::Offset::kZeroPoint) zero = offset_;
@@ -98,7 +102,6 @@ class BlockDecoder {
   const std::byte* next_;
   const std::byte* block_ = nullptr;
   int blocks_left_ = 0;
-  Columns<float> span_scale_{};
   Columns<float> offset_{};
 };
 

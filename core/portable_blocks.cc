@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "kiln/core/block_decoder.h"
 #include "kiln/core/portable_target.h"
@@ -11,6 +12,7 @@ namespace kiln {
 namespace {
 
 using Floats = BlockDecoder::Columns<float>;
+using Integers = BlockDecoder::Columns<int32_t>;
 // Each column's codes less the format's zero, with its depths side by side for a dot instruction.
 using Weights = BlockDecoder::Columns<std::array<int16_t, kMaxBlockDepth>>;
 
@@ -35,21 +37,28 @@ void DecodeWeights(const BlockDecoder& block, const BlockLayout& layout, Weights
 }
 
 void AddBlock(const ActivationLayout& layout, const std::byte* a, const Weights& weights,
-              const Floats& scales, const Floats& offsets, Floats& total) {
+              const BlockDecoder::Columns<int8_t>& scales, Integers& sums) {
   std::array<int16_t, kMaxBlockDepth> codes{};
   if (layout.code_type == DType::kI16) std::memcpy(&codes, a, layout.scale_at());
   for (int k = 0; k < layout.block_depth && layout.code_type == DType::kI8; ++k)
     codes[k / 4 * 4 + k % 2 * 2 + k / 2 % 2] = static_cast<int16_t>(std::to_integer<int8_t>(a[k]));
-  BlockDecoder::Columns<int32_t> dots{};
+  Integers dots{};
   for (int j = 0; j < kPanelWidth; ++j) {
     for (int k = 0; k < kMaxBlockDepth; ++k) dots[j] += codes[k] * weights[j][k];
   }
+  for (int j = 0; j < kPanelWidth; ++j) sums[j] += dots[j] * scales[j];
+}
+
+// `a` is the row's span, and `offsets` has an entry for each of its blocks.
+void AddSpan(const ActivationLayout& layout, const std::byte* a, const Integers& sums,
+             const Floats& scales, const Floats* offsets, Floats& total) {
   const float scale = LoadFloat(a + layout.scale_at());
   for (int j = 0; j < kPanelWidth; ++j)
-    total[j] = std::fma(static_cast<float>(dots[j]) * scales[j], scale, total[j]);
-  if (!layout.has_offset_factor) return;
-  const float factor = LoadFloat(a + layout.offset_factor_at());
-  for (int j = 0; j < kPanelWidth; ++j) total[j] = std::fma(offsets[j], factor, total[j]);
+    total[j] = std::fma(static_cast<float>(sums[j]) * scales[j], scale, total[j]);
+  for (int64_t i = 0; i < layout.span_blocks && layout.has_offset_factor; ++i) {
+    const float factor = LoadFloat(a + i * layout.block_bytes() + layout.offset_factor_at());
+    for (int j = 0; j < kPanelWidth; ++j) total[j] = std::fma(offsets[i][j], factor, total[j]);
+  }
 }
 
 void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
@@ -63,15 +72,26 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
   BlockDecoder block(key.blocks, args.b + panel * args.b_panel_bytes);
   Weights weights{};
   const std::byte* a = args.a;
-  for (int64_t step = 0; step < args.segments->steps; step += key.unroll) {
-    block.Advance();
-    DecodeWeights(block, key.blocks, weights);
-    Floats offsets = block.minimum;
-    for (int j = 0; j < kPanelWidth && key.blocks.offset == BlockLayout::Offset::kZeroPoint; ++j)
-      offsets[j] = block.zero[j] * block.scale[j];
-    for (int row = 0; row < key.rows; ++row)
-      AddBlock(activations, a + row * args.a_row_bytes, weights, block.scale, offsets, totals[row]);
-    a += activations.block_bytes();
+  std::array<Integers, kMaxTileRows> span_sums{};
+  std::array<Floats, kMaxSpanBlocks> offsets{};
+  const int64_t span_blocks = activations.span_blocks;
+  for (int64_t step = 0; step < args.segments->steps; step += span_blocks * key.unroll) {
+    for (int64_t i = 0; i < span_blocks; ++i) {
+      block.Advance();
+      DecodeWeights(block, key.blocks, weights);
+      offsets[i] = block.minimum;
+      for (int j = 0; j < kPanelWidth && key.blocks.offset == BlockLayout::Offset::kZeroPoint; ++j)
+        offsets[i][j] = block.zero[j] * block.scale[j];
+      for (int row = 0; row < key.rows; ++row) {
+        AddBlock(activations, a + row * args.a_row_bytes + i * activations.block_bytes(), weights,
+                 block.block_scale, span_sums[row]);
+      }
+    }
+    for (int row = 0; row < key.rows; ++row) {
+      AddSpan(activations, a + row * args.a_row_bytes, std::exchange(span_sums[row], {}),
+              block.span_scale, offsets.data(), totals[row]);
+    }
+    a += span_blocks * activations.block_bytes();
   }
   for (int row = 0; row < key.rows; ++row) std::memcpy(sums(row), &totals[row], sizeof(Floats));
 }

@@ -17,26 +17,33 @@ namespace {
 
 static_assert(std::has_unique_object_representations_v<QuantizerKey>);
 
-using Block = std::array<float, kMaxBlockDepth>;
+// Blocks are rounded in loops of one length, which may go past the span.
+using SpanValues = std::array<float, kMaxSpanDepth + kMaxBlockDepth>;
 
+// Returns the largest magnitude.
 template <typename T>
-Block ReadBlock(const std::byte* source, int64_t count) {
-  std::array<T, kMaxBlockDepth> stored{};
-  std::memcpy(&stored, source, count * sizeof(T));
+float ReadSpan(const std::byte* source, int64_t count, int span_depth, SpanValues& values) {
   if constexpr (std::is_same_v<T, float>) {
-    return stored;
+    std::memcpy(&values, source, count * sizeof(T));
   } else {
-    Block values;
-    for (int i = 0; i < kMaxBlockDepth; ++i) values[i] = ToFloat(stored[i]);
-    return values;
+    for (int64_t i = 0; i < count; ++i) {
+      T stored;
+      std::memcpy(&stored, source + i * sizeof(T), sizeof(T));
+      values[i] = ToFloat(stored);
+    }
   }
-}
-
-void QuantizeBlock(const ActivationLayout& layout, const Block& values, std::byte* block) {
+  std::fill(&values[count], &values[span_depth], 0.0F);
   // Without its sign, a float's bits order as its magnitude does, with NaN above all.
   int32_t bits = 0;
-  for (const float value : values) bits = std::max(bits, std::bit_cast<int32_t>(value) & INT32_MAX);
-  const auto largest = std::bit_cast<float>(bits);
+  for (int first = 0; first < span_depth; first += kPanelWidth) {
+    for (int i = 0; i < kPanelWidth; ++i)
+      bits = std::max(bits, std::bit_cast<int32_t>(values[first + i]) & INT32_MAX);
+  }
+  return std::bit_cast<float>(bits);
+}
+
+void QuantizeBlock(const ActivationLayout& layout, const float* values, float largest,
+                   std::byte* block) {
   const float scale = std::isfinite(largest) ? largest / 127 : NAN;
   std::array<int16_t, kMaxBlockDepth> codes{};
   if (const float multiplier = 127 / largest; std::isfinite(multiplier) && std::isfinite(largest)) {
@@ -64,25 +71,32 @@ void QuantizeBlock(const ActivationLayout& layout, const Block& values, std::byt
 }  // namespace
 
 std::string QuantizerKey::ToString() const {
-  return absl::StrFormat("quantiser %s -> %s, blocks of %d, tail %d", DTypeName(source),
-                         DTypeName(layout.code_type), layout.block_depth, depth_tail);
+  return absl::StrFormat("quantiser %s -> %s, spans of %d, tail %d", DTypeName(source),
+                         DTypeName(layout.code_type), layout.span_depth(), depth_tail);
 }
 
 void QuantizePortably(const QuantizerKey& key, const PackArgs& args) {
   const ActivationLayout layout = key.layout;
+  const int span_depth = layout.span_depth();
   RunVectorized([&] {
+    SpanValues values{};
     for (int64_t row = 0; row < args.panels; ++row) {
       std::byte* block = args.packed + row * args.packed_panel_bytes;
-      for (int64_t k = 0; k < args.depth; k += layout.block_depth, block += layout.block_bytes()) {
+      for (int64_t k = 0; k < args.depth; k += span_depth) {
         const std::byte* source =
             args.source + row * args.source_panel_bytes + k * BytesOf(key.source);
-        const int64_t count = std::min<int64_t>(layout.block_depth, args.depth - k);
+        const int64_t count = std::min<int64_t>(span_depth, args.depth - k);
+        float largest = 0;
         if (key.source == DType::kF32)
-          QuantizeBlock(layout, ReadBlock<float>(source, count), block);
-        if (key.source == DType::kF16)
-          QuantizeBlock(layout, ReadBlock<Float16>(source, count), block);
-        if (key.source == DType::kBF16)
-          QuantizeBlock(layout, ReadBlock<BFloat16>(source, count), block);
+          largest = ReadSpan<float>(source, count, span_depth, values);
+        else if (key.source == DType::kF16)
+          largest = ReadSpan<Float16>(source, count, span_depth, values);
+        else
+          largest = ReadSpan<BFloat16>(source, count, span_depth, values);
+        for (int first = 0; first < span_depth; first += layout.block_depth) {
+          QuantizeBlock(layout, &values[first], largest, block);
+          block += layout.block_bytes();
+        }
       }
     }
   });

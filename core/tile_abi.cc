@@ -28,8 +28,12 @@ ActivationLayout TileKey::activations() const {
   const KernelFamily& row = kernel_family();
   // Instructions that take B as signed get 8-bit codes less 128.
   const int start_factor = (blocks.bits == 8 && IsSigned(row.b_type) ? 128 : 0) - blocks.zero;
-  return {static_cast<int16_t>(start_factor), blocks.block_depth, row.a_type,
-          row.recipe == Recipe::kPairDot && start_factor != 0, blocks.has_offset()};
+  return {static_cast<int16_t>(start_factor),
+          blocks.block_depth,
+          blocks.span_blocks,
+          row.a_type,
+          row.recipe == Recipe::kPairDot && start_factor != 0,
+          blocks.has_offset()};
 }
 
 std::string TileKey::ToString() const {

@@ -1,17 +1,20 @@
 // Block-quantised weights, for every format and instruction set. A turn of the depth loop is one
-// block: the family's recipe takes its exact dot product in the accumulators, and then
+// block, whose exact dot product the family's recipe takes in the accumulators. A span's dot
+// products, each times its block scale, are summed as integers, and then
 //
-//     total = fma(f32(dot) * scale of B, scale of A, total)
-//     total = fma(offset of B, offset factor of A, total)         if the format has offsets
+//     total = fma(f32(sum) * scale of B, scale of A, total)
+//     total = fma(offset of B, offset factor of A, total)       for each block, if it has an offset
 //
-// The f32 totals wait on the stack, because they are touched only once a block and the tile can
-// then be twice as large.
+// The sums and the totals wait on the stack, because they are touched at most once a block and the
+// tile can then be twice as large.
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kiln/jit/dot_recipe.h"
 #include "kiln/jit/element_access.h"
 
@@ -28,23 +31,20 @@ class BlockRecipe final : public DotRecipe {
         acc_(frame.acc),
         blocks_(frame.key.blocks),
         activations_(frame.key.activations()),
+        in_pairs_(frame.key.kernel_family().recipe == Recipe::kPairDot),
         totals_(NewLocals(acc_.rows() * acc_.vectors())),
-        span_scales_(NewLocals(SharesHeaders() ? acc_.vectors() : 0)),
-        span_offsets_(NewLocals(SharesHeaders() && blocks_.has_offset() ? acc_.vectors() : 0)) {}
+        sums_(NewLocals(blocks_.span_blocks > 1 ? acc_.rows() * acc_.vectors() : 0)) {}
 
   void BeginSegment() override {
-    if (SharesHeaders()) e_.Set(blocks_left_.emplace(e_.TakeGp()), 0);
-    for (int row = 0; row < acc_.rows(); ++row) {
-      for (int vector = 0; vector < acc_.vectors(); ++vector)
-        e_.Store(Total(row, vector), acc_(row, vector), 0, e_.vector_bytes());
-    }
+    ForEachAccumulator([&](Vec acc, int index) { Store(totals_[index], acc); });
+    if (blocks_.span_blocks == 1) return;
+    blocks_left_ = e_.TakeGp();
+    BeginSpan();
   }
 
   void EndSegment() override {
-    for (int row = 0; row < acc_.rows(); ++row) {
-      for (int vector = 0; vector < acc_.vectors(); ++vector)
-        e_.Load(acc_(row, vector), Total(row, vector), e_.vector_bytes());
-    }
+    ForEachAccumulator(
+        [&](Vec acc, int index) { e_.Load(acc, totals_[index], e_.vector_bytes()); });
   }
 
   void EmitStep(int step, int steps) override {
@@ -54,18 +54,31 @@ class BlockRecipe final : public DotRecipe {
   }
 
  private:
-  bool SharesHeaders() const { return blocks_.span_blocks > 1 && f_.decodes(); }
-  Address Total(int row, int vector) const { return totals_[row * acc_.vectors() + vector]; }
-
   std::vector<Address> NewLocals(int count) {
     std::vector<Address> locals(count);
     for (Address& local : locals) local = e_.NewLocal(e_.vector_bytes());
     return locals;
   }
+  void Store(Address local, Vec value) { e_.Store(local, value, 0, e_.vector_bytes()); }
+  int IndexOf(int row, int vector) const { return row * acc_.vectors() + vector; }
+
+  void ForEachAccumulator(absl::FunctionRef<void(Vec, int)> visit) {
+    for (int row = 0; row < acc_.rows(); ++row) {
+      for (int vector = 0; vector < acc_.vectors(); ++vector)
+        visit(acc_(row, vector), IndexOf(row, vector));
+    }
+  }
+
+  void BeginSpan() {
+    const ScopedVec zero = e_.TakeVec();
+    e_.Zero(zero);
+    for (const Address& sum : sums_) Store(sum, zero);
+    e_.Set(*blocks_left_, blocks_.span_blocks - 1);
+  }
 
   void BeginBlock() {
-    if (SharesHeaders()) ReadHeaderIfDue();
-    for (int row = 0; row < acc_.rows(); ++row) {
+    f_.starts_from_products = in_pairs_ && activations_.start_factor == 0;
+    for (int row = 0; row < acc_.rows() && !f_.starts_from_products; ++row) {
       for (int vector = 0; vector < acc_.vectors(); ++vector) {
         const Vec acc = acc_(row, vector);
         if (activations_.start_factor == 0)
@@ -84,61 +97,43 @@ class BlockRecipe final : public DotRecipe {
     dot_->BeginSegment();
   }
 
-  void ReadHeaderIfDue() {
-    const Label done = e_.NewLabel();
-    const ScopedVec value = e_.TakeVec();
-    e_.SubtractAndJump(*blocks_left_, 1, /*negative=*/false, done);
-    for (int vector = 0; vector < acc_.vectors(); ++vector) {
-      LoadField(value, vector, 0, blocks_.scale_type);
-      e_.Store(span_scales_[vector], value, 0, e_.vector_bytes());
-      if (!blocks_.has_offset()) continue;
-      LoadOffset(value, vector);
-      e_.Store(span_offsets_[vector], value, 0, e_.vector_bytes());
-    }
-    f_.b.Advance(blocks_.header_bytes());
-    e_.Set(*blocks_left_, blocks_.span_blocks - 1);
-    e_.Bind(done);
-  }
-
-  void LoadField(Vec d, int vector, int at, DType type, bool as_float = true) {
-    LoadLanes(e_, d, {type, f_.FieldOfB(vector, at, BytesOf(type)), e_.lanes()}, as_float);
-  }
-
-  void LoadOffset(Vec d, int vector) {
-    LoadField(d, vector, blocks_.offsets_at(), blocks_.offset_type, /*as_float=*/false);
-    if (IsFloat(blocks_.offset_type)) return;
-    if (blocks_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << blocks_.bits) - 1));
-    e_.Lanewise(kToF32, d, d, d);
-  }
-
-  void LoadBlockScale(Vec d, int vector) {
-    if (blocks_.block_scales) {
-      LoadField(d, vector, 0, DType::kI8);
-      e_.Lanewise(kMulF32, d, d, span_scales_[vector]);
-    } else if (SharesHeaders()) {
-      e_.Load(d, span_scales_[vector], e_.vector_bytes());
-    } else {
-      LoadField(d, vector, 0, blocks_.scale_type);
-    }
-  }
-
-  // What is taken off each weight: its minimum, or its zero point times its scale.
-  void LoadBlockOffset(Vec d, int vector, Vec scale) {
-    if (blocks_.offset == BlockLayout::Offset::kMinimum) {
-      LoadField(d, vector, blocks_.minimums_at(), DType::kU8);
-      e_.Lanewise(kMulF32, d, d, span_offsets_[vector]);
-    } else if (SharesHeaders()) {
-      e_.Lanewise(kMulF32, d, scale, span_offsets_[vector]);
-    } else {
-      LoadOffset(d, vector);
-      e_.Lanewise(kMulF32, d, d, scale);
-    }
-  }
-
   void EndBlock() {
     dot_->EndSegment();
     dot_.reset();
     f_.code_constant.reset();
+    if (blocks_.span_blocks == 1) {
+      FoldSpan();
+      return;
+    }
+    const Label in_span = e_.NewLabel();
+    for (int vector = 0; vector < acc_.vectors(); ++vector) AddToSums(vector);
+    e_.SubtractAndJump(*blocks_left_, 1, /*negative=*/false, in_span);
+    FoldSpan();
+    BeginSpan();
+    f_.b.Advance(blocks_.header_bytes());
+    e_.Bind(in_span);
+  }
+
+  // Leaves the new sums in the accumulators too.
+  void AddToSums(int vector) {
+    const ScopedVec scale = e_.TakeVec();
+    if (blocks_.block_scales)
+      f_.Decode(scale, vector, DecodedRow(0), [&] { LoadBlockScale(scale, vector); });
+    for (int row = 0; row < acc_.rows(); ++row) {
+      const Vec acc = acc_(row, vector);
+      if (blocks_.block_scales && in_pairs_)
+        e_.MultiplyPairs(acc, acc, scale, DType::kI16);
+      else if (blocks_.block_scales)
+        e_.Lanewise(kMulI32, acc, acc, scale);
+      else if (in_pairs_)
+        e_.SumPairs(acc, acc, DType::kI16);
+      e_.Lanewise(kAddI32, acc, acc, sums_[IndexOf(row, vector)]);
+      Store(sums_[IndexOf(row, vector)], acc);
+    }
+  }
+
+  // The pointers are at the span's last block.
+  void FoldSpan() {
     // One register takes A's factors, and one is left to the emitter.
     const int at_once = std::max(1, (e_.free_vecs() - 2) / (blocks_.has_offset() ? 2 : 1));
     for (int first = 0; first < acc_.vectors(); first += at_once)
@@ -147,33 +142,86 @@ class BlockRecipe final : public DotRecipe {
 
   void Fold(int first, int count) {
     const std::vector<ScopedVec> scales = e_.TakeVecs(count);
-    const std::vector<ScopedVec> offsets = e_.TakeVecs(blocks_.has_offset() ? count : 0);
-    const ScopedVec factor = e_.TakeVec();
     for (int i = 0; i < count; ++i) {
-      const int vector = first + i;
-      const int index = f_.key.unroll * f_.key.kernel_family().decoded_parts();
-      f_.Decode(scales[i], vector, index, [&] { LoadBlockScale(scales[i], vector); });
-      if (!blocks_.has_offset()) continue;
-      f_.Decode(offsets[i], vector, index + 1,
-                [&] { LoadBlockOffset(offsets[i], vector, scales[i]); });
+      const auto load = [&] { LoadField(scales[i], first + i, HeaderAt(), blocks_.scale_type); };
+      if (blocks_.span_blocks == 1)
+        f_.Decode(scales[i], first + i, DecodedRow(0), load);
+      else
+        load();
     }
+    const ScopedVec factor = e_.TakeVec();
     for (int row = 0; row < acc_.rows(); ++row) {
       e_.Broadcast(factor, f_.a.At(row, 0) + activations_.scale_at());
       for (int i = 0; i < count; ++i) {
         const Vec acc = acc_(row, first + i);
-        if (f_.key.kernel_family().recipe == Recipe::kPairDot) e_.SumPairs(acc, acc, DType::kI16);
+        if (in_pairs_ && blocks_.span_blocks == 1) e_.SumPairs(acc, acc, DType::kI16);
         e_.Lanewise(kToF32, acc, acc, acc);
         e_.Lanewise(kMulF32, acc, acc, scales[i]);
-        e_.Lanewise(kHornerF32, acc, factor, Total(row, first + i));
-      }
-      if (blocks_.has_offset())
-        e_.Broadcast(factor, f_.a.At(row, 0) + activations_.offset_factor_at());
-      for (int i = 0; i < count; ++i) {
-        const Vec acc = acc_(row, first + i);
-        if (blocks_.has_offset()) e_.Lanewise(kAddProductF32, acc, offsets[i], factor);
-        e_.Store(Total(row, first + i), acc, 0, e_.vector_bytes());
+        e_.Lanewise(kHornerF32, acc, factor, totals_[IndexOf(row, first + i)]);
+        if (!blocks_.has_offset()) Store(totals_[IndexOf(row, first + i)], acc);
       }
     }
+    if (blocks_.has_offset()) FoldOffsets(first, scales, factor);
+  }
+
+  // What is taken off each weight is its minimum, or its zero point times its scale.
+  void FoldOffsets(int first, const std::vector<ScopedVec>& scales, Vec factor) {
+    const int count = static_cast<int>(scales.size());
+    const std::vector<ScopedVec> offsets = e_.TakeVecs(count);
+    const bool minimums = blocks_.offset == BlockLayout::Offset::kMinimum;
+    for (int i = 0; i < count && minimums; ++i) LoadOffset(scales[i], first + i);
+    for (int block = 1 - blocks_.span_blocks; block <= 0; ++block) {
+      for (int i = 0; i < count && (minimums || block == 1 - blocks_.span_blocks); ++i) {
+        f_.Decode(offsets[i], first + i, DecodedRow(1, block), [&] {
+          if (minimums)
+            LoadField(offsets[i], first + i, BlockAt(block) + blocks_.minimums_at(), DType::kU8);
+          else
+            LoadOffset(offsets[i], first + i);
+          e_.Lanewise(kMulF32, offsets[i], offsets[i], scales[i]);
+        });
+      }
+      for (int row = 0; row < acc_.rows(); ++row) {
+        e_.Broadcast(factor, f_.a.At(row, 0) + (block * activations_.block_bytes() +
+                                                activations_.offset_factor_at()));
+        for (int i = 0; i < count; ++i) {
+          const Vec acc = acc_(row, first + i);
+          e_.Lanewise(kAddProductF32, acc, offsets[i], factor);
+          if (block == 0) Store(totals_[IndexOf(row, first + i)], acc);
+        }
+      }
+    }
+  }
+
+  // From B's pointers: to a block, counted from this one, and from a span's last block to its
+  // header.
+  int BlockAt(int block) const { return blocks_.header_bytes() + block * blocks_.block_bytes(); }
+  int HeaderAt() const { return (1 - blocks_.span_blocks) * blocks_.block_bytes(); }
+  // A block's decoded scales are field 0, and its offsets field 1.
+  int DecodedRow(int field, int block = 0) const {
+    const auto rows = f_.key.DecodedBytes(blocks_.block_depth) / f_.key.sums_row_bytes();
+    return static_cast<int>(block * rows) + f_.key.unroll * f_.key.kernel_family().decoded_parts() +
+           field;
+  }
+
+  void LoadField(Vec d, int vector, int at, DType type, bool as_float = true) {
+    LoadLanes(e_, d, {type, f_.FieldOfB(vector, at, BytesOf(type)), e_.lanes()}, as_float);
+  }
+
+  void LoadOffset(Vec d, int vector) {
+    LoadField(d, vector, HeaderAt() + blocks_.offsets_at(), blocks_.offset_type,
+              /*as_float=*/false);
+    if (IsFloat(blocks_.offset_type)) return;
+    if (blocks_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << blocks_.bits) - 1));
+    e_.Lanewise(kToF32, d, d, d);
+  }
+
+  // For sums in pairs, both halves of a lane hold it.
+  void LoadBlockScale(Vec d, int vector) {
+    LoadField(d, vector, BlockAt(0), DType::kI8, /*as_float=*/false);
+    if (!in_pairs_) return;
+    std::vector<uint8_t> low_halves(e_.vector_bytes());
+    for (size_t i = 0; i < low_halves.size(); ++i) low_halves[i] = i % kBlockBytes & ~2U;
+    e_.ShuffleBytes(d, e_.NewTable(low_halves));
   }
 
   TileFrame& f_;
@@ -181,10 +229,10 @@ class BlockRecipe final : public DotRecipe {
   const Accumulators& acc_;
   const BlockLayout blocks_;
   const ActivationLayout activations_;
+  const bool in_pairs_;  // A lane of the accumulators is two 16-bit sums.
   const std::vector<Address> totals_;
-  // For a header that serves several blocks.
-  const std::vector<Address> span_scales_;
-  const std::vector<Address> span_offsets_;
+  // For spans of several blocks.
+  const std::vector<Address> sums_;
   std::optional<ScopedGp> blocks_left_;
   std::unique_ptr<DotRecipe> dot_;  // It holds registers, so it lasts for one block.
 };

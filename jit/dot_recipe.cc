@@ -41,7 +41,7 @@ class OuterProduct final : public DotRecipe {
       if (vector + ahead < f_.acc.vectors())
         f_.LoadB(Streamed(vector + ahead), vector + ahead, step);
       for (int row = 0; row < f_.acc.rows() && vector >= 0; ++row) {
-        e_.Accumulate(family_, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
+        Accumulate(step, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
       }
     }
   }
@@ -51,9 +51,16 @@ class OuterProduct final : public DotRecipe {
     for (int row = 0; row < f_.acc.rows(); ++row) {
       e_.LoadSplats(Streamed(row), f_.a.At(row, step), 1);
       for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-        e_.Accumulate(family_, f_.acc(row, vector), held_[vector], Streamed(row), 0);
+        Accumulate(step, f_.acc(row, vector), held_[vector], Streamed(row), 0);
       }
     }
+  }
+
+  void Accumulate(int step, Vec acc, Vec b, Vec a, int word) {
+    if (step == 0 && f_.starts_from_products)
+      e_.MultiplyPairs(acc, b, a, family_.b_type);
+    else
+      e_.Accumulate(family_, acc, b, a, word);
   }
 
   Vec Streamed(int index) const { return streamed_[index % streamed_.size()]; }
@@ -133,7 +140,7 @@ class TransposingProduct final : public DotRecipe {
       if (step % kSquare == 0) Interleave(e_, square, /*unit=*/1, /*element_bytes=*/4);
       const ScopedVec a = e_.TakeVec();
       for (int row = 0; row < f_.acc.rows(); ++row) {
-        e_.LoadSplats(a, f_.a.At(row, step), 1);
+        e_.LoadSplats(a, f_.a.Ahead(row, step, column), 1);
         e_.Accumulate(f_.key.kernel_family(), f_.acc(row, vector), square[step % kSquare].vec, a,
                       0);
       }

@@ -115,6 +115,9 @@ class Emitter {
   // Dot products. Accumulate does acc += b * (word `word` of what LoadSplats put in a).
   virtual void LoadSplats(Vec d, Address source, int words) = 0;
   virtual void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) = 0;
+  // For Recipe::kPairDot: sums the products of neighbouring elements into ones twice as wide. Those
+  // of `a` are u8 or i16, and those of `b` as wide and signed.
+  virtual void MultiplyPairs(Vec d, Vec a, Vec b, DType type) = 0;
   // A recipe that is particular to this instruction set, or null.
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
   // For Recipe::kTileMatrix, whose sums are not in vectors: runs the one segment of a tile whose

@@ -46,32 +46,48 @@ class QuantizerGenerator {
  private:
   void EmitRow() {
     const ScopedGp depth_left = e_.TakeGp();
-    const Label block = e_.NewLabel();
+    const Label span = e_.NewLabel();
     const Label tail = e_.NewLabel();
+    const int span_depth = layout_.span_depth();
     e_.Load(depth_left, e_.Argument(offsetof(PackArgs, depth)));
-    e_.SubtractAndJump(depth_left, layout_.block_depth, /*negative=*/true, tail);
-    e_.BindLoop(block);
-    EmitBlock(layout_.block_depth);
-    e_.Add(source_, int64_t{layout_.block_depth} * BytesOf(key_.source));
-    e_.Add(block_, layout_.block_bytes());
-    e_.SubtractAndJump(depth_left, layout_.block_depth, /*negative=*/false, block);
+    e_.SubtractAndJump(depth_left, span_depth, /*negative=*/true, tail);
+    e_.BindLoop(span);
+    EmitSpan(span_depth);
+    e_.Add(source_, int64_t{span_depth} * BytesOf(key_.source));
+    e_.SubtractAndJump(depth_left, span_depth, /*negative=*/false, span);
     e_.Bind(tail);
-    if (key_.depth_tail > 0) EmitBlock(key_.depth_tail);
+    if (key_.depth_tail > 0) EmitSpan(key_.depth_tail);
   }
 
-  void EmitBlock(int depth) {
+  void EmitSpan(int depth) {
     const ScopedVec scale = e_.TakeVec();
-    const ScopedVec sum = e_.TakeVec();
-    for (int i = 0; i < std::ssize(values_); ++i) {
-      const int first = i * e_.lanes();
+    const ScopedVec multiplier = e_.TakeVec();
+    EmitScale(depth, scale, multiplier);
+    for (int first = 0; first < layout_.span_depth(); first += layout_.block_depth) {
+      if (layout_.span_blocks > 1) LoadBlock(first, depth);
+      EmitBlock(scale, multiplier);
+      e_.Add(block_, layout_.block_bytes());
+    }
+  }
+
+  // From depth `first` of a span that has `depth` values, and zeros after them.
+  void LoadBlock(int first, int depth) {
+    for (const ScopedVec& value : values_) {
       const Address address = {source_, int64_t{first} * BytesOf(key_.source)};
       if (first < depth)
-        LoadLanes(e_, values_[i], {key_.source, address, std::min(e_.lanes(), depth - first)},
-                  true);
+        LoadLanes(e_, value, {key_.source, address, std::min(e_.lanes(), depth - first)}, true);
       else
-        e_.Zero(values_[i]);
+        e_.Zero(value);
+      first += e_.lanes();
     }
-    EmitRounding(scale);
+  }
+
+  void EmitBlock(Vec scale, Vec multiplier) {
+    const ScopedVec sum = e_.TakeVec();
+    for (const ScopedVec& value : values_) {
+      e_.Lanewise(kMulF32, value, value, multiplier);
+      e_.Lanewise(kRoundToI32, value, value, value);
+    }
     e_.Store({block_, layout_.scale_at()}, scale, 0, 4);
     e_.Lanewise(kCopy, sum, sum, values_[0]);
     for (size_t i = 1; i < values_.size(); ++i) e_.Lanewise(kAddI32, sum, sum, values_[i]);
@@ -92,26 +108,24 @@ class QuantizerGenerator {
     }
   }
 
-  // Turns the values into their codes.
-  void EmitRounding(Vec scale) {
+  void EmitScale(int depth, Vec scale, Vec multiplier) {
     const ScopedVec largest = e_.TakeVec();
-    const ScopedVec multiplier = e_.TakeVec();
-    // Without its sign, a float's bits order as its magnitude does, with NaN above all.
-    for (size_t i = 0; i < values_.size(); ++i) {
-      e_.Lanewise(kAnd, i == 0 ? Vec{largest} : scale, values_[i], VecSource::Splat(INT32_MAX));
-      if (i > 0) e_.Lanewise(kMaxI32, largest, largest, scale);
+    e_.Zero(largest);
+    for (int first = 0; first < depth; first += layout_.block_depth) {
+      LoadBlock(first, depth);
+      // Without its sign, a float's bits order as its magnitude does, with NaN above all.
+      for (const ScopedVec& value : values_) {
+        e_.Lanewise(kAnd, scale, value, VecSource::Splat(INT32_MAX));
+        e_.Lanewise(kMaxI32, largest, largest, scale);
+      }
     }
     e_.Reduce(kMaxI32, largest);
     e_.Lanewise(kCopy, multiplier, multiplier, VecSource::Splat(k127));
     e_.Lanewise(kDivF32, multiplier, multiplier, largest);
-    // A block that is zero, or nearly, becomes zeros.
+    // A span that is zero, or nearly, becomes zeros.
     e_.Lanewise(kCopy, scale, scale, VecSource::Splat(kInfinity));
     e_.Lanewise(kGreaterI32, scale, scale, multiplier);
     e_.Lanewise(kAnd, multiplier, multiplier, scale);
-    for (const ScopedVec& value : values_) {
-      e_.Lanewise(kMulF32, value, value, multiplier);
-      e_.Lanewise(kRoundToI32, value, value, value);
-    }
     // One that is not finite gets a scale of NaN, and then its codes do not matter.
     e_.Lanewise(kDivF32, scale, largest, VecSource::Splat(k127));
     e_.Lanewise(kSubF32, largest, largest, largest);

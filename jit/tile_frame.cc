@@ -25,6 +25,15 @@ Address DepthCursor::At(int line, int step) const {
           line * line_.baked + step * step_.baked};
 }
 
+Address DepthCursor::Ahead(int line, int step, Gp scratch) {
+  const Address address = At(line, step);
+  if (step_.baked != TileKey::kAtRunTime) return address;
+  e_.Set(scratch, step);
+  e_.Multiply(scratch, step_.argument);
+  e_.Add(scratch, address.base);
+  return {scratch, address.offset};
+}
+
 void DepthCursor::AfterStep() {
   if (step_.baked != TileKey::kAtRunTime) return;
   for (const ScopedGp& pointer : pointers_) e_.Add(pointer, step_.argument);
@@ -51,8 +60,8 @@ void TileFrame::AfterTurn(int steps) {
   const bool plain = key.blocks.empty();
   a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
   const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
-  // Where B has been decoded, its pointers still lead the prefetches.
-  b.Advance(plain || !decodes() ? key.BytesOfB(depth) : block_at() + key.blocks.block_bytes());
+  // The block recipe passes a header that serves several blocks.
+  b.Advance(key.blocks.span_blocks == 1 ? key.BytesOfB(depth) : key.blocks.block_bytes());
   if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
 }
 
@@ -109,7 +118,7 @@ uint32_t TileFrame::CodeConstant() const {
 
 void TileFrame::LoadCodes(Vec d, int vector, int step) {
   const auto word = [&](int index) {
-    return FieldOfB(vector, block_at() + key.blocks.WordAt(step, index), 4);
+    return FieldOfB(vector, key.blocks.header_bytes() + key.blocks.WordAt(step, index), 4);
   };
   const auto constant = [&](uint32_t bits) {
     return code_constant && bits == CodeConstant() ? VecSource(*code_constant)

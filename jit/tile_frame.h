@@ -54,6 +54,8 @@ class DepthCursor {
   void SpreadFromFirst();
 
   Address At(int line, int step) const;
+  // The same for any step of this turn, before the first AfterStep. It may use `scratch`.
+  Address Ahead(int line, int step, Gp scratch);
   int baked_step_bytes() const { return step_.baked; }
   void AfterStep();
   void Advance(int64_t bytes);
@@ -83,10 +85,8 @@ class TileFrame {
   void AfterTurn(int steps);
 
   // Where a vector's columns start in a field of block-quantised weights, `at` bytes from B's
-  // pointers, that has `bytes` bytes a column.
+  // pointers, that has `bytes` bytes a column. The pointers stay a header short of each block.
   Address FieldOfB(int vector, int at, int bytes) const;
-  // From B's pointers to the block. They pass a header that serves several blocks as it is read.
-  int block_at() const { return key.blocks.span_blocks == 1 ? key.blocks.header_bytes() : 0; }
   // The constant that LoadB needs most for quantised codes, or zero if it needs none.
   uint32_t CodeConstant() const;
 
@@ -95,6 +95,7 @@ class TileFrame {
   const Accumulators& acc;
   DepthCursor a;
   DepthCursor b;
+  bool starts_from_products = false;  // Step 0 sets the accumulators, instead of adding to them.
   std::optional<ScopedVec> code_constant;  // Holds it, where there is a register to spare.
 
  private:

@@ -16,7 +16,7 @@ constexpr int64_t kStagedDepth = 256;
 void QuantizeRows(const StridedLines& rows, const ActivationLayout& layout, PanelTarget target,
                   KernelProvider& kernels) {
   const QuantizerKey key = {layout, rows.dtype,
-                            static_cast<uint8_t>(rows.depth % layout.block_depth)};
+                            static_cast<uint8_t>(rows.depth % layout.span_depth())};
   const PackArgs args = {.source = rows.At(0, 0),
                          .source_panel_bytes = rows.line_stride * BytesOf(rows.dtype),
                          .packed = target.data,

@@ -37,7 +37,7 @@ ScratchLayout::ScratchLayout(const Schedule& schedule, int64_t depth) {
     right = reserve(right_bytes);
   }
   if (tile.decoding == TileKey::Decoding::kFromScratch)
-    decoded = reserve(tile.DecodedBytes(block_depth));
+    decoded = reserve(tile.DecodedBytes(RoundUp(block_depth, tile.blocks.span_depth())));
   sums_outlive_call = depth > schedule.depth_block;
   const int64_t sums_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4
                                                : int64_t{tile.rows} * tile.sums_row_bytes();
@@ -286,7 +286,8 @@ void BlockRunner::ListSegments(const RowLocator* locator, int64_t pattern) {
   if (!tile.blocks.empty()) {  // The blocks are one chain, from the first to the last.
     const int64_t resume = depth_.begin > 0 ? Segment::kResume : 0;
     const int64_t end = depth_.end < left_.depth ? Segment::kSuspend : Segment::kFinish;
-    *first = {.steps = CeilDiv(depth_.size(), tile.blocks.block_depth) * tile.unroll,
+    *first = {.steps = RoundUp(depth_.size(), tile.blocks.span_depth()) /
+                       tile.kernel_family().depth_group(),
               .flags = resume | end | Segment::kLast};
     return;
   }

@@ -214,7 +214,8 @@ class Planner {
     const bool narrow = widens || (!tile.blocks.empty() && tile.blocks.bits < 8);
     // A wider tile may have no register left to point at the scratch.
     if (!narrow || family_.recipe == Recipe::kCompiledIn || tile.panels() > family_.panels ||
-        tile.rows + tile.panels() > 10 || tuning_.decode_once < 0)
+        tile.rows + tile.panels() > (tile.blocks.span_blocks > 1 ? 9 : 10) ||
+        tuning_.decode_once < 0)
       return;
     // With 512-bit vectors, reading more from L2 costs as much as unpacking nibbles does.
     if (tuning_.decode_once > 0 || (m_ > 4 * int64_t{tile.rows} && (widens || family_.lanes < 16)))
@@ -261,7 +262,9 @@ class Planner {
     }
     // Packing A is paid once a block too.
     if (s_.left == Access::kScratch) col_limit = std::max<int64_t>(col_limit, m_ > 64 ? 1024 : 0);
-    if (m_ <= 16 && s_.right != Access::kScratch) col_limit = 4096;
+    // Without a second block of depth, a wide block needs no more scratch.
+    if ((m_ <= 16 || (Quantizes() && k_ <= s_.depth_block)) && s_.right != Access::kScratch)
+      col_limit = 4096;
     s_.block_rows = EvenPiece(m_, Or(tuning_.block_rows, s_.block_rows), s_.chunk_rows);
     s_.block_cols = EvenPiece(n_, Or(tuning_.block_cols, col_limit), ColUnit());
   }

@@ -75,7 +75,7 @@ double ExactSum(const float* a, const float* w, int64_t depth, double a_zero, do
   return sum;
 }
 
-// Returns the scale of the row, or of the block of a row.
+// Returns the scale of the row, or of the span of a row.
 float QuantizeRow(absl::Span<float> row) {
   float largest = 0;
   for (const float value : row)
@@ -95,7 +95,12 @@ struct QuantizedColumn {
     for (int64_t k = 0; k < w.depth; k += layout.span_depth()) {
       span.Load(layout, panel + layout.PanelBytes(k), static_cast<int>(column % kPanelWidth));
       codes.insert(codes.end(), span.codes.begin(), span.codes.begin() + layout.span_depth());
-      for (int i = 0; i < layout.span_blocks; ++i) blocks.push_back(span.TermsOf(layout, i));
+      span_scales.push_back(
+          static_cast<float>(ReadElement(span.scale.data(), layout.scale_type, 0)));
+      for (int i = 0; i < layout.span_blocks; ++i) {
+        blocks.push_back(span.TermsOf(layout, i));
+        block_scales.push_back(layout.block_scales ? span.block_scales[i] : 1);
+      }
     }
     for (int64_t k = 0; k < w.depth; ++k) {
       const ColumnSpan::Terms& block = blocks[k / layout.block_depth];
@@ -103,18 +108,29 @@ struct QuantizedColumn {
     }
   }
 
-  // With a row whose blocks have been quantised.
+  // With a row whose spans have been quantised.
   float Dot(const float* a, const float* scales, int64_t depth) const {
+    const auto depths_of = [&](int64_t block) {
+      return Range{std::min(depth, block * layout.block_depth),
+                   std::min(depth, (block + 1) * layout.block_depth)};
+    };
     float total = 0;
-    for (int64_t i = 0, k = 0; k < depth; ++i, k += layout.block_depth) {
-      const int64_t count = std::min<int64_t>(layout.block_depth, depth - k);
-      const auto dot = static_cast<float>(ExactSum(a + k, &codes[k], count, 0, layout.zero));
-      total = std::fma(dot * blocks[i].scale, scales[i], total);
-      if (!layout.has_offset()) continue;
-      const float offset = layout.offset == BlockLayout::Offset::kMinimum
-                               ? blocks[i].minimum
-                               : blocks[i].zero * blocks[i].scale;
-      total = std::fma(offset, -std::accumulate(a + k, a + k + count, 0.0F) * scales[i], total);
+    for (int64_t span = 0; span * layout.span_depth() < depth; ++span) {
+      const Range own = {span * layout.span_blocks, (span + 1) * layout.span_blocks};
+      double sum = 0;
+      for (int64_t i = own.begin; i < own.end; ++i) {
+        const Range k = depths_of(i);
+        sum += block_scales[i] *
+               ExactSum(a + k.begin, codes.data() + k.begin, k.size(), 0, layout.zero);
+      }
+      total = std::fma(static_cast<float>(sum) * span_scales[span], scales[span], total);
+      for (int64_t i = own.begin; i < own.end && layout.has_offset(); ++i) {
+        const float offset = layout.offset == BlockLayout::Offset::kMinimum
+                                 ? blocks[i].minimum
+                                 : blocks[i].zero * blocks[i].scale;
+        const float codes_sum = std::accumulate(a + depths_of(i).begin, a + depths_of(i).end, 0.0F);
+        total = std::fma(offset, -codes_sum * scales[span], total);
+      }
     }
     return total;
   }
@@ -122,6 +138,8 @@ struct QuantizedColumn {
   BlockLayout layout;
   std::vector<float> codes;
   std::vector<ColumnSpan::Terms> blocks;
+  std::vector<double> block_scales;
+  std::vector<float> span_scales;
   std::vector<float> values;
 };
 
@@ -240,21 +258,20 @@ void ReferenceMatMul(const TensorView& a, const PackedWeights& w, const MutableV
                      const MatMulOptions& options, absl::Span<const TensorView> operands) {
   const bool quantizes = options.quantization.quantize_activations.value_or(true);
   const int64_t depth = options.alpha == 0 ? 0 : a.cols();
-  const int64_t block_depth = w.view().blocks.block_depth;
+  const int64_t span_depth = w.view().blocks.span_depth();
   std::vector<float> rows = RowsOf(a, depth);
   std::vector<float> scales;
   for (int64_t i = 0; i < c.rows() && quantizes; ++i) {
-    for (int64_t k = 0; k < depth; k += block_depth)
+    for (int64_t k = 0; k < depth; k += span_depth)
       scales.push_back(
-          QuantizeRow(absl::MakeSpan(&rows[i * depth + k], std::min(block_depth, depth - k))));
+          QuantizeRow(absl::MakeSpan(&rows[i * depth + k], std::min(span_depth, depth - k))));
   }
   for (int64_t j = 0; j < c.cols(); ++j) {
     const QuantizedColumn column(w.view(), j);
     for (int64_t i = 0; i < c.rows(); ++i) {
       const float* row = rows.data() + i * depth;
-      FinishFloat(quantizes
-                      ? column.Dot(row, scales.data() + i * CeilDiv(depth, block_depth), depth)
-                      : OrderedSum(row, column.values.data(), depth),
+      FinishFloat(quantizes ? column.Dot(row, scales.data() + i * CeilDiv(depth, span_depth), depth)
+                            : OrderedSum(row, column.values.data(), depth),
                   depth, options, {{i, j}, 2, 1, operands}, c);
     }
   }

@@ -51,6 +51,7 @@ class X86Emitter final : public AsmjitEmitter {
 
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
+  void MultiplyPairs(Vec d, Vec a, Vec b, DType type) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
   void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) override;
 

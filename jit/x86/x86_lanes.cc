@@ -188,6 +188,11 @@ void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.emit(Inst::kIdVpshufb, Whole(d), Whole(d), OperandOf(indices));
 }
 
+void X86Emitter::MultiplyPairs(Vec d, Vec a, Vec b, DType type) {
+  as_.emit(type == DType::kU8 ? Inst::kIdVpmaddubsw : Inst::kIdVpmaddwd, Whole(d), Whole(a),
+           Whole(b));
+}
+
 void X86Emitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int /*word*/) {
   // The byte instructions take their unsigned operand first.
   if (family.b_type == DType::kU8) std::swap(a, b);
@@ -197,7 +202,7 @@ void X86Emitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, i
     as_.vdpbf16ps(Whole(acc), Whole(a), Whole(b));
   } else if (family.recipe == Recipe::kPairDot) {
     const ScopedVec pairs = TakeVec();
-    as_.vpmaddubsw(Whole(pairs), Whole(a), Whole(b));
+    MultiplyPairs(pairs, a, b, DType::kU8);
     as_.vpaddw(Whole(acc), Whole(acc), Whole(pairs));
   } else {
     if (!avx512_) as_.vex();  // The default encoding is AVX-512's.

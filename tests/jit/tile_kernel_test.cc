@@ -115,6 +115,7 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
   const bool decodes = IsBlockKind(kind) || key.kernel_family().decoded_parts() > 1;
   for (size_t i = keys.size(); decodes && key.panels() == key.kernel_family().panels && i-- > 0;) {
     key = keys[i];
+    if (key.blocks.span_blocks > 1) key.rows = std::min(int{key.rows}, 9 - key.panels());
     keys.emplace_back(key).decoding = TileKey::Decoding::kFromScratch;
     key.rows = 0;
     key.epilogue = {};
