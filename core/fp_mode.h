@@ -23,7 +23,7 @@ class FpModeGuard {
   ~FpModeGuard();
 
  private:
-  // Writing these registers can drain the pipeline, so each is written only when it differs.
+  // Changing these registers can drain the pipeline, so each is changed only when it must be.
 #if defined(__x86_64__)
   static uint32_t ReadMxcsr() {
     uint32_t value = 0;
@@ -65,9 +65,8 @@ inline FpModeGuard::FpModeGuard(bool flush_denormals) {
   if (wanted != saved_mxcsr_) WriteMxcsr(wanted);
 }
 
-inline FpModeGuard::~FpModeGuard() {
-  if (ReadMxcsr() != saved_mxcsr_) WriteMxcsr(saved_mxcsr_);
-}
+// Reading the register again would cost more than writing what it already holds.
+inline FpModeGuard::~FpModeGuard() { WriteMxcsr(saved_mxcsr_); }
 
 #elif defined(__aarch64__)
 

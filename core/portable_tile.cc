@@ -28,23 +28,21 @@ using Columns = std::array<T, kPanelWidth>;
 float HalfOf(uint32_t word, int64_t half) { return std::bit_cast<float>(word >> 16 * half << 16); }
 
 // A dot loads one step of a panel, and multiplies one row by it. Their loops have fixed lengths, so
-// that the compiler turns them into vectors.
+// that the compiler turns them into vectors. Copying a whole array would go through the stack.
 template <typename Stored>
 struct FloatDot {
   using Sum = float;
   static Columns<float> Load(const std::byte* b, int64_t step) {
-    if constexpr (std::is_same_v<Stored, float>) {
-      return LoadAs<Columns<float>>(b);
-    } else {
-      Columns<float> values;
-      for (size_t j = 0; j < kPanelWidth; ++j) {
-        // A pair of bf16 steps is interleaved in the place of both.
-        values[j] = std::is_same_v<Stored, Float16>
-                        ? ToFloat(Float16{LoadAs<uint16_t>(b + 2 * j)})
-                        : HalfOf(LoadAs<uint32_t>(b - step % 2 * 32 + 4 * j), step % 2);
-      }
-      return values;
+    Columns<float> values;
+    for (size_t j = 0; j < kPanelWidth; ++j) {
+      if constexpr (std::is_same_v<Stored, float>)
+        values[j] = LoadAs<float>(b + 4 * j);
+      else if constexpr (std::is_same_v<Stored, Float16>)
+        values[j] = ToFloat(Float16{LoadAs<uint16_t>(b + 2 * j)});
+      else  // A pair of bf16 steps is interleaved in the place of both.
+        values[j] = HalfOf(LoadAs<uint32_t>(b - step % 2 * 32 + 4 * j), step % 2);
     }
+    return values;
   }
   static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b, int /*cols*/) {
     const auto value = LoadAs<float>(a);
@@ -61,7 +59,9 @@ struct LanewiseDot : FloatDot<float> {
 
 struct WordDot {
   static Columns<int32_t> Load(const std::byte* b, int64_t /*step*/) {
-    return LoadAs<Columns<int32_t>>(b);
+    Columns<int32_t> words;
+    for (size_t j = 0; j < kPanelWidth; ++j) words[j] = LoadAs<int32_t>(b + 4 * j);
+    return words;
   }
 };
 
@@ -90,17 +90,18 @@ struct IntegerDot : WordDot {
   }
 };
 
-// Walks the segments for kRows rows of one panel of a tile.
+// Walks the segments for up to kRows rows of one panel of a tile. The last stands in for any more.
 template <typename Dot, int kRows>
 void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_t panel) {
   using Row = Columns<typename Dot::Sum>;
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
   const bool whole_panel = key.b_padded || (cols == kPanelWidth && !key.b_by_columns());
   const int64_t col_bytes = key.b_by_columns() ? args.b_col_bytes : 4;
+  const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
-  for (int i = 0; i < kRows; ++i) {
-    a[i] = args.a + (key.gathered ? args.gathered[first_row + i].a_offset
-                                  : (first_row + i) * args.a_row_bytes);
+  for (int64_t i = 0; i < kRows; ++i) {
+    const int64_t row = first_row + std::min(i, rows - 1);
+    a[i] = args.a + (key.gathered ? args.gathered[row].a_offset : row * args.a_row_bytes);
     if (std::is_same_v<Dot, LanewiseDot>) a[i] += panel * kPanelStepBytes;
   }
   const auto total = [&](int i) {
@@ -111,19 +112,28 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
   std::array<std::byte, kPanelStepBytes> tail{};
   for (const Segment* segment = args.segments;; ++segment) {
     const int64_t flags = segment->flags;
-    for (int i = 0; i < kRows && (flags & Segment::kResume) != 0; ++i)
+    for (int i = 0; i < rows && (flags & Segment::kResume) != 0; ++i)
       acc[i] = LoadAs<Row>(total(i) + args.open_run_bytes);
     const std::byte* b = args.b + panel * args.b_panel_bytes + segment->b_offset;
-    for (int64_t step = 0; step < segment->steps; ++step, b += args.b_step_bytes) {
-      for (int64_t j = 0; !whole_panel && j < cols; ++j)
-        std::memcpy(&tail[4 * j], b + j * col_bytes, sizeof(float));
-      const auto values = Dot::Load(whole_panel ? b : tail.data(), step);
+    const auto sum_steps = [&](auto locate) {
+      const int64_t steps = segment->steps;
+      for (int64_t step = 0, at = segment->a_offset; step < steps; ++step) {
+        const auto values = Dot::Load(locate(), step);
 #pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
-        Dot::Step(acc[i], a[i] + segment->a_offset + step * args.a_step_bytes, values, cols);
+        for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values, cols);
+        at += args.a_step_bytes;
+        b += args.b_step_bytes;
       }
+    };
+    if (whole_panel) {
+      sum_steps([&] { return b; });
+    } else if constexpr (std::is_base_of_v<FloatDot<float>, Dot>) {  // No other is read in place.
+      sum_steps([&] {
+        for (int64_t j = 0; j < cols; ++j) std::memcpy(&tail[4 * j], b + j * col_bytes, 4);
+        return tail.data();
+      });
     }
-    for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < rows; ++i) {
       if ((flags & Segment::kAddTotal) != 0) {
         const auto earlier = LoadAs<Row>(total(i));
         for (int j = 0; j < kPanelWidth; ++j) acc[i][j] += earlier[j];
@@ -145,7 +155,7 @@ void SumTile(const TileKey& key, const TileArgs& args) {
   RunVectorized([&] {
     for (int panel = 0; panel < key.panels(); ++panel) {
       int row = 0;
-      for (; row + kRowsAtOnce <= key.rows; row += kRowsAtOnce)
+      for (; row + 2 <= key.rows; row += kRowsAtOnce)
         SumRows<Dot, kRowsAtOnce>(key, args, row, panel);
       for (; row < key.rows; ++row) SumRows<Dot, 1>(key, args, row, panel);
     }
@@ -187,11 +197,14 @@ void RunTilesWithPortableHelp(const TileKernel& kernel, const TileKey& key, cons
     else
       SumTile(key, tile);
     if ((last->flags & Segment::kFinish) != 0) RunPortableEpilogue(key, tile);
-    if (key.gathered)
-      tile.gathered += key.rows;
-    else
-      tile.a += args.a_tile_bytes;
-    tile.row += key.rows;
+    if (key.across || !key.gathered) tile.a += args.a_tile_bytes;
+    if (key.across) {
+      tile.b += args.b_tile_bytes;
+      tile.col += key.cols;
+    } else {
+      tile.gathered += key.gathered ? key.rows : 0;
+      tile.row += key.rows;
+    }
     tile.sums += args.sums_tile_bytes;
   }
 }

@@ -42,6 +42,7 @@ std::string TileKey::ToString() const {
       absl::StrFormat("%s %dx%d k=%s%s", row.name, rows, cols,
                       steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                       gathered ? " gathered" : "");
+  if (across) absl::StrAppend(&text, " across");
   if (!blocks.empty())
     absl::StrAppendFormat(&text, " w=%d-bit/%d", blocks.bits, blocks.span_depth());
   else if (b_stored != DType::kF32)

@@ -11,8 +11,8 @@
 //      | A rows  |   | tile  |
 //      +---------+   +-------+
 //
-// Depth is walked in steps of one depth group. B is the right operand: W, unless the planner has
-// transposed the product.
+// or, if its key says `across`, a row of them. Depth is walked in steps of one depth group. B is
+// the right operand: W, unless the planner has transposed the product.
 
 #include <array>
 #include <cstddef>
@@ -81,8 +81,10 @@ struct TileKey {
   bool segmented = false;  // Walks TileArgs::segments. If not, the depth is one run from a and b.
   bool gathered = false;   // Takes its rows from TileArgs::gathered.
   bool b_padded = false;   // B may be read in whole panels, past `cols`.
+  bool across = false;     // Each tile lies to the right of the last, not below it.
   uint8_t unroll = 4;      // Steps per turn of the depth loop.
-  uint8_t prefetch_lines = 0;    // Of each panel of B, per turn.
+  uint8_t prefetch_lines = 0;  // Of each panel of B, per turn and stream.
+  uint8_t prefetch_streams = 1;
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
   Decoding decoding = Decoding::kEveryTile;
   BlockLayout blocks;  // If B is block-quantised, a turn is one block.
@@ -144,7 +146,8 @@ struct TileArgs {
   const std::byte* b;
   int64_t b_panel_bytes;
   int64_t b_step_bytes;
-  int64_t b_col_bytes;  // If b_by_columns().
+  int64_t b_tile_bytes;  // If `across`.
+  int64_t b_col_bytes;   // If b_by_columns().
   // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
   // weights ends with a row of scales, and one of offsets if it has them.
   std::byte* decoded;
@@ -160,7 +163,9 @@ struct TileArgs {
 
   // B is prefetched at an offset from where it is being read, which changes after each turn of the
   // depth loop and after each tile. That spreads the next slice evenly over the tiles of this one.
+  // A slice is fetched as several streams, because memory serves those faster than one.
   int64_t prefetch_offset;
+  int64_t prefetch_stream_bytes;
   int64_t prefetch_turn_bytes;
   int64_t prefetch_tile_bytes;
 

@@ -50,9 +50,12 @@ class OuterProduct final : public DotRecipe {
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) f_.LoadB(held_[vector], vector, step);
     for (int row = 0; row < f_.acc.rows(); ++row) {
       e_.LoadSplats(Streamed(row), f_.a.At(row, step), 1);
-      for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-        Accumulate(step, f_.acc(row, vector), held_[vector], Streamed(row), 0);
+      if (family_.recipe == Recipe::kPairDot) {
+        AddProducts(f_, row, held_, Streamed(row), DType::kU8, step == 0);
+        continue;
       }
+      for (int vector = 0; vector < f_.acc.vectors(); ++vector)
+        Accumulate(step, f_.acc(row, vector), held_[vector], Streamed(row), 0);
     }
   }
 
@@ -166,6 +169,26 @@ class TransposingProduct final : public DotRecipe {
 };
 
 }  // namespace
+
+// Two multiplications and then two additions keep a Zen core's pipes fuller than one of each does.
+void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec a, DType type,
+                 bool first_step) {
+  Emitter& e = frame.e;
+  const int vectors = frame.acc.vectors();
+  if (first_step && frame.starts_from_products) {
+    for (int vector = 0; vector < vectors; ++vector)
+      e.MultiplyPairs(frame.acc(row, vector), b[vector], a, type);
+    return;
+  }
+  const ScopedVec product = e.TakeVec();
+  for (int vector = 0; vector < vectors; ++vector) {
+    const bool last_two = vector + 2 == vectors;
+    e.MultiplyPairs(product, b[vector], a, type);
+    if (last_two) e.MultiplyPairs(a, b[vector + 1], a, type);
+    e.AddElements(frame.acc(row, vector), product, 2 * BytesOf(type));
+    if (last_two) e.AddElements(frame.acc(row, ++vector), a, 2 * BytesOf(type));
+  }
+}
 
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;

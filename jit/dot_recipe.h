@@ -2,6 +2,7 @@
 #define KILN_JIT_DOT_RECIPE_H_
 
 #include <memory>
+#include <vector>
 
 #include "kiln/jit/tile_frame.h"
 
@@ -19,6 +20,11 @@ class DotRecipe {
   virtual void BeginSegment() {}
   virtual void EndSegment() {}
 };
+
+// For instructions that multiply and add apart: adds the products of `a` with each vector of `b`
+// to a row's sums, as Emitter::MultiplyPairs makes them. It overwrites `a`.
+void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec a, DType type,
+                 bool first_step);
 
 // The family's own multiplications. For block-quantised weights, NewBlockRecipe wraps them.
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame);

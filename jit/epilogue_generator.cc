@@ -17,16 +17,16 @@ using Spacing = MatrixShape::Spacing;
 // Finds the tile's part of one of TileArgs::matrices. Rows that differ are visited in order.
 class MatrixCursor {
  public:
-  MatrixCursor(Emitter& e, const TileKey& key, int index, Address position)
+  MatrixCursor(Emitter& e, const TileKey& key, int index, TilePlace place)
       : e_(e),
         shape_(key.epilogue.matrices[index]),
         gathered_(key.gathered),
-        position_(position),
+        position_(place.row),
         ref_(e.Argument(offsetof(TileArgs, matrices) + index * sizeof(MatrixRef))),
         origin_(e.TakeGp()),
         row_start_(e.TakeGp()),
         walker_(e.TakeGp()) {
-    e.Load(origin_, e.Argument(offsetof(TileArgs, col)));
+    e.Load(origin_, place.col);
     e.Multiply(origin_, ColBytes());
     e.Add(origin_, ref_ + offsetof(MatrixRef, data));
   }
@@ -78,8 +78,8 @@ class MatrixCursor {
 // An operand in a register, reloaded only when the accumulator at hand needs other values.
 class OperandRegister {
  public:
-  OperandRegister(Emitter& e, const TileKey& key, int index, Address position)
-      : e_(e), cursor_(e, key, index, position), vec_(e.TakeVec()) {}
+  OperandRegister(Emitter& e, const TileKey& key, int index, TilePlace place)
+      : e_(e), cursor_(e, key, index, place), vec_(e.TakeVec()) {}
 
   bool rows_differ() const { return cursor_.shape().rows_differ(); }
 
@@ -140,18 +140,18 @@ void EmitStep(Emitter& e, const Accumulators& acc, EpilogueOp op, bool on_float,
 
 }  // namespace
 
-void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, Address position) {
+void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TilePlace place) {
   bool on_float = key.kernel_family().yields_floats();
   int next_matrix = 1;
   for (int i = 0; i < key.epilogue.step_count; ++i) {
     const EpilogueKey::Step& step = key.epilogue.steps[i];
     std::vector<OperandRegister> operands;
     operands.reserve(step.operands);
-    for (int j = 0; j < step.operands; ++j) operands.emplace_back(e, key, next_matrix++, position);
+    for (int j = 0; j < step.operands; ++j) operands.emplace_back(e, key, next_matrix++, place);
     EmitStep(e, acc, step.op, on_float, operands);
     on_float = YieldsFloat(step.op, on_float);
   }
-  MatrixCursor output(e, key, 0, position);
+  MatrixCursor output(e, key, 0, place);
   for (int row = 0; row < acc.rows(); ++row) {
     for (int vector = 0; vector < acc.vectors(); ++vector) {
       StoreLanes(e, output.At(row, vector, acc.ColumnsIn(vector)), acc(row, vector));

@@ -7,10 +7,14 @@
 
 namespace kiln {
 
-// Emits the key's epilogue on a tile's finished sums, and the store to the output. `position` is a
-// local that holds the tile's first row or, if the key is gathered, its first GatheredRow's
-// address.
-void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, Address position);
+// Where a kernel keeps the current tile's place in the output.
+struct TilePlace {
+  Address row;  // Its first row or, if it is gathered, the address of its first GatheredRow.
+  Address col;
+};
+
+// Emits the key's epilogue on a tile's finished sums, and the store to the output.
+void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TilePlace place);
 
 }  // namespace kiln
 

@@ -47,8 +47,11 @@ TileKey Generalize(TileKey key) {
   key.steps = TileKey::kAtRunTime;
   if (key.blocks.empty()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
+  key.prefetch_streams = 1;
   key.epilogue = {};
-  if (key.b_padded && key.kernel_family().kind != ProductKind::kDepthwiseF32)
+  if (key.kernel_family().kind == ProductKind::kDepthwiseF32)
+    key.a_step_bytes = key.b_step_bytes = TileKey::kAtRunTime;
+  else if (key.b_padded)
     key.cols = key.panels() * kPanelWidth;
   return key;
 }

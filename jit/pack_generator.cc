@@ -255,7 +255,9 @@ class PackGenerator {
       if (offsets[first] == kNowhere) continue;
       while (end < per_vec_ && offsets[end] == offsets[end - 1] + 1) ++end;
       const Address d = {packed_, int64_t{offsets[first]} * bytes};
-      if (key_.streaming && (end - first) * bytes == e_.vector_bytes())
+      // Streaming pays only if each cache line is finished before the next is begun.
+      const bool whole_lines = key_.depth_major || e_.vector_bytes() == kCacheLineBytes;
+      if (key_.streaming && whole_lines && (end - first) * bytes == e_.vector_bytes())
         e_.StoreStreaming(d, source.vec);
       else
         e_.Store(d, source.vec, first * bytes, (end - first) * bytes);

@@ -31,6 +31,8 @@ class TileGenerator {
     tiles_left_ = CopyToLocal(KILN_ARGUMENT(tiles));
     a_ = CopyToLocal(KILN_ARGUMENT(a));
     position_ = CopyToLocal(key_.gathered ? KILN_ARGUMENT(gathered) : KILN_ARGUMENT(row));
+    b_ = key_.across ? CopyToLocal(KILN_ARGUMENT(b)) : KILN_ARGUMENT(b);
+    col_ = key_.across ? CopyToLocal(KILN_ARGUMENT(col)) : KILN_ARGUMENT(col);
     if (UsesSums()) sums_ = CopyToLocal(KILN_ARGUMENT(sums));
     if (key_.prefetch_lines > 0) e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_offset));
 
@@ -107,7 +109,7 @@ class TileGenerator {
     else
       EmitSegment();
     if (key_.epilogue.matrix_count > 0) {
-      EmitEpilogue(e_, key_, acc_, position_);
+      EmitEpilogue(e_, key_, acc_, {position_, col_});
     } else {
       e_.Load(work_, sums_);
       StoreSums(work_);
@@ -131,7 +133,7 @@ class TileGenerator {
       acc_ = Accumulators(e_, 0, key_.cols);  // Frees the last rows' registers first.
       acc_ = Accumulators(e_, std::min(kRowsAtOnce, key_.rows - row), key_.cols);
       LoadSums(sums);
-      EmitEpilogue(e_, key_, acc_, position);
+      EmitEpilogue(e_, key_, acc_, {position, col_});
       AddToLocal(position, int64_t{kRowsAtOnce});
       e_.Add(sums, int64_t{kRowsAtOnce} * key_.sums_row_bytes());
     }
@@ -200,7 +202,7 @@ class TileGenerator {
         e_.Set(work_, looped - key_.unroll);
         EmitLoop(frame, *recipe, key_.unroll);
       }
-      EmitSteps(frame, *recipe, key_.steps - looped);
+      EmitSteps(frame, *recipe, key_.steps - looped, /*prefetches=*/false);
     }
     recipe->EndSegment();
   }
@@ -223,7 +225,7 @@ class TileGenerator {
     } else {
       frame.a.SpreadFromFirst();
     }
-    e_.Load(frame.b.pointer(0), KILN_ARGUMENT(b));
+    e_.Load(frame.b.pointer(0), b_);
     if (key_.segmented) e_.Add(frame.b.pointer(0), Address{work_, offsetof(Segment, b_offset)});
     frame.b.SpreadFromFirst();
   }
@@ -239,20 +241,24 @@ class TileGenerator {
   void EmitLoop(TileFrame& frame, DotRecipe& recipe, int steps) {
     const Label turn = e_.NewLabel();
     e_.BindLoop(turn);
-    EmitSteps(frame, recipe, steps);
+    const bool prefetches = key_.prefetch_lines > 0 && steps == key_.unroll;
+    EmitSteps(frame, recipe, steps, prefetches);
     frame.AfterTurn(steps);
-    if (key_.prefetch_lines > 0 && steps == key_.unroll)
-      e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_turn_bytes));
+    if (prefetches) e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_turn_bytes));
     e_.SubtractAndJump(work_, steps, /*negative=*/false, turn);
   }
 
-  void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps) {
-    for (int step = 0; step < steps; ++step) {
-      for (int line = step; line < key_.prefetch_lines; line += key_.unroll) {
-        const int offset = key_.b_step_bytes == TileKey::kAtRunTime ? 0 : line * kCacheLineBytes;
-        for (int panel = 0; panel < key_.panels(); ++panel)
-          e_.Prefetch(frame.b.At(panel, 0) + offset, prefetch_offset_);
-      }
+  void EmitPrefetch(TileFrame& frame, int index) {
+    const int line = index % key_.prefetch_lines;
+    if (line == 0 && index > 0) e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_stream_bytes));
+    for (int panel = 0; panel < key_.panels(); ++panel)
+      e_.Prefetch(frame.b.At(panel, 0) + int64_t{line} * kCacheLineBytes, prefetch_offset_);
+  }
+
+  void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps, bool prefetches) {
+    const int lines = prefetches ? key_.prefetch_lines * key_.prefetch_streams : 0;
+    for (int step = 0, line = 0; step < steps; ++step) {
+      while (line * steps < (step + 1) * lines && line < lines) EmitPrefetch(frame, line++);
       recipe.EmitStep(step, steps);
       frame.a.AfterStep();
       frame.b.AfterStep();
@@ -264,8 +270,13 @@ class TileGenerator {
     e_.Load(work_, tiles_left_);
     e_.SubtractAndJump(work_, 2, /*negative=*/true, done);
     AddToLocal(tiles_left_, int64_t{-1});
-    AddToLocal(position_, int64_t{key_.rows} * (key_.gathered ? int64_t{sizeof(GatheredRow)} : 1));
-    if (!key_.gathered) AddToLocal(a_, KILN_ARGUMENT(a_tile_bytes));
+    if (key_.across) {
+      AddToLocal(col_, int64_t{key_.cols});
+      AddToLocal(b_, KILN_ARGUMENT(b_tile_bytes));
+    } else {
+      AddToLocal(position_, key_.rows * (key_.gathered ? int64_t{sizeof(GatheredRow)} : 1));
+    }
+    if (key_.across || !key_.gathered) AddToLocal(a_, KILN_ARGUMENT(a_tile_bytes));
     if (UsesSums()) AddToLocal(sums_, KILN_ARGUMENT(sums_tile_bytes));
     if (key_.prefetch_lines > 0) e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_tile_bytes));
     e_.Jump(tile);
@@ -280,7 +291,9 @@ class TileGenerator {
   std::optional<ScopedGp> decoded_;  // It runs on from one segment to the next.
   Address tiles_left_;
   Address a_;
+  Address b_;
   Address position_;
+  Address col_;
   Address sums_;
   Address segment_;
 };

@@ -106,6 +106,7 @@ absl::Status BlockRunner::Run(int64_t block) {
     args_.b_col_bytes = b_.panel_bytes;
     args_.b_panel_bytes = b_.panel_bytes * (schedule_.right == Access::kInPlace ? kPanelWidth : 1);
     args_.b_step_bytes = b_.step_bytes;
+    args_.b_tile_bytes = args_.b_panel_bytes * schedule_.tile.panels();
     for (int64_t row = rows.begin; row < rows.end; row += schedule_.chunk_rows) {
       const Range chunk = {row, std::min(rows.end, row + schedule_.chunk_rows)};
       KILN_RETURN_IF_ERROR(Fetch(
@@ -170,7 +171,7 @@ void BlockRunner::RunChunk(Range rows, Range cols) {
   // reusing.
   const size_t groups_at_once = product_.kind == ProductKind::kDepthwiseF32 ? 1 : groups.size();
   for (size_t first = 0; first < groups.size(); first += groups_at_once) {
-    for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
+    for (int64_t col = cols.begin; col < cols.end; col += strips_ * tile.cols) {
       BeginStrip(col, rows, cols);
       for (const RowLocator::Group& group : groups.subspan(first, groups_at_once)) {
         if (col == cols.begin || groups_at_once > 1) ListSegments(locator, group.pattern);
@@ -185,6 +186,7 @@ void BlockRunner::BeginStrip(int64_t col, Range rows, Range cols) {
   const ScratchLayout& layout = program_.scratch;
   const int64_t panel = (col - cols.begin) / kPanelWidth;
   strip_cols_ = std::min<int64_t>(schedule_.tile.cols, cols.end - col);
+  strips_ = schedule_.tile.across ? (cols.end - col) / strip_cols_ : 1;
   args_.col = col;
   args_.b = b_.data + panel * args_.b_panel_bytes;
   strip_sums_ = scratch_ + layout.sums;
@@ -228,10 +230,8 @@ void BlockRunner::RunGroup(int64_t first, int64_t count) {
   const TileKey& tile = schedule_.tile;
   const auto run_evenly = [&](int64_t first_row, int64_t rows, const std::byte* a) {
     const auto run = [&](int64_t tile_rows, int64_t tile_count) {
-      args_.a = a;
-      args_.a_tile_bytes = tile_rows * args_.a_row_bytes;
-      RunTilesOf(tile_rows, tile_count, first_row);
-      a += tile_count * args_.a_tile_bytes;
+      RunTilesOf(tile_rows, tile_count, first_row, {a, tile_rows * args_.a_row_bytes});
+      a += tile_count * tile_rows * args_.a_row_bytes;
       first_row += tile_count * tile_rows;
     };
     if (rows <= tile.rows) return run(rows, 1);
@@ -242,40 +242,42 @@ void BlockRunner::RunGroup(int64_t first, int64_t count) {
   };
   if (left_width_ == 1) {
     args_.a_row_bytes = a_.panel_bytes;
-    run_evenly(first, count,
-               a_.data + (product_.kind == ProductKind::kDepthwiseF32 ? args_.col * 4 : 0));
+    run_evenly(first, count, a_.data + args_.col * BytesOfAPerColumn());
     return;
   }
   const int64_t width = left_width_;
   // A tile cannot straddle panels.
   args_.a_row_bytes = tile.kernel_family().a_step_bytes();
   const int64_t whole = width == tile.rows ? count / width : 0;
-  args_.a = a_.data;
-  args_.a_tile_bytes = a_.panel_bytes;
-  RunTilesOf(width, whole, 0);
+  RunTilesOf(width, whole, 0, a_);
   for (int64_t panel = whole; panel * width < count; ++panel) {
     run_evenly(panel * width, std::min(width, count - panel * width),
                a_.data + panel * a_.panel_bytes);
   }
 }
 
-void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first) {
+// `a` has a panel for each tile.
+void BlockRunner::RunTilesOf(int64_t rows, int64_t tiles, int64_t first, Fetched a) {
   if (tiles == 0) return;
-  const ScratchLayout& layout = program_.scratch;
-  const int64_t sums_row_bytes =
-      layout.sums_outlive_call ? 4 * RoundUp(strip_cols_, kPanelWidth) : 0;
-  args_.tiles = tiles;
-  args_.row = chunk_first_row_ + first;
-  args_.gathered = reinterpret_cast<const GatheredRow*>(scratch_ + layout.gathered_rows) + first;
-  args_.sums = strip_sums_ + first * sums_row_bytes;
-  args_.sums_tile_bytes = rows * sums_row_bytes;
-
   const TileKernel& kernel = KernelOf(rows);
-  if (kernel.has_epilogue)
-    kernel.function(&args_);
-  else if (!dry_)
-    RunTiles(kernel, KeyOf(rows), args_);
-  if (replay_ != nullptr) replay_->NoteKernel(kernel, args_);
+  const bool across = schedule_.tile.across;
+  const int64_t sums_row_bytes =
+      program_.scratch.sums_outlive_call ? 4 * RoundUp(strip_cols_, kPanelWidth) : 0;
+  args_.tiles = across ? strips_ : tiles;
+  args_.sums_tile_bytes = sums_row_bytes * (across ? schedule_.block_rows : rows);
+  args_.a_tile_bytes = across ? BytesOfAPerColumn() * strip_cols_ : a.panel_bytes;
+  for (int64_t call = 0; call < (across ? tiles : 1); ++call, first += rows) {
+    args_.a = a.data + call * a.panel_bytes;
+    args_.row = chunk_first_row_ + first;
+    args_.gathered =
+        reinterpret_cast<const GatheredRow*>(scratch_ + program_.scratch.gathered_rows) + first;
+    args_.sums = strip_sums_ + first * sums_row_bytes;
+    if (kernel.has_epilogue)
+      kernel.function(&args_);
+    else if (!dry_)
+      RunTiles(kernel, KeyOf(rows), args_);
+    if (replay_ != nullptr) replay_->NoteKernel(kernel, args_);
+  }
   args_.prefetch_offset += tiles * prefetch_bytes_per_tile_;
 }
 
@@ -344,10 +346,14 @@ void BlockRunner::AimPrefetch(Range strip, Range cols, int64_t rows) {
   args_.prefetch_offset = (next_col - strip.begin) / kPanelWidth * b_.panel_bytes;
   if (strip.end == cols.end) args_.prefetch_offset += next_depth ? slice_bytes : -depth_bytes;
   const int64_t turn_bytes = tile.BytesOfB(turn_depth);
-  const int64_t fetched_per_turn = CeilDiv(turn_bytes, CeilDiv(rows, tile.rows));
-  args_.prefetch_turn_bytes = fetched_per_turn - turn_bytes;
+  const int64_t streams = tile.prefetch_streams;
+  const int64_t fetched_per_turn = CeilDiv(turn_bytes, CeilDiv(rows, tile.rows) * streams);
+  args_.prefetch_stream_bytes = slice_bytes / streams;
+  args_.prefetch_turn_bytes =
+      fetched_per_turn - turn_bytes - (streams - 1) * args_.prefetch_stream_bytes;
   args_.prefetch_tile_bytes = slice_bytes;
-  prefetch_bytes_per_tile_ = depth_.size() / turn_depth * args_.prefetch_turn_bytes + slice_bytes;
+  prefetch_bytes_per_tile_ =
+      depth_.size() / turn_depth * (fetched_per_turn - turn_bytes) + slice_bytes;
 }
 
 }  // namespace kiln

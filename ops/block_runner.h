@@ -74,7 +74,8 @@ class BlockRunner {
   void BeginStrip(int64_t col, Range rows, Range cols);
   void DecodeStrip();
   void RunGroup(int64_t first, int64_t count);
-  void RunTilesOf(int64_t rows, int64_t tiles, int64_t first);
+  void RunTilesOf(int64_t rows, int64_t tiles, int64_t first, Fetched a);
+  int64_t BytesOfAPerColumn() const { return product_.kind == ProductKind::kDepthwiseF32 ? 4 : 0; }
   TileKey KeyOf(int64_t rows) const;
   const TileKernel& KernelOf(int64_t rows);
   void ListSegments(const RowLocator* locator, int64_t pattern);
@@ -97,6 +98,7 @@ class BlockRunner {
   int64_t chunk_first_row_ = 0;
   int64_t block_first_row_ = 0;
   int64_t strip_cols_ = 0;
+  int64_t strips_ = 1;  // That a call covers.
   bool strip_decoded_ = false;
   std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
   int64_t prefetch_bytes_per_tile_ = 0;

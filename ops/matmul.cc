@@ -176,6 +176,11 @@ absl::StatusOr<Explanation> Explain(const Context& context, Call call, bool with
 
 }  // namespace
 
+const MatMulOptions& MatMulOptions::Default() {
+  static const MatMulOptions options;
+  return options;
+}
+
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
                     const MatMulOptions& options, const Resources& resources) {
   const bool plain = w.kind() == InputKind::kStrided && HasOnlyAlphaAndBeta(options);

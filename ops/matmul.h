@@ -28,6 +28,9 @@ struct MatMulOptions {
   // Lets bf16 weights use the CPU's bf16 instructions, where it has some. A is then rounded to
   // bf16, and the bits of the result may vary with the CPU, the batch size and the threads.
   bool fast_math = false;
+
+  // Making them anew would take as long as a tiny product does.
+  static const MatMulOptions& Default();
 };
 
 // C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C).
@@ -35,9 +38,10 @@ struct MatMulOptions {
 // Any strides will do, and the batch axes of A and W broadcast against those of C. C may share no
 // element with A or W. After a wrong argument nothing has been written.
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options = {}, const Resources& resources = {});
+                    const MatMulOptions& options = MatMulOptions::Default(),
+                    const Resources& resources = {});
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options = {});
+                    const MatMulOptions& options = MatMulOptions::Default());
 
 // The least Resources::scratch for that call or, with `shares`, for any one of its shares. A, W and
 // C may be null.

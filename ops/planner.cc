@@ -172,9 +172,10 @@ class Planner {
   }
 
   void ChooseTile() {
-    // Each panel is a stream, and memory serves few streams faster than many.
+    // Each panel is a stream, and memory serves a few streams faster than one, or than many.
     int most_panels = kMaxTilePanels;
-    if (s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32) {
+    const bool streams = s_.right == Access::kPanels && !WeightsFitCache() && m_ <= 32;
+    if (streams) {
       // One panel of 16-bit floats has too few sums to hide the latency of their FMAs.
       const bool one = cpu_.prefers_one_stream && m_ <= family_.max_rows[0] &&
                        s_.tile.b_stored == DType::kF32 && problem_.kind != ProductKind::kFastBF16;
@@ -186,10 +187,8 @@ class Planner {
           0.97 * TileCycles(best, family_.max_rows[best - 1]))
         best = panels;
     }
-    // A call covers only a few rows of a streamed B, so the tile is wide to make it worth making.
-    for (int panels = 1; panels <= 6 && streams_rows_; ++panels) {
-      if (family_.max_rows[panels - 1] >= std::min<int64_t>(m_, 2)) best = panels;
-    }
+    if (streams && m_ == 1 && !cpu_.prefers_one_stream) best = 4;
+    if (streams_rows_) best = std::max(1, family_.lanes / 8);
     const int64_t widest =
         by_columns_ ? 1 : std::ranges::find(family_.max_rows, 0) - family_.max_rows.begin();
     best = static_cast<int>(
@@ -246,19 +245,21 @@ class Planner {
     if (wide) depth_limit = kRunDepth;
     s_.depth_block = EvenPiece(k_, Or(tuning_.depth_block, depth_limit), kRunDepth);
     // Rows of B that come from memory are read a few at a time, from end to end.
-    if (streams_rows_) s_.depth_block = m_ <= 4 ? 8 : 16;
+    if (streams_rows_) s_.depth_block = 8;
     const int64_t depth = std::max<int64_t>(64, std::min(k_, s_.depth_block));
 
-    const int64_t chunk_limit = std::min<int64_t>(l2 * 3 / 8 / ActivationBytes(depth), 512);
-    s_.chunk_rows = EvenPiece(
-        m_, Or(tuning_.chunk_rows, problem_.kind == ProductKind::kDepthwiseF32 ? 128 : chunk_limit),
-        RowUnit());
+    // Gathered rows are an image's patches, which overlap. Decoding is paid once a chunk.
+    const bool tall =
+        s_.left == Access::kGathered || s_.tile.decoding != TileKey::Decoding::kEveryTile;
+    const int64_t chunk_bytes = tall ? l2 * 9 / 4 : l2 * 3 / 8;
+    const int64_t chunk_limit = std::min<int64_t>(chunk_bytes / ActivationBytes(depth), 512);
+    s_.chunk_rows = EvenPiece(m_, Or(tuning_.chunk_rows, chunk_limit), RowUnit());
     s_.block_rows = s_.chunk_rows;
     int64_t col_limit = 512;
     if (s_.right == Access::kScratch) {
       // Packing B is paid once a block, so the block is tall.
       s_.block_rows = EvenPiece(m_, 2048, s_.chunk_rows);
-      col_limit = l2 * (wide ? 3 : 1) / 4 / WeightBytes(depth);
+      col_limit = l2 * (wide ? 3 : (m_ > 512 ? 8 : 1)) / 4 / WeightBytes(depth);
     }
     // Packing A is paid once a block too.
     if (s_.left == Access::kScratch) col_limit = std::max<int64_t>(col_limit, m_ > 64 ? 1024 : 0);
@@ -354,26 +355,49 @@ class Planner {
     key.unroll = static_cast<uint8_t>(Or(std::min(tuning_.unroll / 2 * 2, 16),
                                          key.rows * key.cols / family_.lanes <= 12 ? 8 : 4));
     if (by_columns_) key.unroll = kCacheLineBytes / sizeof(float);
-    if (problem_.kind == ProductKind::kDepthwiseF32) key.unroll = 1;
+    if (problem_.kind == ProductKind::kDepthwiseF32) BakeDepthwiseSteps();
     if (!key.blocks.empty()) key.unroll = key.blocks.block_depth / family_.depth_group();
     ChoosePrefetch();
+    ChooseOrderOfTiles();
+  }
+
+  // Going down a strip reuses B. Going across follows C's rows, and takes fewer calls if M is
+  // small.
+  void ChooseOrderOfTiles() {
+    TileKey& key = s_.tile;
+    if (key.prefetch_lines > 0 || key.decoding != TileKey::Decoding::kEveryTile ||
+        family_.recipe == Recipe::kTileMatrix || n_ < 2 * ColUnit() || tuning_.across < 0)
+      return;
+    const bool depthwise = problem_.kind == ProductKind::kDepthwiseF32 && n_ >= 4 * ColUnit();
+    key.across = tuning_.across > 0 || m_ <= key.rows || streams_rows_ || depthwise ||
+                 (k_ <= 16 && n_ > 128);
+  }
+
+  // A segment is only one row of the filter, so the loop would cost as much as the arithmetic.
+  void BakeDepthwiseSteps() {
+    TileKey& key = s_.tile;
+    key.unroll = k_ % 3 == 0 ? 3 : (k_ % 5 == 0 ? 5 : 1);
+    const auto baked = [](int64_t stride) {
+      return static_cast<int16_t>(stride > 1 && stride < 8192 ? 4 * stride : TileKey::kAtRunTime);
+    };
+    key.a_step_bytes = baked(problem_.left.depth_stride);
+    if (s_.right == Access::kInPlace) key.b_step_bytes = baked(problem_.right.depth_stride);
   }
 
   void ChoosePrefetch() {
     TileKey& key = s_.tile;
     const int64_t tiles = CeilDiv(std::min(m_, s_.chunk_rows), key.rows);
     const bool in_cache = s_.right == Access::kScratch || WeightsFitCache();
-    if (tuning_.prefetch_distance < 0) return;
-    if (streams_rows_) {
-      key.prefetch_lines = key.unroll;
-
-      s_.prefetch_distance = Or(tuning_.prefetch_distance, 1024);
-    }
-    if (in_cache || s_.right == Access::kInPlace) return;
+    if (tuning_.prefetch_distance < 0 || in_cache || s_.right == Access::kInPlace) return;
+    // One row has time to wait for memory. More have to fetch the next strip while they compute.
+    if (tiles == 1 && cpu_.prefers_one_stream) s_.prefetch_distance = 8192 / key.panels();
+    if (m_ == 1 && !cpu_.prefers_one_stream && key.panels() > 2) s_.prefetch_distance = 256;
+    if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, s_.prefetch_distance);
+    if (tiles <= 2 && s_.prefetch_distance == 0 && !cpu_.prefers_one_stream)
+      key.prefetch_streams = 2;
     const int64_t turn_bytes = key.BytesOfB(key.unroll * family_.depth_group());
-    key.prefetch_lines = static_cast<uint8_t>(CeilDiv(turn_bytes, tiles * kCacheLineBytes));
-    const int64_t bytes_in_flight = cpu_.prefers_one_stream ? 8192 / key.panels() : 4096;
-    if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, bytes_in_flight);
+    key.prefetch_lines =
+        static_cast<uint8_t>(CeilDiv(turn_bytes, tiles * key.prefetch_streams * kCacheLineBytes));
   }
 
   const Problem& problem_;

@@ -95,7 +95,8 @@ struct Tuning {
   int block_rows = 0;
   int block_cols = 0;
   int decode_once = 0;  // Positive to decode narrow weights once a strip, negative for every tile.
-  int transpose = 0;  // Which swaps the loops over rows and columns. Negative for never.
+  int transpose = 0;    // Which swaps the loops over rows and columns. Negative for never.
+  int across = 0;       // Positive to run the tiles of a chunk row by row, negative strip by strip.
   int tasks = 0;
 
   friend bool operator==(const Tuning&, const Tuning&) = default;

@@ -22,6 +22,7 @@ struct Knob {
 inline constexpr auto kKnobs = std::to_array<Knob>({
     {"tile_panels", &Tuning::tile_panels, {1, 2, 3, 4, 6, 8}},
     {"transpose", &Tuning::transpose, {-1, 1}},
+    {"across", &Tuning::across, {-1, 1}},
     {"decode_once", &Tuning::decode_once, {-1, 1}},
     {"tasks", &Tuning::tasks, {1, 2, 4, 8, 16, 32, 64, 128, 4096}},
     {"prefetch_distance", &Tuning::prefetch_distance, {-1, 512, 1024, 2048, 4096, 8192, 16384}},

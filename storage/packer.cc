@@ -12,7 +12,7 @@ namespace {
 
 // A depth-major source is read this many rows at a time, across all the panels, while the next as
 // many are prefetched.
-constexpr int kRowsAtOnce = 16;
+constexpr int kRowsAtOnce = 8;
 // Output this large would only push other data out of the cache.
 constexpr int64_t kStreamingBytes = int64_t{8} << 20;
 
