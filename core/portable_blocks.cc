@@ -41,7 +41,8 @@ void AddBlock(const ActivationLayout& layout, const std::byte* a, const Weights&
   std::array<int16_t, kMaxBlockDepth> codes{};
   if (layout.code_type == DType::kI16) std::memcpy(&codes, a, layout.scale_at());
   for (int k = 0; k < layout.block_depth && layout.code_type == DType::kI8; ++k)
-    codes[k / 4 * 4 + k % 2 * 2 + k / 2 % 2] = static_cast<int16_t>(std::to_integer<int8_t>(a[k]));
+    codes[k / 4 * 4 + k % 2 * 2 + k / 2 % 2] =
+        static_cast<int16_t>((std::to_integer<int>(a[k]) ^ 128) - 128);
   Integers dots{};
   for (int j = 0; j < kPanelWidth; ++j) {
     for (int k = 0; k < kMaxBlockDepth; ++k) dots[j] += codes[k] * weights[j][k];

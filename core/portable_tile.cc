@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kiln/core/element.h"
 #include "kiln/core/float16.h"
 #include "kiln/core/portable_blocks.h"
 #include "kiln/core/portable_epilogue.h"
@@ -27,6 +28,13 @@ using Columns = std::array<T, kPanelWidth>;
 // The element of a word that holds two bf16.
 float HalfOf(uint32_t word, int64_t half) { return std::bit_cast<float>(word >> 16 * half << 16); }
 
+// How to read an A that has an element for each column.
+struct LanesOfA {
+  int count;
+  DType type;
+  float zero_point;
+};
+
 // A dot loads one step of a panel, and multiplies one row by it. Their loops have fixed lengths, so
 // that the compiler turns them into vectors. Copying a whole array would go through the stack.
 template <typename Stored>
@@ -44,16 +52,23 @@ struct FloatDot {
     }
     return values;
   }
-  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b, int /*cols*/) {
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b,
+                   LanesOfA /*lanes*/) {
     const auto value = LoadAs<float>(a);
     for (size_t j = 0; j < kPanelWidth; ++j) acc[j] = std::fma(value, b[j], acc[j]);
   }
 };
 
 struct LanewiseDot : FloatDot<float> {
-  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b, int cols) {
-    for (size_t j = 0; j < static_cast<size_t>(cols); ++j)
-      acc[j] = std::fma(LoadAs<float>(a + 4 * j), b[j], acc[j]);
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b,
+                   LanesOfA lanes) {
+    for (int64_t j = 0; j < lanes.count; ++j) {
+      const float value =
+          lanes.type == DType::kF32
+              ? LoadAs<float>(a + 4 * j)
+              : static_cast<float>(ReadElement(a, lanes.type, j)) - lanes.zero_point;
+      acc[j] = std::fma(value, b[j], acc[j]);
+    }
   }
 };
 
@@ -68,7 +83,7 @@ struct WordDot {
 struct BF16Dot : WordDot {
   using Sum = float;
   static void Step(Columns<float>& acc, const std::byte* a, const Columns<int32_t>& b,
-                   int /*cols*/) {
+                   LanesOfA /*lanes*/) {
     const auto pair = LoadAs<uint32_t>(a);
     for (size_t j = 0; j < kPanelWidth; ++j)
       acc[j] += HalfOf(pair, 0) * HalfOf(b[j], 0) + HalfOf(pair, 1) * HalfOf(b[j], 1);
@@ -80,7 +95,7 @@ template <typename A>
 struct IntegerDot : WordDot {
   using Sum = uint32_t;
   static void Step(Columns<uint32_t>& acc, const std::byte* a, const Columns<int32_t>& b,
-                   int /*cols*/) {
+                   LanesOfA /*lanes*/) {
     auto values = LoadAs<std::array<A, 4>>(a);
     if (sizeof(A) == 2) std::swap(values[1], values[2]);
     for (size_t j = 0; j < kPanelWidth; ++j) {
@@ -97,12 +112,13 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
   const bool whole_panel = key.b_padded || (cols == kPanelWidth && !key.b_by_columns());
   const int64_t col_bytes = key.b_by_columns() ? args.b_col_bytes : 4;
+  const LanesOfA lanes = {cols, key.a_stored, args.a_zero_point};
   const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
   for (int64_t i = 0; i < kRows; ++i) {
     const int64_t row = first_row + std::min(i, rows - 1);
     a[i] = args.a + (key.gathered ? args.gathered[row].a_offset : row * args.a_row_bytes);
-    if (std::is_same_v<Dot, LanewiseDot>) a[i] += panel * kPanelStepBytes;
+    if (std::is_same_v<Dot, LanewiseDot>) a[i] += panel * kPanelWidth * BytesOf(lanes.type);
   }
   const auto total = [&](int i) {
     return args.sums + (first_row + i) * key.sums_row_bytes() + panel * kPanelStepBytes;
@@ -120,7 +136,7 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
       for (int64_t step = 0, at = segment->a_offset; step < steps; ++step) {
         const auto values = Dot::Load(locate(), step);
 #pragma GCC unroll 8
-        for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values, cols);
+        for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values, lanes);
         at += args.a_step_bytes;
         b += args.b_step_bytes;
       }

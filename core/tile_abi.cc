@@ -43,6 +43,7 @@ std::string TileKey::ToString() const {
                       steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                       gathered ? " gathered" : "");
   if (across) absl::StrAppend(&text, " across");
+  if (a_stored != DType::kF32) absl::StrAppend(&text, " a=", DTypeName(a_stored));
   if (!blocks.empty())
     absl::StrAppendFormat(&text, " w=%d-bit/%d", blocks.bits, blocks.span_depth());
   else if (b_stored != DType::kF32)

@@ -83,12 +83,13 @@ struct TileKey {
   bool b_padded = false;   // B may be read in whole panels, past `cols`.
   bool across = false;     // Each tile lies to the right of the last, not below it.
   uint8_t unroll = 4;      // Steps per turn of the depth loop.
-  uint8_t prefetch_lines = 0;  // Of each panel of B, per turn and stream.
-  uint8_t prefetch_streams = 1;
+  uint8_t prefetch_lines = 0;    // Of each panel of B, per turn and stream.
+  DType a_stored = DType::kF32;  // A depthwise family also reads floats and integers of fewer bits.
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
   Decoding decoding = Decoding::kEveryTile;
   BlockLayout blocks;  // If B is block-quantised, a turn is one block.
 
+  int16_t prefetch_streams = 1;
   int16_t steps =
       kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
   int16_t a_row_bytes = kAtRunTime;
@@ -142,6 +143,7 @@ struct TileArgs {
   int64_t a_step_bytes;
   int64_t a_tile_bytes;
   const GatheredRow* gathered;
+  float a_zero_point;  // Taken off each element, if a_stored is an integer.
 
   const std::byte* b;
   int64_t b_panel_bytes;

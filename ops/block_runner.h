@@ -75,7 +75,9 @@ class BlockRunner {
   void DecodeStrip();
   void RunGroup(int64_t first, int64_t count);
   void RunTilesOf(int64_t rows, int64_t tiles, int64_t first, Fetched a);
-  int64_t BytesOfAPerColumn() const { return product_.kind == ProductKind::kDepthwiseF32 ? 4 : 0; }
+  int64_t BytesOfAPerColumn() const {
+    return product_.kind == ProductKind::kDepthwiseF32 ? BytesOf(left_.dtype) : 0;
+  }
   TileKey KeyOf(int64_t rows) const;
   const TileKernel& KernelOf(int64_t rows);
   void ListSegments(const RowLocator* locator, int64_t pattern);

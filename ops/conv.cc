@@ -124,7 +124,10 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
       static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar, 255.0))));
 
   ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
-  if (IsDepthwise(filter, options) && g.dtype == DType::kF32 && g.channel_stride == 1) {
+  // One run of products of bytes is exact in f32.
+  const bool exact = kind == ProductKind::kInt8 && call.filter.side.depth <= kRunDepth &&
+                     IsZero(options.quantization.w_zero_point);
+  if (IsDepthwise(filter, options) && g.channel_stride == 1 && (IsFloat(g.dtype) || exact)) {
     kind = ProductKind::kDepthwiseF32;
     g.groups = 1;  // The kernel steps through the channels itself.
   }
@@ -164,7 +167,7 @@ absl::Status Conv(const Context& context, const TensorView& input, const TensorV
 }
 
 struct ConvPlan::State {
-  // Each group is a packed matrix of its own. A depthwise f32 filter is one panel as wide as all
+  // Each group is a packed matrix of its own. A depthwise filter is one panel as wide as all
   // the channels, which serves both the depthwise kernel and, for other layouts, one product a
   // channel.
   absl::Status Pack(const TensorView& source);
@@ -183,14 +186,15 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
   const int64_t depth = filter.side.depth;
   const int64_t channels = source.extent(0);
   const ProductKind kind = FitsInByte(source.dtype()) ? ProductKind::kInt8 : ProductKind::kF32;
-  if (IsDepthwise(source.layout(), options) && kind == ProductKind::kF32) {
-    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(4 * channels * depth));
+  if (IsDepthwise(source.layout(), options)) {
+    const DType type = kind == ProductKind::kInt8 ? source.dtype() : DType::kF32;
+    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(BytesOf(type) * channels * depth));
     // The filter's own axes, with the output channel made the innermost.
-    Layout dense = {DType::kF32, source.rank(), {}, source.layout().extents, {1}};
+    Layout dense = {type, source.rank(), {}, source.layout().extents, {1}};
     for (int64_t axis = source.rank() - 1, stride = channels; axis > 0;
          stride *= dense.extents[axis--])
       dense.strides[axis] = stride;
-    filter.side = {{DType::kF32, memory.data(), 0, channels, depth, 1, channels}};
+    filter.side = {{type, memory.data(), 0, channels, depth, 1, channels}};
     filter.group_stride = 1;
     return Relayout(source, {memory.data(), dense});
   }

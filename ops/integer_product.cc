@@ -62,7 +62,8 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
   const Side& a = product.left;
   const Side& w = product.right;
   const bool dynamic = quantization.quantize_activations.value_or(false);
-  if (product.kind != ProductKind::kInt8) {
+  if (KindOfProduct(a.dtype, w.dtype, quantization) != ProductKind::kInt8 ||
+      IsBlockKind(product.kind)) {
     if ((!dynamic || IsBlockKind(product.kind)) && IsZero(quantization.a_zero_point) &&
         IsZero(quantization.w_zero_point))
       return absl::OkStatus();
@@ -92,6 +93,10 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
                         a.depth, largest_product, INT32_MAX / largest_product));
   }
 
+  if (product.kind == ProductKind::kDepthwiseF32) {
+    product.left_offset = -static_cast<int>(a_zero.scalar);
+    return product.AddStep(EpilogueOp::kRound, {});
+  }
   const int a_shift = engine.Family(ProductKind::kInt8).FormatOfA(a_type, 1).shift;
   KILN_RETURN_IF_ERROR(AddCorrection(a_shift, a_zero, Product::LineTerm::kRightSums, product));
   product.left_offset = a_shift;

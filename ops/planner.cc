@@ -145,8 +145,11 @@ class Planner {
     if (a.kind == InputKind::kPacked && !problem_.needs_left_sums &&
         ReadsPanelsOf(a.panels, s_.left_format) && (a.panels.width == 1 || !NeedsPlainRows()))
       s_.left = Access::kPanels;
-    if (a.dtype == family_.a_type && s_.left_format.PaddedDepth(k_) == k_ &&
-        !problem_.needs_left_sums) {
+    if (problem_.kind == ProductKind::kDepthwiseF32) {
+      s_.left = Access::kGathered;
+      s_.tile.a_stored = a.dtype;
+    } else if (a.dtype == family_.a_type && s_.left_format.PaddedDepth(k_) == k_ &&
+               !problem_.needs_left_sums) {
       if (a.has_locator && family_.multiplies_f32()) s_.left = Access::kGathered;
       if (a.kind == InputKind::kStrided &&
           (a.depth_stride == 1 ||
@@ -377,11 +380,13 @@ class Planner {
   void BakeDepthwiseSteps() {
     TileKey& key = s_.tile;
     key.unroll = k_ % 3 == 0 ? 3 : (k_ % 5 == 0 ? 5 : 1);
-    const auto baked = [](int64_t stride) {
-      return static_cast<int16_t>(stride > 1 && stride < 8192 ? 4 * stride : TileKey::kAtRunTime);
+    const auto baked = [](const SideShape& side) {
+      const bool fits = side.depth_stride > 1 && side.depth_stride < 8192;
+      return static_cast<int16_t>(fits ? side.depth_stride * BytesOf(side.dtype)
+                                       : TileKey::kAtRunTime);
     };
-    key.a_step_bytes = baked(problem_.left.depth_stride);
-    if (s_.right == Access::kInPlace) key.b_step_bytes = baked(problem_.right.depth_stride);
+    key.a_step_bytes = baked(problem_.left);
+    if (s_.right == Access::kInPlace) key.b_step_bytes = baked(problem_.right);
   }
 
   void ChoosePrefetch() {

@@ -229,10 +229,10 @@ absl::Status Product::Finish() {
   const int row_axis = output_.rank() - (column_axis_ == output_.rank() - 1 ? 2 : 1);
   const Axis& columns = axes_[column_axis_];
   Axis& rows = axes_[row_axis];
-  bool merging = true;
-  for (int i = row_axis - 1; i >= 0 && merging; --i) {
+  for (int i = row_axis - 1; i >= 0; --i) {
     Axis& outer = axes_[i];
-    if (i == column_axis_ || outer.extent == 1 || !(merging = ContinuesRows(rows, outer))) continue;
+    if (i == column_axis_ || outer.extent == 1) continue;
+    if (!ContinuesRows(rows, outer)) break;
     if (rows.extent == 1) std::copy_n(outer.strides.begin(), used, rows.strides.begin());
     rows.extent *= std::exchange(outer.extent, 1);
   }

@@ -153,11 +153,14 @@ class Draw {
     image[0] = size(3);
     image[axes.channel] = options.groups * kernel[axes.channel];
 
-    const MutableView input = depthwise ? r_.Tensor(DType::kF32, image, /*last_adjacent=*/true)
+    if (depthwise) integer_ = !problem_.seven_bit && r_.OneIn(3);
+    const DType lanes = integer_ ? Pick(std::array{DType::kI8, DType::kU8}) : FloatType();
+    const MutableView input = depthwise ? r_.Tensor(lanes, image, /*last_adjacent=*/true)
                                         : Input(image, /*is_weights=*/false);
     const MutableView filter = Input(kernel, /*is_weights=*/true);
     if (integer_)
-      options.quantization = {ZeroPoint(input.dtype(), {}), ZeroPoint(filter.dtype(), {kernel[0]})};
+      options.quantization = {ZeroPoint(input.dtype(), {}),
+                              depthwise ? 0.0 : ZeroPoint(filter.dtype(), {kernel[0]})};
     const MutableView output =
         Output(options.epilogue, !integer_,
                *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);

@@ -1,7 +1,7 @@
 """Times Kiln beside other libraries, in each setting, and prints the tables of docs/performance.md.
 
 Other options, such as --filter REGEX and --rounds N, go to build/kiln_bench, whose --help tells
-them. Without --filter, every suite runs but the random shapes.
+them. Without --filter, every suite runs, and so do the peers that only Python reaches.
 """
 
 import argparse
@@ -17,7 +17,8 @@ import runs
 from plot import plot
 from tables import tables
 
-BUILD = Path(__file__).parents[2] / "build"
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build"
 
 
 def default_isas() -> list[str]:
@@ -37,8 +38,6 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     arguments, others = parser.parse_known_args()
     if arguments.no_run and not arguments.save:
         parser.error("--no-run needs --save")
-    if not any(option.startswith("--filter") for option in others):
-        others.append("--filter=-^random/")
     return arguments, others
 
 
@@ -58,6 +57,12 @@ def run(isa: str, threads: int, options: list[str], directory: Path) -> bool:
     return passed
 
 
+def python_peers_table() -> str:
+    command = [f"{ROOT}/.deps/torch/bin/python", "-B", f"{ROOT}/bench/figures/python_peers.py"]
+    paths = f"{BUILD / 'python'}:{ROOT / '.deps/peers/tract'}"
+    return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
+
+
 def main() -> int:
     arguments, options = parse_arguments()
     directory = arguments.save or Path(tempfile.mkdtemp(prefix="bench-", dir=BUILD))
@@ -67,10 +72,16 @@ def main() -> int:
         for threads in arguments.threads:
             passed &= run(isa, threads, options, directory)
 
+    python_peers = directory / "python-peers.md"
+    if not arguments.no_run and not any(option.startswith("--filter") for option in options):
+        python_peers.write_text(python_peers_table())
+
     settings = runs.load(sorted(directory.glob("*.json")))
     if not settings:
         raise SystemExit(f"There is no run in {directory}.")
     made = tables(settings)
+    if python_peers.exists():
+        made["python-peers"] = python_peers.read_text()
     for name, table in made.items():
         print(f"### {name}\n\n{table}")
     for each in settings:

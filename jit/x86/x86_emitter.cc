@@ -75,7 +75,7 @@ void X86Emitter::EmitExit() {
   as_.ret();
 }
 
-void X86Emitter::SetFirstBits(x86::KReg mask, int count) {
+void X86Emitter::SetFirstBits(const x86::KReg& mask, int count) {
   as_.mov(x86::rax, (uint64_t{1} << count) - 1);
   as_.kmovq(mask, x86::rax);
 }

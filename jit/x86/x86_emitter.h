@@ -73,7 +73,7 @@ class X86Emitter final : public AsmjitEmitter {
   int FrameBytes() const;
   // A mask register with its first `count` bits set.
   asmjit::x86::KReg FirstBits(int count);
-  void SetFirstBits(asmjit::x86::KReg mask, int count);
+  void SetFirstBits(const asmjit::x86::KReg& mask, int count);
   void StorePiece(Address d, Vec source, int first, int bytes);
   void Compare(LaneOp op, Vec d, Vec a, VecSource b);
   void MinOrMax(asmjit::InstId instruction, Vec d, Vec a, VecSource b);

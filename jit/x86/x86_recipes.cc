@@ -83,7 +83,7 @@ x86::Tmm TileOfB(int panel) { return x86::tmm(6 + panel); }
 // The operand of ldtilecfg: a palette, then each register's bytes per row and rows.
 std::array<uint8_t, 64> TileConfiguration(const TileKey& key) {
   std::array<uint8_t, 64> bytes = {1};
-  const auto shape = [&](x86::Tmm tile, int rows) {
+  const auto shape = [&](const x86::Tmm& tile, int rows) {
     bytes[16 + 2 * tile.id()] = kPanelStepBytes;
     bytes[48 + tile.id()] = static_cast<uint8_t>(rows);
   };
@@ -141,11 +141,11 @@ void X86Emitter::SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) {
   const Label started = NewLabel();
   const Label turn = NewLabel();
   const Label test = NewLabel();
-  for_each_sum([&](x86::Tmm c, const x86::Mem&) { as_.tilezero(c); });
+  for_each_sum([&](const x86::Tmm& c, const x86::Mem&) { as_.tilezero(c); });
   Load(left, Argument(offsetof(TileArgs, segments)));
   as_.test(x86::dword_ptr(x86::gpq(left.id), offsetof(Segment, flags)), Segment::kAddTotal);
   as_.jz(asmjit::Label(started.id));
-  for_each_sum([&](x86::Tmm c, const x86::Mem& total) { as_.tileloadd(c, total); });
+  for_each_sum([&](const x86::Tmm& c, const x86::Mem& total) { as_.tileloadd(c, total); });
   Bind(started);
   Load(left, {left, offsetof(Segment, steps)});
   Add(left, kTileRows - 1);
@@ -165,7 +165,7 @@ void X86Emitter::SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) {
     Add(b[panel], int64_t{kTileRows} * kPanelStepBytes);
   Bind(test);
   SubtractAndJump(left, kTileRows, /*negative=*/false, turn);
-  for_each_sum([&](x86::Tmm c, const x86::Mem& total) { as_.tilestored(total, c); });
+  for_each_sum([&](const x86::Tmm& c, const x86::Mem& total) { as_.tilestored(total, c); });
 }
 
 }  // namespace kiln

@@ -252,6 +252,8 @@ typedef struct kiln_matmul_options {
   int32_t quantize_activations;
   kiln_operand a_zero_point;
   kiln_operand w_zero_point;
+  // Lets bf16 weights use the CPU's bf16 instructions, whose bits vary with the CPU.
+  int64_t fast_math;
 } kiln_matmul_options;
 
 typedef struct kiln_conv_options {

@@ -101,6 +101,7 @@ int64_t OneIfZero(int64_t value) { return value == 0 ? 1 : value; }
 absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged) {
   KILN_ASSIGN_OR_RETURN(const kiln_matmul_options given, ReadOptions(tagged));
   MatMulOptions options = {.alpha = given.alpha != nullptr ? *given.alpha : 1, .beta = given.beta};
+  options.fast_math = given.fast_math != 0;
   if (given.quantize_activations != 0)
     options.quantization.quantize_activations = given.quantize_activations > 0;
   KILN_RETURN_IF_ERROR(ReadSteps(given, options));

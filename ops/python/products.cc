@@ -75,7 +75,7 @@ TensorView ReadFactor(const char* name, nb::handle array, Arrays& arrays) {
 // Vectors and batches work as in numpy.matmul.
 nb::object RunMatMul(const HostContext& host, nb::handle a_array, nb::handle w_array,
                      const nb::tuple& steps, std::optional<bool> quantize_activations,
-                     nb::object out) {
+                     bool fast_math, nb::object out) {
   Arrays arrays;
   TensorView a = ReadFactor("a", a_array, arrays);
   const PackedWeights* packed =
@@ -97,7 +97,8 @@ nb::object RunMatMul(const HostContext& host, nb::handle a_array, nb::handle w_a
   if (!is_row) shape.push_back(a.rows());
   if (!is_column) shape.push_back(packed != nullptr ? packed->cols() : w.cols());
 
-  MatMulOptions options = {.quantization = {.quantize_activations = quantize_activations}};
+  MatMulOptions options = {.quantization = {.quantize_activations = quantize_activations},
+                           .fast_math = fast_math};
   ReadSteps(steps, arrays, options);
   MutableView c = arrays.Output(out, ResultType(a.dtype(), weights.layout().dtype), shape);
   if (is_column) c = WithAxis(c, 0);
@@ -199,7 +200,7 @@ class ConvLayer {
 
 void DefineProducts(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("matmul", RunMatMul, nb::arg(), any, any, nb::arg(), any, any);
+  module.def("matmul", RunMatMul, nb::arg(), any, any, nb::arg(), any, nb::arg(), any);
   module.def("matmul_groups", RunMatMulGroups);
   nb::class_<ConvOptions>(module, "ConvGeometry").def("__init__", InitGeometry);
   module.def("conv", RunConv, nb::arg(), any, any, nb::arg(), nb::arg(), any);

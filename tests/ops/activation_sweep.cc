@@ -52,8 +52,8 @@ absl::StatusOr<Worst> Sweep(const Context& context, const Activation& activation
     const auto first = static_cast<uint32_t>(std::bit_cast<uint32_t>(1.0F) + done);
     if (!std::isfinite(std::bit_cast<float>(first))) continue;
     for (uint32_t i = 0; i < kBatch; ++i) patterns[i] = first + i;
-    const absl::Status status = MatMul(context, View(none, kBatch / 64, 0), View(none, 0, 64),
-                                       View(results.data(), kBatch / 64, 64), options);
+    absl::Status status = MatMul(context, View(none, kBatch / 64, 0), View(none, 0, 64),
+                                 View(results.data(), kBatch / 64, 64), options);
     if (!status.ok()) return status;
     for (uint32_t i = 0; i < kBatch; i += kSpan)
       CheckSpan(activation, first + i, &results[i], worst);

@@ -99,6 +99,17 @@ TEST_F(CInterfaceTest, TakesAlphaBetaAndZeroPoints) {
   EXPECT_TRUE(Holds(c, {2 * 250 * 128}));
 }
 
+TEST_F(CInterfaceTest, FastMathRoundsAAsItDoesInCpp) {
+  const MutableView a = Make(DType::kF32, {4, 64}, {1 + 1.0 / 1024});
+  const MutableView w = Make(DType::kBF16, {64, 16}, {1});
+  const MutableView expected = Make(DType::kF32, {4, 16});
+  const MutableView c = Make(DType::kF32, {4, 16});
+  ASSERT_THAT(MatMul(a, w, expected, {.fast_math = true}), IsOk());
+  const kiln_matmul_options fast = {.size = sizeof fast, .fast_math = 1};
+  ASSERT_THAT(Product({FromView(a)}, w, c, &fast), Succeeds());
+  EXPECT_TRUE(Holds(c, Elements(expected)));
+}
+
 TEST_F(CInterfaceTest, APlanRunsOnTheHostsPoolAndOutlivesItsOtherHandles) {
   int tasks = 0;
   const kiln_context_options pool = {

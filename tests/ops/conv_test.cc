@@ -180,6 +180,20 @@ TEST_P(ConvTest, DescribeTellsOfInPlaceReadsAndTheDepthwiseKernel) {
               HasSubstr("depthwise"));
 }
 
+TEST_P(ConvTest, TheDepthwiseKernelIsExactOnExtremeBytes) {
+  for (const int64_t taps : {256, 257}) {
+    const MutableView image = Assign(Make(kU8, {1, taps, 20}), {0});
+    const MutableView output = Make(kI32, {1, 1, 20});
+    const ConvPlan plan =
+        ValueOf(PlanConv(context_, Assign(Make(kU8, {20, taps, 1}), {255}),
+                         {.groups = 20, .quantization = {.a_zero_point = 255.0}}));
+    // With one more tap, an f32 could not hold the sum.
+    EXPECT_EQ(plan.Describe(image, output).find("depthwise") != std::string::npos, taps == 256);
+    ASSERT_THAT(plan.Run(image, output), IsOk());
+    EXPECT_TRUE(Holds(output, Values(20, -255.0 * 255 * taps)));
+  }
+}
+
 TEST_P(ConvTest, EmptyBatchesAndChannelsAreAllowed) {
   const MutableView output = Make(kF32, {1, 3, 2});
   const ConvOptions options = {.epilogue = Epilogue().Bias(Make(kF32, {2}, {4, 5}))};

@@ -27,6 +27,13 @@ class OnlyDlpack:
 
 
 class MatMulTest(unittest.TestCase):
+    def test_only_fast_math_rounds_a_to_bf16(self) -> None:
+        a = np.full((4, 64), 1 + 2**-10, np.float32)
+        w = kiln.pack(np.ones((64, 16), np.float32), "bf16")
+        native = kiln.info()["isa"] in ("avx512bf16", "amx", "i8mm")
+        assert_array_equal(kiln.matmul(a, w), 64.0625)
+        assert_array_equal(kiln.matmul(a, w, fast_math=True), 64 if native else 64.0625)
+
     def test_shapes_are_those_of_numpy(self) -> None:
         lefts = [(5,), (3, 5), (0, 5), (2, 3, 5), (4, 1, 3, 5)]
         for left, right in itertools.product(lefts, [(5,), (5, 17), (5, 0), (2, 5, 7)]):

@@ -46,6 +46,7 @@ def matmul(
     a_zero_point: _Array | int = 0,
     w_zero_point: _Array | int = 0,
     quantize_activations: bool | None = None,
+    fast_math: bool = False,
     out: _Array | None = None,
     threads: int | None = None,
 ) -> _Array:
@@ -55,9 +56,10 @@ def matmul(
     Two 8-bit integer operands give the exact int32 sum of (a - a_zero_point) * (w - w_zero_point),
     where a zero point is a number, or [M, 1] for `a` and [N] for `w`. Any float gives float32.
     Against block-quantised weights `a` is quantised too, unless `quantize_activations` is False.
+    `fast_math` lets bf16 weights use the CPU's bf16 instructions, whose bits vary with the CPU.
     """
     steps = (bias, activation, a_zero_point, w_zero_point)
-    return _kiln.matmul(_context(threads), a, w, steps, quantize_activations, out)
+    return _kiln.matmul(_context(threads), a, w, steps, quantize_activations, fast_math, out)
 
 
 def matmul_groups(

@@ -48,6 +48,7 @@ def matmul(
     w: object,
     steps: _Steps,
     quantize_activations: bool | None,
+    fast_math: bool,
     out: object,
     /,
 ) -> Any: ...

@@ -113,7 +113,7 @@ class Linear(Layer):
         y = x.new_empty((*x.shape[:-1], self.packed.shape[1]))
         steps = (self._bias_capsule(), None, 0, 0)
         context = context_for(torch.get_num_threads())
-        _kiln.matmul(context, to_dlpack(x), self.packed, steps, None, to_dlpack(y))
+        _kiln.matmul(context, to_dlpack(x), self.packed, steps, None, False, to_dlpack(y))
         return y
 
     def unpack(self) -> torch.Tensor:
