@@ -16,8 +16,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/storage/atomic_file.h"
 #include "kiln/storage/mappable_file.h"
@@ -81,16 +81,19 @@ absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_
   TuningsByProblem* section = nullptr;
   bool has_version = false;
   int number = 0;
-  for (const absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
+  const std::string plain =
+      absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\uFEFF", ""}, {"\u00A0", " "}});
+  for (const absl::string_view line : absl::StrSplit(plain, '\n')) {
     ++number;
     const std::pair<absl::string_view, absl::string_view> parts =
         absl::StrSplit(line, absl::MaxSplits('#', 1));
     const std::vector<absl::string_view> words =
-        absl::StrSplit(parts.first, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+        absl::StrSplit(parts.first, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     if (words.empty()) continue;
     absl::Status status;
-    if (!std::exchange(has_version, true)) {
+    if (std::ranges::any_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; })) {
+      status = Unexpected("text without control codes", line);
+    } else if (!std::exchange(has_version, true)) {
       status = ParseVersion(words);
     } else if (words[0] == "cpu" && words.size() > 1) {
       section = &all[absl::StrJoin(Words(words).subspan(1), " ")];

@@ -21,10 +21,25 @@ constexpr auto kColumns =
 
 using Cells = std::map<std::string, std::string>;  // By column; only those that are not empty.
 
+// Turns 4.096000e+03, as numpy.savetxt writes it, into 4096. It leaves 4.10E+03, which has lost a
+// digit, and anything else.
+std::string WithoutExponent(const std::string& text) {
+  const size_t e = text.find_first_of("eE");
+  size_t exponent = 0;
+  if (e == text.npos || !absl::SimpleAtoi(text.substr(e + 1), &exponent)) return text;
+  std::string digits = text.substr(0, e);
+  if (digits.size() > 1 && !absl::StrContains(".,", digits[1])) return text;
+  if (digits.size() > 1) digits.erase(1, 1);
+  if (exponent >= digits.size() || digits.find_first_not_of('0', exponent + 1) != digits.npos)
+    return text;
+  return digits.substr(0, exponent + 1);
+}
+
 absl::StatusOr<int32_t> Side(const Cells& cells, const std::string& column) {
   const std::string name = column == "batch" ? column : absl::AsciiStrToUpper(column);
   if (!cells.contains(column)) return absl::InvalidArgumentError(name + " is missing");
-  absl::string_view text = cells.at(column);
+  const std::string plain = WithoutExponent(cells.at(column));
+  absl::string_view text = plain;
   // A spreadsheet's decimals. Three zeros could be thousands, so they are refused.
   for (const char* zeros : {".0", ",0", ".00", ",00"}) {
     if (absl::ConsumeSuffix(&text, zeros)) break;
@@ -32,7 +47,7 @@ absl::StatusOr<int32_t> Side(const Cells& cells, const std::string& column) {
   if (int32_t side = 0; absl::SimpleAtoi(text, &side) && side > 0) return side;
   return absl::InvalidArgumentError(
       absl::StrCat(name, " is ", Quote(cells.at(column)),
-                   "; write a whole number from 1 to 2147483647, without separators"));
+                   "; write a whole number from 1 to 2147483647, in plain digits"));
 }
 
 absl::StatusOr<AnyShape> ShapeOf(Cells cells) {

@@ -90,6 +90,7 @@ class BenchTest(ProgramTest):
             '"Type","k","Notes","n","m","NAME"\n"Q4_0","32","a, ""b""\nc",64,1,été\n,7,,2048,16\n',
             "Name\tShape\tType\nété\t1 × 64 × 32\tq4_0\n\t16X2048X7\n",
             clean + clean,
+            clean.replace("2048", "2.048000000000000000e+03").replace(",7", ",7E+00"),
         ]
         for content in [*(text.encode() for text in texts), texts[6].encode("utf-16")]:
             with self.subTest(content=content):
@@ -106,6 +107,8 @@ class BenchTest(ProgramTest):
             b'm,n,k\n1,"4,096",3\n': "line 2: N is .4,096",
             b"m,n,k\n1,4,096,3\n": "line 2: it has 4 cells",
             b"m;n;k\n1;4.000;3\n": "line 2: N is .4.000",
+            b"m,n,k\n1,4.10E+03,3\n": "line 2: N is .4.10E.*plain digits",
+            b"m,n,k\n1,4.55e+01,3\n": "line 2: N is .4.55e",
             b"name,m,n,k\na,1,2,3\nTotal,1,2,3\n": "line 3: this looks like a sum",
             b"m,n,k\n0,2,3\n": "line 2: M is .0",
             b'name,m,n,k\n"a\nb",1,2,3\n"c,1,2,3\n': "line 4: a quote",
@@ -136,6 +139,10 @@ class BenchTest(ProgramTest):
         }.items():
             with self.subTest(arguments=arguments):
                 self.assertIn(message, self.refuse("bench", *arguments.split()))
+
+    def test_a_name_from_a_list_stays_text_in_the_saved_run(self) -> None:
+        self.write("a.csv", b'name,shape\n"a"", ""rows"": 9, \\",2x2x2\n')
+        self.assertEqual(list(self.measure("--csv=a.csv")), ['a", "rows": 9, \\ 2x2x2 f32 hot'])
 
     def test_the_html_report_stands_alone_and_keeps_names_as_text(self) -> None:
         name = '<img src=x> & "|"'

@@ -165,6 +165,7 @@ TEST_F(NativeTuningFileTest, ADamagedFileIsRefusedByLineAndKept) {
            {"kiln-tuning 2\n", "line 1: version 2 needs a newer Kiln"},
            {"kiln-tuning 1\n\n" + Entry("default"), "line 3: expected \"cpu MODEL\""},
            {head_ + Entry("default").substr(0, 40), "line 3: expected FAMILY"},
+           {"kiln-tuning 1\ncpu \x1B[2J", "line 2: expected text without control codes"},
            {head_ + Entry("tile_row=2"), "line 3: expected a setting"},
            {head_ + Entry("default") + Entry("unroll=9999999999"), "line 4: expected a value"}}) {
     Write(text);
@@ -173,6 +174,16 @@ TEST_F(NativeTuningFileTest, ADamagedFileIsRefusedByLineAndKept) {
     EXPECT_EQ(Read(), text);
   }
   EXPECT_TRUE(absl::IsNotFound(Context({.tuning_file = path_ + "-absent"}).status()));
+}
+
+TEST_F(NativeTuningFileTest, ReadsTheSameHoweverItWasSavedOrPasted) {
+  const std::string clean = head_ + Entry("tile_rows=2 unroll=8");
+  for (const std::string& text : {"\uFEFF" + absl::StrReplaceAll(clean, {{"\n", "\r\n"}}),
+                                  absl::StrReplaceAll(clean, {{"\n", "\r"}, {" ", "\u00A0"}})}) {
+    Write(text);
+    const TuningsByProblem entries = ValueOf(ReadTuningFile(path_)).at(TuningCpuName());
+    EXPECT_EQ(TuningText(entries.begin()->second.tuning), "tile_rows=2 unroll=8");
+  }
 }
 
 TEST_F(NativeTuningFileTest, WritersAtOnceLoseNothing) {
