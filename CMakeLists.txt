@@ -85,10 +85,12 @@ list(TRANSFORM KILN_ABSEIL_LIBRARIES PREPEND absl:: OUTPUT_VARIABLE KILN_ABSEIL_
 target_link_libraries(kiln PUBLIC ${KILN_ABSEIL_TARGETS}
                            PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads)
 
-# The archive, for a shared object to link.
+# The archive, for a shared object to link. That is never unloaded, since the default context's
+# workers outlive every call.
 add_library(kiln_in_shared_object INTERFACE)
 target_link_libraries(kiln_in_shared_object INTERFACE kiln)
-target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:--exclude-libs,ALL)
+target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:--exclude-libs,ALL
+                                                    LINKER:-z,nodelete)
 
 add_subdirectory(ops/install)
 add_subdirectory(ops/blas)
