@@ -107,8 +107,9 @@ IsaSet DetectIsas(bool /*cpuinfo_works*/) { return {}; }
 int64_t BytesOf(const cpuinfo_cache* cache) { return cache == nullptr ? 0 : cache->size; }
 
 CpuFacts DetectCpu() {
-  // cpuinfo fails where /proc or /sys is hidden, and then its getters abort.
-  const bool cpuinfo_works = cpuinfo_initialize();
+  // cpuinfo fails where /proc or /sys is hidden, and then its getters abort. Without /proc it would
+  // also print.
+  const bool cpuinfo_works = access("/proc/cpuinfo", R_OK) == 0 && cpuinfo_initialize();
   CpuFacts cpu{.isas = DetectIsas(cpuinfo_works)};
 #if defined(__x86_64__)
   cpu.prefers_one_stream = PrefersOneStream();

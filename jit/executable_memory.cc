@@ -58,11 +58,12 @@ absl::StatusOr<ExecutableMemory> ExecutableMemory::Publish(absl::Span<const uint
   if (code.empty()) return absl::InvalidArgumentError("Publish: there is no code");
   const size_t bytes = RoundUp(std::ssize(code), sysconf(_SC_PAGESIZE));
   absl::StatusOr<void*> pages = MapByProtecting(code, bytes);
-  if (absl::IsPermissionDenied(pages.status())) pages = MapFromFile(code, bytes);
+  const bool from_file = absl::IsPermissionDenied(pages.status());
+  if (from_file) pages = MapFromFile(code, bytes);
   if (!pages.ok()) return pages.status();
   char* begin = static_cast<char*>(*pages);
   __builtin___clear_cache(begin, begin + code.size());  // Arm's instruction cache is not coherent.
-  return ExecutableMemory(*pages, bytes);
+  return ExecutableMemory(*pages, bytes, from_file);
 }
 
 void ExecutableMemory::Unmap::operator()(void* pages) const { munmap(pages, bytes); }

@@ -27,6 +27,8 @@ class ExecutableMemory {
   const void* data() const { return pages_.get(); }
   // In bytes: a whole number of pages.
   int64_t size() const { return pages_ ? static_cast<int64_t>(pages_.get_deleter().bytes) : 0; }
+  // Whether the system refused to make written pages executable, so that these map a memory file.
+  bool from_file() const { return from_file_; }
 
  private:
   struct Unmap {
@@ -34,9 +36,11 @@ class ExecutableMemory {
     void operator()(void* pages) const;
   };
 
-  ExecutableMemory(void* pages, size_t bytes) : pages_(pages, Unmap{bytes}) {}
+  ExecutableMemory(void* pages, size_t bytes, bool from_file)
+      : pages_(pages, Unmap{bytes}), from_file_(from_file) {}
 
   std::unique_ptr<void, Unmap> pages_{nullptr, Unmap{0}};
+  bool from_file_ = false;
 };
 
 }  // namespace kiln

@@ -16,7 +16,7 @@ struct ContextOptions {
   // The host's parallel-for. It must outlive the context and its plans. Null gives Kiln's own pool.
   Executor* executor = nullptr;
   // At most this many threads. Zero takes KILN_THREADS, or else all that the executor or the
-  // process's affinity and CPU quota allow.
+  // process's affinity and CPU quota allow. Kiln's own pool has at most two for each CPU.
   int threads = 0;
   // Use nothing beyond this ISA. Unset takes KILN_ISA, or else the best that the CPU has.
   std::optional<Isa> isa = std::nullopt;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "kiln/core/fp_mode.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/conv_shape.h"
 #include "kiln/ops/driver.h"
@@ -141,7 +142,10 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
   }
   KILN_RETURN_IF_ERROR(
       AddQuantizationSteps(context.engine(), options.quantization, call.operands, product));
-  KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  {
+    const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
+    KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  }
   if (g.groups > 1) product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride);
   KILN_RETURN_IF_ERROR(product.Finish());
   return use(context.engine(), product);

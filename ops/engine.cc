@@ -68,13 +68,18 @@ absl::Status Engine::Configure(const ContextOptions& options) {
 
   isa_ = SelectIsa(HostCpu(), cap);
   if (isa_.isa != Isa::kPortable) {
-    const absl::Status executable = ExecutableMemory::Publish(std::array<uint8_t, 4>{}).status();
-    if (absl::IsPermissionDenied(executable)) isa_ = {.reason = std::string(executable.message())};
+    const auto probe = ExecutableMemory::Publish(std::array<uint8_t, 4>{});
+    if (absl::IsPermissionDenied(probe.status()))
+      isa_ = {.reason = std::string(probe.status().message())};
+    else if (probe.ok() && probe->from_file())
+      isa_.reason += "; written pages may not become executable, so code runs from memory files";
   }
 
   executor_ = options.executor;
   if (executor_ == nullptr) {
-    own_pool_ = std::make_unique<ThreadPool>(threads != 0 ? threads : AvailableThreads());
+    // Each task packs its own copy of one operand, so many more tasks than CPUs only add work.
+    own_pool_ = std::make_unique<ThreadPool>(threads != 0 ? std::min(threads, 2 * AllowedCpus())
+                                                          : AvailableThreads());
     executor_ = own_pool_.get();
   }
   threads_ = std::clamp(executor_->concurrency(), 1, threads != 0 ? threads : kMaxThreads);

@@ -190,13 +190,15 @@ absl::Status RunGroups(Groups groups, const Resources& resources) try {
   return OutOfMemoryError();
 }
 
-absl::StatusOr<int64_t> GroupsScratchBytes(Groups groups, int shares) {
+absl::StatusOr<int64_t> GroupsScratchBytes(Groups groups, int shares) try {
   KILN_RETURN_IF_ERROR(CheckShare("RunGroups", 0, shares));
   if (groups.empty()) return 0;
   KILN_RETURN_IF_ERROR(CheckPlans(groups));
   const Division division(groups, shares);
   KILN_ASSIGN_OR_RETURN(const int64_t bytes, division.ScratchBytesPerThread());
   return shares > 0 ? bytes : bytes * division.threads();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

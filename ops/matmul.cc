@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "kiln/core/fp_mode.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/driver.h"
 #include "kiln/ops/engine.h"
@@ -73,6 +74,7 @@ absl::Status PlaceInput(const char* name, const Input& input, int which, const C
 }
 
 absl::Status Assemble(const Engine& engine, const Call& call, Product& product) {
+  const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are compared and rounded here.
   const MatMulOptions& options = call.options;
   product.left = call.a.SideOf(/*is_weights=*/false);
   product.right = call.w.SideOf(/*is_weights=*/true);

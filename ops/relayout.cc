@@ -12,9 +12,11 @@
 
 #include "absl/strings/str_format.h"
 #include "kiln/core/element.h"
+#include "kiln/core/fp_mode.h"
 #include "kiln/core/overlap.h"
 #include "kiln/core/paired_axes.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/out_of_memory.h"
 
 namespace kiln {
 namespace {
@@ -193,13 +195,14 @@ absl::Status Relayout(const TensorView& from, const MutableView& to) {
   if (from.dtype() == to.dtype() && !IsSubByte(to.dtype())) {
     CopyBytes(from.data(), to.data(), Merged(axes), BytesOf(to.dtype()));
   } else {
+    const FpModeGuard guard(/*flush_denormals=*/false);
     CopyValues(from, to, Merged(axes));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> Relayout(const TensorView& from, TensorFormat format,
-                                std::optional<DType> dtype) {
+                                std::optional<DType> dtype) try {
   KILN_ASSIGN_OR_RETURN(const int64_t count, from.layout().ElementCount());
   KILN_ASSIGN_OR_RETURN(const Layout layout, Layout::Contiguous(dtype.value_or(from.dtype()),
                                                                 from.layout().shape(), format));
@@ -210,6 +213,8 @@ absl::StatusOr<Tensor> Relayout(const TensorView& from, TensorFormat format,
                                                : Blob::Allocate(span.bytes.size(), alignment));
   KILN_RETURN_IF_ERROR(Relayout(from, MutableView(blob.data(), layout)));
   return Tensor::FromStorage(layout, std::move(blob));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

@@ -58,7 +58,9 @@ bool Replay::Matrix::Matches(const Layout& layout) const {
 bool Replay::Run(const Call& call, Engine& engine) {
   const auto& [a, w, c] = matrices_;
   std::byte* const output = call.c.data();
-  if (!ready_ || owner_ != call.owner || alpha_ != call.alpha || beta_ != call.beta ||
+  // As floats, a denormal would equal zero if the caller flushes them.
+  const auto bits = [](float x, float y) { return std::bit_cast<uint64_t>(std::array{x, y}); };
+  if (!ready_ || owner_ != call.owner || bits(alpha_, beta_) != bits(call.alpha, call.beta) ||
       !a.Matches(call.a.layout()) || !w.Matches(call.w.layout()) || !c.Matches(call.c.layout()) ||
       output == nullptr || !AreApart(call.a.data(), a.bytes, output, c.bytes) ||
       !AreApart(call.w.data(), w.bytes, output, c.bytes))

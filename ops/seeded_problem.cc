@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -24,17 +25,22 @@ using Shape = absl::Span<const int64_t>;
 
 // Runs `reference` on a copy of the memory that the output spans, gaps included, and `run` on the
 // output.
-Outcome Compare(const MutableView& output, const std::string& problem,
-                absl::FunctionRef<void(const MutableView&)> reference,
-                absl::FunctionRef<absl::Status()> run) {
+Outcome Compare(const SeededProblem& problem, const MutableView& output,
+                const std::string& description,
+                absl::FunctionRef<void(const MutableView&)> reference, SeededProblem::Call run) {
   const auto failure = [&](absl::string_view what) {
-    return Outcome{absl::InternalError(absl::StrFormat("%s: %s", problem, what))};
+    return Outcome{absl::InternalError(absl::StrFormat("%s: %s", description, what))};
   };
   const Range span = output.layout().Span()->bytes;
-  std::vector<std::byte> copy(output.data() + span.begin, output.data() + span.end);
+  const std::vector<std::byte> start(output.data() + span.begin, output.data() + span.end);
+  std::vector<std::byte> copy = start;
   const MutableView expected(copy.data() - span.begin, output.layout());
   reference(expected);
-  if (const absl::Status status = run(); !status.ok()) return failure(status.message());
+  const absl::Status status = problem.invoke([&] {
+    std::ranges::copy(start, output.data() + span.begin);
+    return run();
+  });
+  if (!status.ok()) return failure(status.message());
 
   Outcome outcome;
   const int64_t bytes = BytesOf(output.dtype());
@@ -84,14 +90,17 @@ class Draw {
     if (!IsFloat(w.dtype())) quantization.w_zero_point = ZeroPoint(w.dtype(), {n});
     const MutableView c = Output(options.epilogue, IsFloat(a.dtype()), {m, n}, n);
     const bool prepacked = r_.OneIn(2);
+    std::optional<MatMulPlan> plan;
     return Compare(
-        c, Describe(a, w, c, prepacked, options.epilogue),
+        problem_, c, Describe(a, w, c, prepacked, options.epilogue),
         [&](const MutableView& expected) { ReferenceMatMul(a, w, expected, options); },
         [&]() -> absl::Status {
           if (!prepacked) return kiln::MatMul(context_, a, w, c, options);
-          KILN_ASSIGN_OR_RETURN(const PackedWeights weights, PackWeights(context_, w));
-          KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context_, weights, options));
-          return plan.Run(a, c);
+          if (!plan) {
+            KILN_ASSIGN_OR_RETURN(const PackedWeights weights, PackWeights(context_, w));
+            KILN_ASSIGN_OR_RETURN(plan, PlanMatMul(context_, weights, options));
+          }
+          return plan->Run(a, c);
         });
   }
 
@@ -115,7 +124,7 @@ class Draw {
     DrawAlphaAndBeta(options);
     const MutableView c = Output(options.epilogue, /*is_float=*/true, {m, n}, n);
     return Compare(
-        c,
+        problem_, c,
         absl::StrFormat("%s x %s -> %s, %d epilogue steps", a.layout().ToString(),
                         format.ToString(), c.layout().ToString(), options.epilogue.steps().size()),
         [&](const MutableView& expected) { ReferenceMatMul(a, w, expected, options); },
@@ -170,13 +179,16 @@ class Draw {
         Describe(input, filter, output, prepacked, options.epilogue),
         axes.channel == 1 ? "first" : "last", options.groups, absl::StrJoin(options.strides, ","),
         absl::StrJoin(options.dilations, ","), absl::StrJoin(options.pad_before, ","));
+    std::optional<ConvPlan> plan;
     return Compare(
-        output, description,
+        problem_, output, description,
         [&](const MutableView& expected) { ReferenceConv(input, filter, expected, options); },
         [&]() -> absl::Status {
           if (!prepacked) return kiln::Conv(context_, input, filter, output, options);
-          KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context_, filter, options));
-          return plan.Run(input, output);
+          if (!plan) {
+            KILN_ASSIGN_OR_RETURN(plan, PlanConv(context_, filter, options));
+          }
+          return plan->Run(input, output);
         });
   }
 

@@ -2,8 +2,10 @@
 #define KILN_OPS_SEEDED_PROBLEM_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kiln/core/kernel_family.h"
 #include "kiln/ops/context.h"
@@ -16,6 +18,10 @@ struct SeededProblem {
   int64_t max_work;  // About the most multiplications that it may have.
   // Keeps 8-bit operands in 0..127, for an emulator that mishandles the others.
   bool seven_bit = false;
+  // Makes the call, once or more. Each time starts from the same output, and only the first packs
+  // and plans.
+  using Call = absl::FunctionRef<absl::Status()>;
+  std::function<absl::Status(Call)> invoke = [](Call call) { return call(); };
 
   struct Outcome {
     // An error if the call failed or differed from the reference. It describes the problem.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <new>
 
@@ -37,13 +38,13 @@ bool StartThread(pthread_t& thread, void* (*body)(void*), void* argument) {
 
 }  // namespace
 
-int AvailableThreads() {
+int AllowedCpus() {
   cpu_set_t cpus[8];  // Linux allows up to 8192 CPUs, and refuses a mask shorter than its own.
-  const int allowed = sched_getaffinity(0, sizeof(cpus), cpus) == 0
-                          ? CPU_COUNT_S(sizeof(cpus), cpus)
-                          : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  return std::max(1, std::min(allowed, CgroupCpuQuota().value_or(allowed)));
+  if (sched_getaffinity(0, sizeof(cpus), cpus) == 0) return CPU_COUNT_S(sizeof(cpus), cpus);
+  return std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
 }
+
+int AvailableThreads() { return std::min(AllowedCpus(), CgroupCpuQuota().value_or(INT_MAX)); }
 
 // The workers of one process. One thread at a time may call Run.
 class ThreadPool::Team {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/weight_file_format.h"
 #include "kiln/storage/mappable_file.h"
 
@@ -131,25 +132,29 @@ absl::Status WeightFile::State::ReadIndex() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path) {
+absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path) try {
   KILN_ASSIGN_OR_RETURN(const MappableFile file, MappableFile::Open(path));
   KILN_ASSIGN_OR_RETURN(const Mapping whole, file.Map(0, file.size()));
   auto state = std::make_shared<State>(State{file, whole});
   if (const absl::Status status = state->ReadIndex(); !status.ok()) return state->Named(status);
   return WeightFile(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Span<const WeightFile::Entry> WeightFile::entries() const { return state_->entries; }
 
-absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name) const {
+absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name) const try {
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
   const Entry& entry = state_->entries[place.entry];
   return PackedWeights::Wrap(entry.format, entry.n, entry.k,
                              state_->whole.bytes.subspan(place.offset, entry.bytes),
                              state_->whole.owner);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range columns) const {
+absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range columns) const try {
   KILN_ASSIGN_OR_RETURN(const PackedWeights all, Get(name));
   KILN_ASSIGN_OR_RETURN(const PackedWeights some, all.Columns(columns));
   const bool has_sums = !some.sums().empty();
@@ -161,14 +166,18 @@ absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range colu
       const PackedWeights weights,
       PackedWeights::Wrap(all.weight_format(), mapped.cols(), all.depth(), part.bytes, part.owner));
   return has_sums ? weights.Columns(columns) : weights;
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::Status WeightFile::Verify(absl::string_view name) const {
+absl::Status WeightFile::Verify(absl::string_view name) const try {
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
   if (Crc32(state_->whole.bytes.subspan(place.offset, state_->entries[place.entry].bytes)) ==
       place.checksum)
     return absl::OkStatus();
   return state_->Named(Damaged(absl::StrCat(Quoted(name), " fails its checksum.")));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/weight_file.h"
 #include "kiln/ops/weight_file_format.h"
 #include "kiln/storage/atomic_file.h"
@@ -40,15 +41,17 @@ WeightFileWriter::WeightFileWriter(WeightFileWriter&&) noexcept = default;
 WeightFileWriter& WeightFileWriter::operator=(WeightFileWriter&&) noexcept = default;
 WeightFileWriter::~WeightFileWriter() = default;
 
-absl::StatusOr<WeightFileWriter> WeightFileWriter::Create(const std::string& path) {
+absl::StatusOr<WeightFileWriter> WeightFileWriter::Create(const std::string& path) try {
   auto state = std::make_unique<State>();
   state->path = path;
   KILN_RETURN_IF_ERROR(state->Named(state->file.Open(path)));
   KILN_RETURN_IF_ERROR(state->Named(state->file.Seek(sizeof(weight_file::Header))));
   return WeightFileWriter(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::Status WeightFileWriter::Add(absl::string_view name, const PackedWeights& weights) {
+absl::Status WeightFileWriter::Add(absl::string_view name, const PackedWeights& weights) try {
   if (state_ == nullptr) return absl::FailedPreconditionError("The writer is spent.");
   State& state = *state_;
   const auto refuse = [&](const char* why) {
@@ -60,6 +63,8 @@ absl::Status WeightFileWriter::Add(absl::string_view name, const PackedWeights& 
     return refuse("is no name: that takes 1 to 4096 bytes, none of them zero.");
   if (format.type == WeightType::kAuto)
     return refuse("is not in the layout that PackWeights gives.");
+  // Once the name is taken, nothing may fail for lack of memory.
+  state.index.reserve(state.index.size() + sizeof(weight_file::Record) + name.size());
   if (!state.names.emplace(name).second) return refuse("is in the file already.");
 
   // In a range of columns, the sums do not follow the panels.
@@ -75,15 +80,18 @@ absl::Status WeightFileWriter::Add(absl::string_view name, const PackedWeights& 
                                       .dtype = static_cast<uint8_t>(format.dtype),
                                       .zero_points = static_cast<uint8_t>(format.zero_points),
                                       .block_size = format.block_size};
-  const std::string padding(-record.bytes % weight_file::kDataAlignment, '\0');
-  for (const absl::string_view part : {panels, sums, absl::string_view(padding)})
+  constexpr std::array<char, weight_file::kDataAlignment> kZeros = {};
+  const absl::string_view padding(kZeros.data(), -record.bytes % kZeros.size());
+  for (const absl::string_view part : {panels, sums, padding})
     KILN_RETURN_IF_ERROR(state.Named(state.file.Write(part)));
   state.end += record.bytes + padding.size();
   absl::StrAppend(&state.index, AsText(&record), name);
   return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
-absl::Status WeightFileWriter::Commit() && {
+absl::Status WeightFileWriter::Commit() && try {
   const std::unique_ptr<State> state = std::move(state_);
   if (state == nullptr) return absl::FailedPreconditionError("The writer is spent.");
   weight_file::Header header = {.index_checksum = ChecksumOf(state->index),
@@ -95,6 +103,8 @@ absl::Status WeightFileWriter::Commit() && {
   state->file.Seek(0).IgnoreError();
   state->file.Write(AsText(&header)).IgnoreError();
   return state->Named(state->file.Commit());
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 }  // namespace kiln

@@ -12,7 +12,7 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 
 namespace kiln {
 
@@ -32,7 +32,7 @@ bool AtomicFile::Check(bool succeeded) {
 }
 
 std::string AtomicFile::DescriptorPath() const {
-  return absl::StrFormat("/proc/self/fd/%d", descriptor_);
+  return absl::StrCat("/proc/self/fd/", descriptor_);
 }
 
 absl::Status AtomicFile::Open(const std::string& path) {
@@ -47,8 +47,8 @@ absl::Status AtomicFile::Open(const std::string& path) {
                                                              std::free);
   target_ = resolved != nullptr ? resolved.get() : path;
   const std::string folder = target_.substr(0, target_.rfind('/') + 1) + ".";
-  temporary_ = absl::StrFormat("%skiln-%x-%x", folder, gettid(),
-                               std::chrono::system_clock::now().time_since_epoch().count());
+  temporary_ = absl::StrCat(folder, "kiln-", gettid(), "-",
+                            std::chrono::system_clock::now().time_since_epoch().count());
 
   // A file without a name leaves nothing behind if the process is killed. Not every file system has
   // them, and naming one later takes /proc.

@@ -13,14 +13,16 @@ namespace kiln {
 
 absl::StatusOr<MappableFile> MappableFile::Open(const std::string& path) {
   const std::string failure = "Cannot map " + path;
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return absl::ErrnoToStatus(errno, failure);
-  MappableFile file;
-  file.descriptor_.reset(new int(descriptor), [](const int* opened) {
-    close(*opened);
+  // The owner comes first, since allocating it may fail.
+  const std::shared_ptr<int> owner(new int(-1), [](const int* opened) {
+    if (*opened >= 0) close(*opened);
     delete opened;
   });
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int descriptor = *owner = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, failure);
+  MappableFile file;
+  file.descriptor_ = owner;
   struct stat info = {};
   if (fstat(descriptor, &info) != 0) return absl::ErrnoToStatus(errno, failure);
   if (!S_ISREG(info.st_mode)) return absl::InvalidArgumentError(failure + ": not a regular file.");

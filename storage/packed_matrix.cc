@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kiln/core/element.h"
+#include "kiln/core/fp_mode.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/storage/block_expansion.h"
 
@@ -102,6 +103,7 @@ absl::Status PackedMatrix::Unpack(const MutableView& values) const {
   }
   if (values.data() == nullptr && lines() > 0 && depth() > 0)
     return absl::InvalidArgumentError("Unpack: the output is null.");
+  const FpModeGuard guard(/*flush_denormals=*/false);
   UnpackBlock(view_, {0, lines()}, {0, depth()}, values);
   return absl::OkStatus();
 }

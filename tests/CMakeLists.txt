@@ -4,13 +4,16 @@ find_path(KILN_GMOCK_INCLUDE_DIR gmock/gmock.h)
 kiln_require(KILN_GMOCK_INCLUDE_DIR libgmock-dev)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize)  # A sanitizer has its own operator new.
+  list(FILTER support_sources EXCLUDE REGEX counted_allocations)
+endif()
 add_library(kiln_test_support OBJECT ${support_sources})
 target_link_libraries(kiln_test_support PUBLIC kiln GTest::gmock GTest::gtest_main)
 target_precompile_headers(kiln_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>
                           <absl/status/statusor.h> <absl/strings/str_format.h>)
 kiln_compile_by_folder(kiln_test_support)
 # The code under test is in the library; optimising the tests only slows the build.
-target_compile_options(kiln_test_support PUBLIC -O1)
+target_compile_options(kiln_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 
 # One program per folder, because each pays for a link and, under Bochs, for a boot.
 foreach(folder core jit storage ops)

@@ -8,10 +8,6 @@ COMMANDS = ("matmul", "dump", "info", "check", "demo")
 
 
 class CommandsTest(ProgramTest):
-    def info(self, *arguments: str, **variables: str) -> dict[str, str]:
-        output = self.succeed("info", *arguments, env=os.environ | variables).stdout
-        return dict(line.split(": ", 1) for line in output.splitlines())
-
     def test_help_and_version(self) -> None:
         for command in COMMANDS:
             self.assertIn(f"  {command} ", self.succeed("--help").stdout)

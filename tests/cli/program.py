@@ -6,6 +6,7 @@ import struct
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,11 @@ class ProgramTest(unittest.TestCase):
         (self.dir / name).write_bytes(content)
         return name
 
-    def kiln(self, *arguments: str, **options: Any) -> "subprocess.CompletedProcess[str]":
+    def kiln(
+        self, *arguments: str, wrapper: Sequence[str] = (), **options: Any
+    ) -> "subprocess.CompletedProcess[str]":
         return subprocess.run(
-            [str(PROGRAM), *arguments],
+            [*wrapper, str(PROGRAM), *arguments],
             cwd=self.dir,
             capture_output=True,
             text=True,
@@ -64,6 +67,12 @@ class ProgramTest(unittest.TestCase):
         self.assertIn(result.returncode, (1, 2), result.stderr)
         self.assertEqual(self._files(), before)
         return result.stderr
+
+    def info(
+        self, *arguments: str, wrapper: Sequence[str] = (), **variables: str
+    ) -> dict[str, str]:
+        output = self.succeed("info", *arguments, wrapper=wrapper, env=os.environ | variables)
+        return dict(line.split(": ", 1) for line in output.stdout.splitlines())
 
     def product(self, *arguments: str) -> Array:
         self.succeed("matmul", *arguments, "-o", "c.npy")

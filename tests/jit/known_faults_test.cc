@@ -4,13 +4,14 @@
 #include <unistd.h>
 
 #include <cfenv>
-#include <fstream>
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "kiln/ops/thread_pool.h"
 #include "kiln/tests/ops/fixtures.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/guarded_buffer.h"
+#include "kiln/tests/support/resident_bytes.h"
 
 namespace kiln {
 namespace {
@@ -300,7 +301,8 @@ TEST_P(KnownFaultNativeTest, NoSmallShapeTouchesAGuardPage) {
 
 TEST_P(KnownFaultNativeTest, BitsDoNotVaryWithThreads) {
   const Context one({.threads = 1, .isa = GetParam()});
-  const Context six({.threads = 6, .isa = GetParam()});
+  ThreadPool pool(6);
+  const Context six({.executor = &pool, .isa = GetParam()});
   OnEachRoute([&](int64_t m) {
     for (const int64_t k : {56, 1100}) {
       const MutableView a = Random(kF32, {m, k});
@@ -358,12 +360,6 @@ TEST_P(KnownFaultNativeTest, BothSidesOfAForkGenerateAndRunKernels) {
   }));
   multiply_ones(183);
   multiply_ones(200);
-}
-
-int64_t ResidentBytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
 }
 
 TEST_P(KnownFaultNativeTest, CodeMemoryLevelsOff) {

@@ -1,45 +1,17 @@
-// Replaces operator new for the whole test program, to count or fail allocations on any thread.
+#include <malloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <functional>
-#include <new>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
+#include "kiln/core/status_macros.h"
+#include "kiln/kiln_c.h"
 #include "kiln/tests/ops/fixtures.h"
-
-namespace {
-
-std::atomic<int64_t> allocated_bytes = 0;
-std::atomic<int64_t> live_allocations = 0;
-// Once this has counted down to zero, every allocation fails.
-std::atomic<int64_t> allocations_left = INT64_MAX;
-
-void* CountedAllocate(size_t bytes, size_t alignment) {
-  if (--allocations_left < 0) throw std::bad_alloc();
-  ++live_allocations;
-  bytes = std::max<size_t>(bytes, 1);
-  allocated_bytes += static_cast<int64_t>(bytes);
-  void* memory = nullptr;
-  if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes) != 0)
-    throw std::bad_alloc();
-  return memory;
-}
-
-}  // namespace
-
-// The array and nothrow forms call these. Once inlined, free would seem mismatched to the compiler.
-void* operator new(size_t bytes) { return CountedAllocate(bytes, 1); }
-void* operator new(size_t bytes, std::align_val_t alignment) {
-  return CountedAllocate(bytes, static_cast<size_t>(alignment));
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-  if (memory != nullptr) --live_allocations;
-  std::free(memory);
-}
-void operator delete(void* memory, size_t) noexcept { operator delete(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { operator delete(memory); }
-void operator delete(void* memory, size_t, std::align_val_t) noexcept { operator delete(memory); }
+#include "kiln/tests/support/child_process.h"
+#include "kiln/tests/support/counted_allocations.h"
 
 namespace kiln {
 namespace {
@@ -146,6 +118,36 @@ TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext
   const MutableView filter = Make(kU8, {24, 3, 3, 32}, {1});
   const MutableView c = Make(kF32, {24, 24});
   const MutableView output = Make(kF32, {1, 2, 24, 24});
+  const std::string path = absl::StrCat(testing::TempDir(), "kiln-allocation-", getpid());
+  const absl::Cleanup remove_file = [&] { unlink(path.c_str()); };
+  const auto through_a_file = [&](const Context& context) -> absl::Status {
+    KILN_ASSIGN_OR_RETURN(const Tensor halves, Relayout(ones, TensorFormat(), kF16));
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed,
+                          PackWeights(context, halves.View()->Transposed(), {WeightType::kQ4_0}));
+    KILN_ASSIGN_OR_RETURN(WeightFileWriter writer, WeightFileWriter::Create(path));
+    KILN_RETURN_IF_ERROR(writer.Add("a name too long to be inline", packed));
+    KILN_RETURN_IF_ERROR(std::move(writer).Commit());
+    KILN_ASSIGN_OR_RETURN(const WeightFile file, WeightFile::Open(path));
+    KILN_RETURN_IF_ERROR(file.Verify(file.entries()[0].name));
+    KILN_ASSIGN_OR_RETURN(const PackedWeights mapped, file.Get(file.entries()[0].name, {0, 24}));
+    KILN_ASSIGN_OR_RETURN(
+        const MatMulPlan plan,
+        PlanMatMul(context, mapped, {.quantization = {.quantize_activations = false}}));
+    return RunGroups({{&plan, ones, c}});
+  };
+  const auto from_c = [&](const Context&) {
+    const kiln_context_options options = {.size = sizeof options};
+    const kiln_input a = {kiln_matrix(ones.data(), KILN_F32, 24, 288)};
+    const kiln_input w = {kiln_transposed(a.view)};
+    const kiln_view sums = kiln_matrix(c.data(), KILN_F32, 24, 24);
+    kiln_context* own = nullptr;
+    kiln_status status = kiln_context_create(&options, &own);
+    if (status == KILN_OK) status = kiln_matmul(own, &a, &w, &sums, nullptr, nullptr);
+    kiln_context_destroy(own);
+    using enum absl::StatusCode;
+    const auto failure = status == KILN_OUT_OF_MEMORY ? kResourceExhausted : kInternal;
+    return absl::Status(status == KILN_OK ? kOk : failure, "");
+  };
   using Job = std::function<absl::Status(const Context&)>;
   const std::pair<Job, MutableView> jobs[] = {
       {[&](const Context& context) { return MatMul(context, ones, ones.Transposed(), c); }, c},
@@ -157,6 +159,8 @@ TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext
          return plan.ok() ? plan->Run(image, output) : plan.status();
        },
        output},
+      {through_a_file, c},
+      {from_c, c},
   };
   for (const auto& [job, result] : jobs) {
     bool ran_out = true;
@@ -181,6 +185,35 @@ TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext
       ASSERT_TRUE(allowed < 0 || live_allocations == live) << "after " << allowed << " allocations";
     }
     EXPECT_GT(refusals, 0);
+  }
+}
+
+// Unlike operator new, this also reaches the assembler's malloc, code pages and threads' stacks.
+TEST_F(OutOfMemoryNativeTest, AFullAddressSpaceGivesAStatusOrTheRightResult) {
+  const MutableView ones = Make(kF32, {200, 300}, {1});
+  const MutableView c = Make(kF32, {200, 200});
+  for (const size_t spare_bytes : {1 << 10, 16 << 10, 128 << 10, 1 << 20, 8 << 20}) {
+    EXPECT_TRUE(PassesInChild([&] {
+      const Context context({.threads = 2});
+      const auto multiply = [&] { return Multiply(context, true, ones, ones.Transposed(), c); };
+      mallopt(M_MMAP_MAX, 0);
+      void* volatile spare = std::malloc(spare_bytes);
+      rlimit usual = {};
+      getrlimit(RLIMIT_AS, &usual);
+      const rlimit none = {0, usual.rlim_max};
+      ASSERT_EQ(setrlimit(RLIMIT_AS, &none), 0);
+      for (size_t bytes = 1 << 20; bytes >= 16;) {
+        if (void* volatile taken = std::malloc(bytes); taken == nullptr) bytes /= 2;
+      }
+      std::free(spare);
+      const absl::Status status = multiply();
+      setrlimit(RLIMIT_AS, &usual);
+      EXPECT_TRUE(status.ok() ? bool{Holds(c, {300})} : absl::IsResourceExhausted(status))
+          << status;
+      EXPECT_TRUE(spare_bytes > 128 << 10 || !status.ok());
+      EXPECT_THAT(multiply(), IsOk());
+      EXPECT_TRUE(Holds(c, {300}));
+    })) << spare_bytes;
   }
 }
 

@@ -1,11 +1,7 @@
 // Hosts that restrict Kiln or leave it in an awkward state. Each test sets up the real condition.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include <atomic>
 #include <cfenv>
@@ -16,9 +12,11 @@
 #include <stdexcept>
 #include <thread>
 
+#include "kiln/core/fp_mode.h"
 #include "kiln/ops/seeded_problem.h"
 #include "kiln/tests/ops/fixtures.h"
 #include "kiln/tests/support/child_process.h"
+#include "kiln/tests/support/restrictions.h"
 
 namespace kiln {
 namespace {
@@ -28,13 +26,15 @@ using ::testing::Not;
 
 // Products and convolutions of every kind, which must have the reference's bits. The larger ones
 // are shared among threads.
-void ExpectSeededProblemsPass(const Context& context, uint64_t seed = 1, int rounds = 6) {
+void ExpectSeededProblemsPass(const Context& context, uint64_t seed = 1, int rounds = 6,
+                              SeededProblem problem = {}) {
   std::vector<std::vector<std::byte>> memory;
   SeededValues random(seed, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   for (int round = 0; round < rounds; ++round) {
     using enum ProductKind;
     for (const ProductKind kind : {kF32, kDepthwiseF32, kInt8, kNarrowBlocks, kByteBlocks}) {
-      const SeededProblem problem = {kind, round % 3 == 2 ? 10000000 : 20000};
+      problem.kind = kind;
+      problem.max_work = round % 3 == 2 ? 10000000 : 20000;
       ASSERT_THAT(problem.Run(random, context).status, IsOk());
       memory.clear();
     }
@@ -45,24 +45,6 @@ std::string FileText(const char* path) {
   std::string text;
   std::getline(std::ifstream(path), text, '\0');
   return text;
-}
-
-// From now on, mmap and mprotect fail in this thread and its new ones if they ask for all of
-// `protection`.
-bool RefuseMappings(uint32_t protection) {
-  sock_filter program[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 1, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 4),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
-      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, protection),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, protection, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  const sock_fprog filter = {std::size(program), program};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
 }
 
 class CodePolicyNativeTest : public testing::Test {
@@ -90,11 +72,10 @@ TEST_F(CodePolicyNativeTest, NeverAsksForAWritableAndExecutablePage) {
 }
 
 TEST_F(CodePolicyNativeTest, GeneratesCodeUnderMemoryDenyWriteExecute) {
-  constexpr int kSetMdwe = 65;  // PR_SET_MDWE, from Linux 6.3.
-  constexpr int kGetMdwe = 66;
-  if (prctl(kGetMdwe, 0L, 0L, 0L, 0L) < 0) GTEST_SKIP() << "this kernel lacks PR_SET_MDWE";
+  if (!PassesInChild([] { _exit(DenyWriteExecute() ? 0 : 1); }))
+    GTEST_SKIP() << "this kernel lacks PR_SET_MDWE";
   EXPECT_TRUE(PassesInChild([] {
-    ASSERT_EQ(prctl(kSetMdwe, 1L, 0L, 0L, 0L), 0);
+    ASSERT_TRUE(DenyWriteExecute());
     ExpectGeneratedCodeRuns();
   }));
 }
@@ -191,24 +172,99 @@ class WrappingExecutor final : public Executor {
   Around around_;
 };
 
-TEST_F(HostNativeTest, AWorkersRoundingModeChangesNothingAndIsKept) {
+bool FlushesDenormals() {
+  const volatile float denormal = 1e-40F;
+  return denormal * 0x1p100F == 0;
+}
+
+// Runs `work` with denormals flushed and directed rounding, and expects it to leave them so.
+void InForeignFpMode(int turn, absl::FunctionRef<void()> work) {
+  const int rounding = std::array{FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}[turn % 3];
+  const FpModeGuard flush(/*flush_denormals=*/true);
+  std::fesetround(rounding);
+  work();
+  EXPECT_EQ(std::fegetround(), rounding);
+  EXPECT_TRUE(FlushesDenormals());
+  std::fesetround(FE_TONEAREST);
+}
+
+TEST_F(HostNativeTest, AWorkersFpModeChangesNothingAndIsKept) {
   std::atomic<int> tasks = 0;
   WrappingExecutor executor([&](absl::FunctionRef<void()> task) {
-    const int mode = std::array{FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}[tasks++ % 3];
-    std::fesetround(mode);
-    std::feclearexcept(FE_ALL_EXCEPT);
-    task();
-    EXPECT_EQ(std::fegetround(), mode);
-    EXPECT_EQ(std::fetestexcept(FE_ALL_EXCEPT), 0);
+    InForeignFpMode(tasks++, [&] {
+      std::feclearexcept(FE_ALL_EXCEPT);
+      task();
+      EXPECT_EQ(std::fetestexcept(FE_ALL_EXCEPT), 0);
+    });
   });
-  const MutableView a = Random(DType::kF32, {300, 300});
-  const MutableView expected = Make(DType::kF32, {300, 300});
-  const MutableView c = Make(DType::kF32, {300, 300});
-  const MatMulOptions options = {.epilogue = Epilogue().Gelu()};
-  ASSERT_THAT(MatMul(context_, a, a, expected, options), IsOk());
-  ASSERT_THAT(MatMul(Context({.executor = &executor}), a, a, c, options), IsOk());
-  EXPECT_TRUE(Holds(c, Elements(expected)));
-  EXPECT_GE(tasks, 3);
+  const MutableView w = Random(DType::kF32, {300, 300});
+  for (const MutableView& a : {w, Make(DType::kF32, {300, 300}, {1e-40F})}) {
+    const MutableView expected = Make(DType::kF32, {300, 300});
+    const MutableView c = Make(DType::kF32, {300, 300});
+    const MatMulOptions options = {.epilogue = Epilogue().Gelu()};
+    ASSERT_THAT(MatMul(context_, a, w, expected, options), IsOk());
+    ASSERT_THAT(MatMul(Context({.executor = &executor}), a, w, c, options), IsOk());
+    EXPECT_NE(At(c, 0, 0), 0);
+    EXPECT_TRUE(Holds(c, Elements(expected)));
+  }
+  EXPECT_GE(tasks, 6);
+}
+
+// Kiln's own workers start during these calls, and so inherit the mode.
+TEST_F(HostNativeTest, TheCallersFpModeChangesNoKindOfCall) {
+  int calls = 0;
+  const auto invoke = [&](SeededProblem::Call call) {
+    absl::Status status;
+    InForeignFpMode(calls++, [&] { status = call(); });
+    return status;
+  };
+  ExpectSeededProblemsPass(context_, /*seed=*/2, /*rounds=*/12, {.invoke = invoke});
+}
+
+TEST_F(HostNativeTest, TheCallersFpModeChangesNoScalarAndNoPackedWeight) {
+  const MutableView bytes = Random(DType::kU8, {32, 32});
+  const MutableView floats = Random(DType::kF32, {32, 32});
+  const MutableView ones = Make(DType::kF32, {32, 32}, {1});
+  const MutableView scales = Make(DType::kF32, {32}, {0.3, 0.7, 1e-40F, 0.011});
+  const auto results = [&](absl::FunctionRef<void(absl::FunctionRef<void()>)> around) {
+    std::vector<Values> all;
+    const auto add = [&](DType type, absl::FunctionRef<absl::Status(const MutableView&)> call) {
+      const MutableView c = Make(type, {32, 32});
+      around([&] { EXPECT_THAT(call(c), IsOk()); });
+      all.push_back(Elements(c));
+    };
+    for (const bool prepacked : {false, true}) {
+      const auto product = [&](const TensorView& a, const std::function<MatMulOptions()>& options) {
+        add(DType::kF32,
+            [&](auto& c) { return Multiply(context_, prepacked, a, a, c, options()); });
+      };
+      product(floats, [] { return MatMulOptions{.epilogue = Epilogue().Multiply(0.1).Add(0.7)}; });
+      product(ones, [] { return MatMulOptions{.alpha = 1e-40F}; });
+      product(ones, [] { return MatMulOptions{.alpha = 3e-40F}; });
+      product(ones, [] { return MatMulOptions{.alpha = 0, .beta = 1e-40F}; });
+      product(bytes, [&] { return MatMulOptions{.epilogue = Epilogue().Dequantize(scales)}; });
+      product(bytes, [] { return MatMulOptions{.epilogue = Epilogue().Dequantize(0.1)}; });
+      for (const Rounding rounding : {Rounding::kDouble, Rounding::kSingle, Rounding::kFloat}) {
+        add(DType::kU16, [&](auto& c) {
+          return Multiply(context_, prepacked, bytes, bytes, c,
+                          {.epilogue = Epilogue().Requantize({rounding, 0.1, scales, 0.9})});
+        });
+      }
+    }
+    for (const WeightType type : {WeightType::kF16, WeightType::kQ4_0, WeightType::kNBits8}) {
+      add(DType::kF32,
+          [&](auto& c) { return ValueOf(PackWeights(context_, floats, {type})).Unpack(c); });
+    }
+    add(DType::kF16, [&](auto& c) { return Relayout(floats, c); });
+    add(DType::kI8, [&](auto& c) { return Relayout(floats, c); });
+    return all;
+  };
+  const std::vector<Values> expected = results([](auto work) { work(); });
+  for (int mode = 0; mode < 3; ++mode) {
+    const std::vector<Values> actual = results([&](auto work) { InForeignFpMode(mode, work); });
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(actual[i] == expected[i]) << "call " << i;
+  }
 }
 
 TEST_F(HostNativeTest, AnExecutorsExceptionReachesTheCallerAndHarmsNoLaterCall) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/ops/reference.h"
 #include "kiln/ops/self_check.h"
+#include "kiln/ops/thread_pool.h"
 #include "kiln/tests/ops/fixtures.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/guarded_buffer.h"
@@ -196,7 +197,8 @@ using MatMulNativeTest = MatMulTest;
 KILN_ON_EACH_ISA(MatMulNativeTest);
 
 TEST_P(MatMulNativeTest, ARowsBitsDependOnNothingAroundIt) {
-  const Context five({.threads = 5, .isa = GetParam()});
+  ThreadPool pool(5);
+  const Context five({.executor = &pool, .isa = GetParam()});
   for (const auto& [n, k] : {std::pair{1, 2100}, {3, 700}, {150, 530}}) {
     for (const DType w_type : {kF32, kI8}) {
       const MutableView row = Random(kF32, {1, k});
@@ -373,14 +375,15 @@ TEST_F(MatMulRefusalTest, NamesEachMistakeAndWritesNothing) {
 
 TEST(ContextNativeTest, TheEnvironmentSetsWhatTheOptionsLeaveOpen) {
   EXPECT_TRUE(PassesInChild([] {
-    setenv("KILN_THREADS", "3", 1);
+    setenv("KILN_THREADS", "1", 1);
     for (const Isa isa : RunnableIsas()) {
       setenv("KILN_ISA", IsaName(isa), 1);
       EXPECT_EQ(Context().info().isa, isa);
       EXPECT_EQ(Context({.isa = Isa::kPortable}).info().isa, Isa::kPortable);
     }
-    EXPECT_EQ(Context().info().threads, 3);
-    EXPECT_EQ(Context({.threads = 5}).info().threads, 5);
+    EXPECT_EQ(Context().info().threads, 1);
+    EXPECT_EQ(Context({.threads = 2}).info().threads, 2);
+    EXPECT_EQ(Context({.threads = kMaxThreads}).info().threads, 2 * AllowedCpus());
     for (const char* text : {"0", "-2", "many", "2x", "99999999999"}) {
       setenv("KILN_THREADS", text, 1);
       EXPECT_THAT(Context().status(), FailsWith(absl::StrFormat("KILN_THREADS is \"%s\"", text)));

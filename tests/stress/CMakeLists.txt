@@ -1,0 +1,8 @@
+# A program of its own, since it measures its process, and is all that the sanitizers have to build.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
+add_executable(stress_test ${sources})
+target_link_libraries(stress_test PRIVATE kiln_test_support)
+target_precompile_headers(stress_test REUSE_FROM kiln_test_support)
+kiln_compile_by_folder(stress_test)
+add_test(NAME stress COMMAND stress_test --gtest_brief=1)
+set_tests_properties(stress PROPERTIES RUN_SERIAL ON)
