@@ -1,0 +1,234 @@
+// Calls the C interface with arguments that are nearly right.
+
+#include "absl/strings/match.h"
+#include "kiln/tests/fuzz/c_arguments.h"
+#include "kiln/tests/fuzz/targets.h"
+
+namespace kiln::fuzz {
+namespace {
+
+template <typename T, void (*kDestroy)(T*)>
+struct Handle {
+  Handle() = default;
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { kDestroy(pointer); }
+  T* pointer = nullptr;
+};
+using WeightsHandle = Handle<kiln_weights, kiln_weights_destroy>;
+using PlanHandle = Handle<kiln_plan, kiln_plan_destroy>;
+
+bool Succeeds(kiln_status status) {
+  Require(status == KILN_OK || status == KILN_INVALID_ARGUMENT || status == KILN_OUT_OF_MEMORY ||
+              status == KILN_UNSUPPORTED,
+          kiln_last_error());
+  Require(status == KILN_OK || absl::StartsWith(kiln_last_error(), "kiln_"), "no message");
+  return status == KILN_OK;
+}
+
+// After a wrong argument, the output's first byte must be as it was.
+template <typename Run>
+void RunInto(const kiln_view& output, Run run) {
+  const auto first_byte = [&] {
+    const bool has_one = output.data != nullptr && output.dtype >= 0 && output.dtype <= KILN_U8 &&
+                         output.rank > 0 && output.rank <= KILN_MAX_RANK &&
+                         *std::min_element(output.extents, output.extents + output.rank) > 0;
+    return has_one ? *static_cast<const char*>(output.data) : 0;
+  };
+  const int before = first_byte();
+  const kiln_status status = run();
+  Require(Succeeds(status) || status != KILN_INVALID_ARGUMENT || first_byte() == before,
+          "a refused call wrote its output");
+}
+
+// The sanitizers see into the portable kernels, and guard pages watch the others.
+const kiln_context* AnyContext(CArguments& draw) {
+  const auto create = [](const char* isa) {
+    const kiln_context_options options = {.size = sizeof options, .threads = 2, .isa = isa};
+    kiln_context* context = nullptr;
+    Require(Succeeds(kiln_context_create(&options, &context)), kiln_last_error());
+    return context;
+  };
+  static const std::array contexts = {create(nullptr), create("portable")};
+  return contexts[draw.Below(2)];
+}
+
+struct Types {
+  int32_t a, w, c;
+};
+
+Types AnyTypes(CArguments& draw) {
+  return std::to_array<Types>({{KILN_F32, KILN_F32, KILN_F32},
+                               {KILN_U8, KILN_I8, KILN_I32},
+                               {KILN_I8, KILN_U8, KILN_U8},
+                               {KILN_F32, KILN_I8, KILN_F32},
+                               {KILN_F16, KILN_BF16, KILN_F16}})[draw.Below(5)];
+}
+
+void RunPlan(CArguments& draw, const kiln_plan* plan, const kiln_input& input,
+             const kiln_view& output, const kiln_call& call) {
+  size_t bytes = 0;
+  Succeeds(kiln_plan_scratch_bytes(plan, &input, &output, &call, &bytes));
+  // A warm-up makes its own operands, and takes as long as they are large.
+  if (input.view.data != nullptr && output.data != nullptr && draw.Rarely())
+    Succeeds(kiln_plan_warm_up(plan, &input, &output, &call));
+  RunInto(output, [&] { return kiln_plan_run(plan, &input, &output, &call); });
+  const kiln_group group = {plan, input, output, call.operands, call.operand_count};
+  kiln_call shared = call;
+  shared.operand_count = 0;
+  Succeeds(kiln_groups_scratch_bytes(&group, 1, &shared, &bytes));
+  RunInto(output, [&] { return kiln_groups_run(&group, 1, &shared); });
+}
+
+void Pack(CArguments& draw, const kiln_context* context, const kiln_view& w, int64_t n, int64_t k,
+          kiln_weights** weights) {
+  constexpr auto kNames =
+      std::to_array<const char*>({nullptr, "f32", "f16", "bf16", "int8", "q4_0", "q8_0", "q4_k",
+                                  "q6_k", "nbits4", "nbits8", ""});
+  kiln_pack_options options = {draw.Size<kiln_pack_options>(), kNames[draw.Below(kNames.size())],
+                               draw.Mostly(draw.Below(8)), draw.Mostly(draw.Below(3)),
+                               draw.Mostly<int64_t>(16 * draw.Below(3))};
+  options.first_col = draw.Mostly<int64_t>(0);
+  options.total_cols = draw.Mostly<int64_t>(0);
+  if (draw.Below(2) == 1 && Succeeds(kiln_packed_bytes(n, k, &options, &options.memory_bytes)))
+    options.memory = draw.Memory(options.memory_bytes = draw.Mostly(options.memory_bytes));
+  const auto bytes = [&](uint64_t right) {
+    const size_t size = draw.Mostly(right);
+    return kiln_bytes{draw.MostlyNotNull(draw.Memory(size)), size};
+  };
+  const uint64_t blocks = static_cast<uint64_t>(n) * static_cast<uint64_t>(k / 32);
+  switch (draw.Below(4)) {
+    case 0:
+      Succeeds(kiln_pack(context, &w, &options, draw.MostlyNotNull(weights)));
+      break;
+    case 1:
+      Succeeds(kiln_weights_wrap(n, k, &options, weights));
+      break;
+    case 2:
+      Succeeds(kiln_pack_blocks(context, bytes(18 * blocks), n, k, &options, weights));
+      break;
+    default:
+      const std::array parts = {bytes(16 * blocks), bytes(4 * blocks),
+                                bytes(draw.Below(3) * static_cast<uint64_t>(n))};
+      Succeeds(kiln_pack_nbits(context, parts[0], parts[1], parts[2], n, k, &options, weights));
+  }
+}
+
+void Multiply(CArguments& draw, const kiln_context* context) {
+  const int route = draw.Below(4);
+  const Types types = AnyTypes(draw);
+  const auto m = draw.Mostly<int64_t>(1 + draw.Below(9));
+  const auto n = draw.Mostly<int64_t>(1 + draw.Below(40));
+  const auto k = draw.Mostly(std::array<int64_t, 4>{32, 5, 64, 256}[draw.Below(4)]);
+  std::vector<int64_t> batch(draw.Below(3));
+  for (int64_t& extent : batch) extent = draw.Mostly<int64_t>(2);
+  const auto matrices = [&](int32_t dtype, int64_t rows, int64_t cols) {
+    std::vector<int64_t> extents = batch;
+    extents.insert(extents.end(), {rows, cols});
+    return draw.View(dtype, extents);
+  };
+  kiln_input a = {matrices(types.a, m, k)};
+  kiln_input w = {draw.Below(2) == 0 ? draw.View(types.w, {k, n})
+                                     : kiln_transposed(draw.View(types.w, {n, k}))};
+  const kiln_view c = draw.Rarely() ? a.view : matrices(types.c, m, n);
+  auto options = draw.WithEpilogue<kiln_matmul_options>(n);
+  const auto alpha = static_cast<float>(draw.Scalar());
+  options.alpha = &alpha;
+  options.beta = draw.Mostly(0.0F);
+  options.quantize_activations = draw.Mostly(0);
+  const kiln_call call = draw.Call(n);
+
+  WeightsHandle weights;
+  Handle<kiln_source, kiln_source_destroy> source;
+  if (route == 1) {
+    const kiln_source_options zeros = {
+        .size = draw.Size<kiln_source_options>(),
+        .read =
+            [](void*, int64_t, int64_t, const kiln_view* block) {
+              const int64_t bytes = std::array{4, 2, 2, 4, 2, 2, 1, 1}[block->dtype];
+              for (int64_t i = 0; i < block->extents[0]; ++i) {
+                std::memset(static_cast<char*>(block->data) + i * block->strides[0] * bytes, 0,
+                            block->extents[1] * bytes);
+              }
+              return 0;
+            },
+        .lines = draw.Mostly(m),
+        .depth = draw.Mostly(k),
+        .dtype = draw.Mostly<int64_t>(types.a)};
+    if (Succeeds(kiln_source_create(&zeros, &source.pointer))) a = {.source = source.pointer};
+  } else if (route > 1) {
+    Pack(draw, context, w.view, n, k, &weights.pointer);
+    const kiln_view unpacked = draw.View(types.w, {k, n});
+    RunInto(unpacked, [&] { return kiln_weights_unpack(weights.pointer, &unpacked); });
+    w = {.weights = weights.pointer};
+  }
+  if (route == 3) {
+    PlanHandle plan;
+    Succeeds(kiln_plan_matmul(context, weights.pointer, &options, &plan.pointer));
+    return RunPlan(draw, plan.pointer, a, c, call);
+  }
+  size_t bytes = 0;
+  Succeeds(kiln_matmul_scratch_bytes(context, &a, &w, &c, &options, &call, &bytes));
+  RunInto(c, [&] { return kiln_matmul(context, draw.MostlyNotNull(&a), &w, &c, &options, &call); });
+}
+
+void Convolve(CArguments& draw, const kiln_context* context) {
+  const Types types = AnyTypes(draw);
+  const int64_t groups = 1 + draw.Below(3);
+  const int64_t group_channels = 1 + draw.Below(4);
+  const int64_t n = groups * (1 + draw.Below(6));
+  auto options = draw.WithEpilogue<kiln_conv_options>(n);
+  options.groups = draw.Mostly(groups);
+  options.channels_first = draw.Below(2);
+  std::vector<int64_t> image = {draw.Mostly<int64_t>(1)};
+  std::vector<int64_t> taps = {draw.Mostly(n)};
+  for (int axis = 0, axes = 1 + draw.Below(3); axis < axes; ++axis) {
+    image.push_back(draw.Mostly<int64_t>(3 + draw.Below(4)));
+    taps.push_back(draw.Mostly<int64_t>(1 + draw.Below(3)));
+    for (int64_t* field :
+         {options.strides, options.dilations, options.pad_before, options.pad_after})
+      field[axis] = draw.Mostly<int64_t>(draw.Below(3));
+  }
+  const int64_t channel_axis = options.channels_first != 0 ? 1 : std::ssize(image);
+  image.insert(image.begin() + channel_axis, groups * group_channels);
+  taps.insert(taps.begin() + channel_axis, group_channels);
+  const kiln_input input = {draw.View(types.a, image)};
+  const kiln_view filter = draw.View(types.w, taps);
+  std::vector<int64_t> extents(KILN_MAX_RANK);
+  Succeeds(kiln_conv_output_shape(&input.view, &filter, &options, extents.data()));
+  extents.resize(image.size());
+  const kiln_view output = draw.View(types.c, extents);
+  RunInto(output, [&] { return kiln_conv(context, &input.view, &filter, &output, &options); });
+  PlanHandle plan;
+  Succeeds(kiln_plan_conv(context, &filter, &options, &plan.pointer));
+  RunPlan(draw, plan.pointer, input, output, draw.Call(n));
+}
+
+void Configure(CArguments& draw) {
+  kiln_context_options options = {.size = draw.Size<kiln_context_options>(),
+                                  .threads = draw.Mostly(1),
+                                  .isa = std::array{"portable", "avx2", "neon", ""}[draw.Below(4)],
+                                  .code_budget_bytes = draw.Mostly<int64_t>(0)};
+  Handle<kiln_context, kiln_context_destroy> context;
+  if (Succeeds(kiln_context_create(&options, draw.MostlyNotNull(&context.pointer))))
+    Multiply(draw, context.pointer);
+  kiln_context_info info = {.size = draw.Size<kiln_context_info>()};
+  Succeeds(kiln_context_get_info(context.pointer, &info));
+  Handle<kiln_problems, kiln_problems_destroy> problems;
+  Succeeds(kiln_problems_create(&problems.pointer));
+  const std::array<int64_t, 3> sides = {draw.Mostly<int64_t>(4), draw.Mostly<int64_t>(16),
+                                        draw.Mostly<int64_t>(32)};
+  Succeeds(kiln_problems_add_layer(problems.pointer, sides[0], sides[1], sides[2],
+                                   std::array{"f32", "int8", "q4_0", "auto"}[draw.Below(4)]));
+}
+
+}  // namespace
+
+void CCalls(absl::string_view bytes) {
+  CArguments draw(bytes);
+  const int kind = draw.Below(8);
+  if (kind == 7) return Configure(draw);
+  (kind < 5 ? Multiply : Convolve)(draw, AnyContext(draw));
+}
+
+}  // namespace kiln::fuzz

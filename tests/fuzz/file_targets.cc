@@ -1,0 +1,159 @@
+// Each reader, and then a use of whatever it accepted.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/bench/cli/html_report.h"
+#include "kiln/bench/cli/npy.h"
+#include "kiln/bench/cli/run_tables.h"
+#include "kiln/bench/cli/safetensors.h"
+#include "kiln/bench/cli/shape_list.h"
+#include "kiln/kiln.h"
+#include "kiln/ops/engine.h"
+#include "kiln/ops/seeded_problem.h"
+#include "kiln/ops/tuning_file.h"
+#include "kiln/ops/tuning_table.h"
+#include "kiln/ops/weight_file_format.h"
+#include "kiln/tests/fuzz/targets.h"
+
+namespace kiln::fuzz {
+namespace {
+
+// The path of a file in memory that holds these bytes until the next call.
+std::string FileOf(absl::string_view bytes) {
+  static const int file = memfd_create("input", 0);
+  Require(
+      ftruncate(file, 0) == 0 && pwrite(file, bytes.data(), bytes.size(), 0) == std::ssize(bytes),
+      "cannot write the input");
+  return absl::StrCat("/proc/self/fd/", file);
+}
+
+// A refusal has a message, and no file can put a terminal's control codes in it.
+template <typename T>
+bool Accepted(const absl::StatusOr<T>& result) {
+  const absl::string_view message = result.status().message();
+  const auto is_code = [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; };
+  Require(result.ok() || (!message.empty() && std::ranges::none_of(message, is_code)), message);
+  return result.ok();
+}
+
+void UseArray(const absl::StatusOr<cli::Array>& array, size_t file_bytes) {
+  if (!Accepted(array)) return;
+  Require(array->bytes <= static_cast<int64_t>(file_bytes), "an array is larger than its file");
+  const absl::StatusOr<LayoutSpan> span = array->view().layout().Span();
+  Require(!span.ok() || span->bytes.end <= array->bytes, "an array's view leaves its memory");
+}
+
+// Mutations would otherwise never get past the checksums.
+std::string WithRightChecksums(std::string file) {
+  weight_file::Header header;
+  if (file.size() < sizeof header) return file;
+  std::memcpy(&header, file.data(), sizeof header);
+  header.file_bytes = file.size();
+  const absl::Span<const std::byte> all(reinterpret_cast<std::byte*>(file.data()), file.size());
+  header.index_checksum = Crc32(all.subspan(std::min(header.index_offset, file.size())));
+  header.checksum = header.Checksum();
+  std::memcpy(file.data(), &header, sizeof header);
+  return file;
+}
+
+void UseWeights(const PackedWeights& weights) {
+  const int64_t n = weights.cols();
+  const int64_t k = weights.depth();
+  if (std::max(n, k) > 4096) return;  // Empty weights may have any number of the other.
+  std::vector<float> values(n * k), a(k, 1), c(n);
+  Require(weights.Unpack(View(values.data(), k, n)).ok(), "loaded weights do not unpack");
+  static const std::array contexts = {Context({.threads = 1}),
+                                      Context({.threads = 1, .isa = Isa::kPortable})};
+  for (const Context& context : contexts) {
+    const absl::Status status =
+        MatMul(context, View(a.data(), 1, k), weights, View(c.data(), 1, n));
+    Require(status.ok(), status.message());
+  }
+}
+
+// Any setting that a file can hold must give the reference's bits.
+void UseTuning(const Tuning& tuning, uint64_t seed) {
+  static const Context context({.threads = 2});
+  context.engine().tunings().trial() = {tuning};
+  context.engine().NextEpoch();
+  std::vector<std::vector<std::byte>> memory;
+  SeededValues random(seed, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
+  using enum ProductKind;
+  const ProductKind kind = std::array{kF32, kInt8, kNarrowBlocks, kDepthwiseF32}[seed % 4];
+  const absl::Status status = SeededProblem{kind, 2000}.Run(random, context).status;
+  Require(status.ok(), status.message());
+}
+
+}  // namespace
+
+void Npy(absl::string_view bytes) { UseArray(cli::ReadNpy(FileOf(bytes)), bytes.size()); }
+
+void Safetensors(absl::string_view bytes) {
+  UseArray(cli::ReadSafetensor(FileOf(bytes), "w"), bytes.size());
+}
+
+void PackedWeightFile(absl::string_view bytes) {
+  Accepted(WeightFile::Open(FileOf(bytes)));
+  const auto file = WeightFile::Open(FileOf(WithRightChecksums(std::string(bytes))));
+  if (!Accepted(file)) return;
+  for (const WeightFile::Entry& entry : file->entries()) {
+    file->Verify(entry.name).IgnoreError();
+    for (const auto& weights :
+         {file->Get(entry.name), file->Get(entry.name, {entry.n / 16 * 16, entry.n})}) {
+      Require(weights.ok(), weights.status().message());
+      UseWeights(*weights);
+    }
+  }
+}
+
+void TuningFile(absl::string_view bytes) {
+  const absl::StatusOr<TuningsByCpu> all = ReadTuningFile(FileOf(bytes));
+  if (!Accepted(all) || all->empty() || all->begin()->second.empty()) return;
+  const auto& [problem, entry] = *all->begin()->second.begin();
+  UseTuning(entry.tuning, std::hash<std::string>()(problem));
+}
+
+void ShapeList(absl::string_view bytes) {
+  const absl::StatusOr<std::vector<cli::CsvRow>> rows = cli::ParseCsv(bytes);
+  if (!Accepted(rows)) return;
+  std::vector<std::string> ignored;
+  const absl::StatusOr<std::vector<cli::Workload>> list = cli::ReadShapeList(*rows, {}, ignored);
+  if (!Accepted(list)) return;
+  const auto text = [](const auto& shape) { return shape.ToString(); };
+  for (const cli::Workload& workload : *list) {
+    const std::string written = std::visit(text, workload.shape);
+    const absl::StatusOr<cli::AnyShape> again = cli::ParseAnyShape(written);
+    Require(again.ok() && std::visit(text, *again) == written, "a shape does not read back");
+  }
+}
+
+void SavedRun(absl::string_view bytes) {
+  const absl::StatusOr<bench::SavedRun> run = bench::SavedRun::FromJson(bytes);
+  if (!Accepted(run)) return;
+  Require(!absl::StrContains(cli::HtmlReport(*run), "<x"), "a name became a tag");
+  Require(cli::Compare(*run, *run, 0).table.Markdown().find('\x1B') == std::string::npos,
+          "a name became a control code");
+  const absl::StatusOr<bench::SavedRun> again = bench::SavedRun::FromJson(run->ToJson());
+  Require(again.ok() && again->ToJson() == run->ToJson(), "a run does not read back");
+}
+
+void SerialisedFormat(absl::string_view text) {
+  const std::vector<uint8_t> bytes(text.begin(), text.end());
+  for (const auto& device : {std::optional<ImageDevice>(), std::optional(ImageDevice{64})}) {
+    const absl::StatusOr<TensorFormat> format = TensorFormat::Deserialize(bytes, device);
+    if (!Accepted(format)) continue;
+    Require(format->Serialize() == bytes, "a format does not write back");
+    Accepted(Layout::Contiguous(DType::kF32, {2, 3, 4}, *format));
+  }
+}
+
+}  // namespace kiln::fuzz
