@@ -1,8 +1,11 @@
 #include "kiln/bench/harness/saved_run.h"
 
+#include <algorithm>
 #include <fstream>
+#include <functional>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -58,7 +61,10 @@ absl::StatusOr<SavedRun> SavedRun::FromJson(absl::string_view text) try {
   }
   return run;
 } catch (const nlohmann::json::exception& error) {
-  return absl::InvalidArgumentError(absl::StrCat("not a saved run: ", error.what()));
+  // The message quotes the file, at any length.
+  std::string cause = std::string(error.what()).substr(0, 300);
+  std::ranges::replace_if(cause, std::not_fn(absl::ascii_isprint), '?');
+  return absl::InvalidArgumentError("not a saved run: " + cause);
 }
 
 std::string SavedRun::ToJson() const {
