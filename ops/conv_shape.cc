@@ -51,6 +51,9 @@ absl::Status CheckFilter(const Layout& filter, const ConvOptions& options) {
     return Invalid("groups is %d, but must be positive and divide the filter's %d output channels.",
                    options.groups, filter.extents[0]);
   }
+  // A plan packs each group, even of an empty filter.
+  if (options.groups > kMaxWindowFigure)
+    return Invalid("groups is %d, and may not pass %d.", options.groups, kMaxWindowFigure);
   const ConvAxes axes(filter.rank, options.order);
   for (int i = 0; i < axes.spatial_count; ++i) {
     const int64_t taps = filter.extents[axes.first_spatial + i];
