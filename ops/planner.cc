@@ -191,6 +191,10 @@ class Planner {
         best = panels;
     }
     if (streams && m_ == 1 && !cpu_.prefers_one_stream) best = 4;
+    // Rows of A that are whole pages apart compete for one set of L1, so a tile takes fewer.
+    if (s_.left == Access::kInPlace && problem_.left.line_stride % 1024 == 0 && m_ > 32 &&
+        family_.multiplies_f32())
+      best = std::max(best, 2);
     if (streams_rows_) best = std::max(1, family_.lanes / 8);
     const int64_t widest =
         by_columns_ ? 1 : std::ranges::find(family_.max_rows, 0) - family_.max_rows.begin();
@@ -269,6 +273,7 @@ class Planner {
     // Without a second block of depth, a wide block needs no more scratch.
     if ((m_ <= 16 || (Quantizes() && k_ <= s_.depth_block)) && s_.right != Access::kScratch)
       col_limit = 4096;
+    if (problem_.kind == ProductKind::kDepthwiseF32) col_limit = 2048;
     s_.block_rows = EvenPiece(m_, Or(tuning_.block_rows, s_.block_rows), s_.chunk_rows);
     s_.block_cols = EvenPiece(n_, Or(tuning_.block_cols, col_limit), ColUnit());
   }
@@ -394,13 +399,16 @@ class Planner {
     const int64_t tiles = CeilDiv(std::min(m_, s_.chunk_rows), key.rows);
     const bool in_cache = s_.right == Access::kScratch || WeightsFitCache();
     if (tuning_.prefetch_distance < 0 || in_cache || s_.right == Access::kInPlace) return;
-    // One row has time to wait for memory. More have to fetch the next strip while they compute.
+    const int64_t turn_bytes = key.BytesOfB(key.unroll * family_.depth_group());
+    // A tile that mostly waits for memory is best served by the core's own prefetcher. A busier one
+    // has to fetch the next strip while it computes.
+    const bool waits = m_ == 1 ? key.panels() > 2
+                               : m_ == 2 && family_.multiplies_f32() && key.b_stored == DType::kF32;
     if (tiles == 1 && cpu_.prefers_one_stream) s_.prefetch_distance = 8192 / key.panels();
-    if (m_ == 1 && !cpu_.prefers_one_stream && key.panels() > 2) s_.prefetch_distance = 256;
+    if (waits && !cpu_.prefers_one_stream) s_.prefetch_distance = 256;
     if (tiles == 1) s_.prefetch_distance = Or(tuning_.prefetch_distance, s_.prefetch_distance);
     if (tiles <= 2 && s_.prefetch_distance == 0 && !cpu_.prefers_one_stream)
       key.prefetch_streams = 2;
-    const int64_t turn_bytes = key.BytesOfB(key.unroll * family_.depth_group());
     key.prefetch_lines =
         static_cast<uint8_t>(CeilDiv(turn_bytes, tiles * key.prefetch_streams * kCacheLineBytes));
   }
