@@ -4,8 +4,9 @@
 cmake_minimum_required(VERSION 3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/public_headers.cmake)
 
-# The patterns are of mangled names, where a name follows its length and "eq" is operator==.
-set(script "{\n  global:\n    kiln_*;\n    _ZN4kilneq*;\n")
+# The patterns are of mangled names, where a name follows its length. "eq", "pl" and "ml" are the
+# operators ==, + and *. A method's qualifiers come before its class: K is const, R is & and O is &&.
+set(script "{\n  global:\n    kiln_*;\n    _ZN4kilneq*; _ZN4kilnpl*; _ZN4kilnml*;\n")
 kiln_public_headers(${ROOT} headers)
 foreach(header IN LISTS headers)
   file(READ ${ROOT}/${header} text)
@@ -15,7 +16,8 @@ foreach(header IN LISTS headers)
     string(REGEX MATCH "([A-Za-z0-9]+).$" name "${declaration}")
     string(LENGTH ${CMAKE_MATCH_1} length)
     set(name 4kiln${length}${CMAKE_MATCH_1})
-    string(APPEND script "    _ZN${name}*; _ZNK${name}*; _ZT[ISV]N${name}*;\n")
+    string(APPEND script "    _ZN${name}*; _ZN[KRO]${name}*; _ZNK[RO]${name}*;\n"
+                         "    _ZT[ISV]N${name}*;\n")
   endforeach()
 endforeach()
 file(WRITE ${OUTPUT} "${script}  local: *;\n};\n")
