@@ -188,5 +188,9 @@ class ConvTest(unittest.TestCase):
         x, w = integers(1, 5, 5, 2), integers(3, 3, 3, 2)
         with self.assertRaisesRegex(ValueError, "stride has 3 entries"):
             kiln.conv(x, w, stride=(1, 1, 1))
+        with self.assertRaisesRegex(TypeError, "padding is 'same'"):
+            kiln.conv(x, w, padding="same")  # type: ignore[arg-type]
+        with self.assertRaisesRegex(ValueError, "before, after"):
+            kiln.conv(x, w, padding=[(1, 2, 3), 1])  # type: ignore[list-item]
         with self.assertRaisesRegex(ValueError, "channel"):
             kiln.conv(x, w[..., :1])

@@ -36,5 +36,7 @@ class TuningTest(unittest.TestCase):
     def test_mistakes_raise_with_their_cause(self) -> None:
         with self.assertRaisesRegex(ValueError, "multiple of 32"):
             kiln.tune([(1, 16, 33, "q4_0")])
+        with self.assertRaisesRegex(TypeError, "M, N, K, type"):
+            kiln.tune([(1, 16, 32)])  # type: ignore[list-item]
         with self.assertRaisesRegex(ValueError, "above zero"):
             kiln.tune([(1, 16, 32, "f32")], seconds=0)

@@ -72,6 +72,10 @@ class PackTest(unittest.TestCase):
     def test_mistakes_raise_with_their_cause(self) -> None:
         with self.assertRaisesRegex(ValueError, "q5_0.*q4_0"):
             kiln.pack(W, "q5_0")
+        with self.assertRaisesRegex(TypeError, "float16.*f16"):
+            kiln.pack(W, np.float16)  # type: ignore[arg-type]
+        with self.assertRaisesRegex(TypeError, "must map names"):
+            kiln.save("unwritten.kiln", [kiln.pack(W)])  # type: ignore[arg-type]
         with self.assertRaisesRegex(ValueError, "multiple of 32"):
             kiln.pack(W[:33], "q4_0")
         with self.assertRaisesRegex(ValueError, "18.*17|17.*18"):

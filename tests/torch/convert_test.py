@@ -146,6 +146,8 @@ class ConvertTest(unittest.TestCase):
             layer(torch.zeros(2, 32, dtype=torch.int8))
         with torch.enable_grad(), self.assertRaisesRegex(RuntimeError, "no backward pass"):
             layer(torch.zeros(32, requires_grad=True)).sum().backward()
+        with self.assertRaisesRegex(RuntimeError, "cannot be traced"):
+            torch.jit.trace(layer, torch.zeros(2, 32))
 
     def test_runs_on_the_threads_of_pytorch_and_starts_none(self) -> None:
         self.addCleanup(torch.set_num_threads, torch.get_num_threads())

@@ -102,6 +102,8 @@ def conv(
     axes = len(getattr(x, "shape", ())) - 2
 
     def per_axis(name: str, value: Any) -> list[Any]:
+        if isinstance(value, str):
+            raise TypeError(f"{name} is {value!r}. Use an integer, or one for each spatial axis.")
         if not hasattr(value, "__len__"):
             return [value] * 3
         if len(value) != axes and 1 <= axes <= 3:
@@ -109,6 +111,8 @@ def conv(
         return [*value, 1, 1, 1][:3]
 
     pairs = [pad if hasattr(pad, "__len__") else (pad, pad) for pad in per_axis("padding", padding)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"padding is {padding!r}. An entry is an integer or (before, after).")
     before, after = zip(*pairs, strict=True)
     geometry = _kiln.ConvGeometry(
         channels_first,
@@ -125,9 +129,12 @@ def conv(
 def pack(w: _Array, type: str | None = None, *, block_size: int = 32) -> PackedWeights:
     """Packs a copy of the KxN array `w`, rounding or quantising it if the type asks.
 
-    `type` is "f32", "f16", "bf16", "int8", "q8_0", "q4_0", "nbits8" or "nbits4", and by default
-    that of `w`. `block_size` is for the last two.
+    `type` is "f32", "f16", "bf16", "q8_0", "q4_0", "q6_k", "q4_k", "nbits8" or "nbits4", and by
+    default that of `w`. `block_size` is for the last two. "int8" keeps 8-bit integers as they are,
+    and takes no floats. ggml's own "q6_k" and "q4_k", through pack_blocks, are more accurate.
     """
+    if not isinstance(type, str | None):
+        raise TypeError(f'type is {type!r}. Use a name such as "f16" or "q4_0", or None.')
     return _kiln.pack(_context(None), w, "auto" if type is None else type, block_size)
 
 
@@ -156,6 +163,8 @@ def pack_nbits(
 
 def save(path: _Path, weights: Mapping[str, PackedWeights]) -> None:
     """Writes a file of packed weights. It appears whole, or any earlier one stays as it was."""
+    if not hasattr(weights, "items"):
+        raise TypeError("weights must map names to the results of kiln.pack, as a dict does.")
     for name, packed in weights.items():
         if not isinstance(name, str) or not isinstance(packed, PackedWeights):
             raise TypeError(f"The entry {name!r} must map a str to the result of kiln.pack.")
@@ -204,6 +213,10 @@ def tune(
     by_context: dict[_kiln.Context, list[_kiln.TuningProblem]] = {}
     for given in problems:
         if not isinstance(given, Recorded):
+            if not isinstance(given, Sequence) or len(given) != 4:
+                raise TypeError(
+                    f"A problem is (M, N, K, type) or comes from record, not {given!r}."
+                )
             given = Recorded(_kiln.layer_problem(*given), _context(threads))
         by_context.setdefault(given.context, []).append(given.problem)
     total = sum(map(len, by_context.values()))

@@ -82,6 +82,9 @@ class Layer(torch.nn.Module):
             raise TypeError(
                 f"Kiln's layers take floats on the CPU, not {input.dtype} on {input.device}."
             )
+        # A trace would hold only the allocation of the output, and so return garbage.
+        if torch.jit.is_tracing():
+            raise RuntimeError("Kiln's layers cannot be traced. Run the model eagerly.")
         if input.requires_grad and torch.is_grad_enabled():
             return _NoGradient.apply(input, self)
         return self.run(input)
