@@ -10,7 +10,8 @@ int main(void) {
   float y[2] = {0};
 
   const kiln_view w_view = kiln_transposed(kiln_matrix(w, KILN_F32, 2, 3));
-  const kiln_step steps[] = {{KILN_ADD, {{.view = kiln_vector(bias, KILN_F32, 2)}}}, {KILN_RELU}};
+  const kiln_step steps[] = {
+      {.op = KILN_ADD, .operands = {{.view = kiln_vector(bias, KILN_F32, 2)}}}, {.op = KILN_RELU}};
   const kiln_matmul_options options = {
       .size = sizeof options, .epilogue = steps, .epilogue_steps = 2};
   const kiln_input input = {.view = kiln_matrix(x, KILN_F32, 1, 3)};
