@@ -13,7 +13,7 @@ target_precompile_headers(kiln_test_support PRIVATE <gmock/gmock.h> <gtest/gtest
                           <absl/status/statusor.h> <absl/strings/str_format.h>)
 kiln_compile_by_folder(kiln_test_support)
 # The code under test is in the library; optimising the tests only slows the build.
-target_compile_options(kiln_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
+target_compile_options(kiln_test_support PUBLIC $<$<CONFIG:Release>:-Og>)
 
 # One program per folder, because each pays for a link and, under Bochs, for a boot.
 foreach(folder core jit storage ops)
