@@ -17,6 +17,8 @@ constexpr int kPixelElements = TensorFormat::kPixelElements;
 
 // Offsets below this many elements fit 63 bits when counted in bits, whatever the type.
 constexpr uint64_t kMaxReach = uint64_t{1} << 58;
+// Packers step a whole panel of lines, in bits, even along an axis that has only one.
+constexpr uint64_t kMaxStride = uint64_t{1} << 47;
 // The rank that Strided gives a layout whose extents and strides differ in number.
 constexpr int kMismatchedRank = -1;
 
@@ -197,8 +199,11 @@ absl::Status Layout::Validate() const {
     const bool overflows = __builtin_mul_overflow(count, steps, &count) ||
                            __builtin_mul_overflow(steps, strides[axis], &pass);
     reach += pass < 0 ? -static_cast<uint64_t>(pass) : static_cast<uint64_t>(pass);
-    if (overflows || reach >= kMaxReach) {
-      return Invalid(*this, "its size overflows; it may have 2^63 elements and span 2^58.");
+    if (overflows || reach >= kMaxReach ||
+        static_cast<uint64_t>(strides[axis]) + kMaxStride > 2 * kMaxStride) {
+      return Invalid(*this,
+                     "its size overflows; it may have 2^63 elements and span 2^58, with strides up "
+                     "to 2^47.");
     }
   }
   if (format.is_image()) return ValidateImage(*this);

@@ -129,7 +129,7 @@ void Packer::PackBlock(const StridedLines& source, const PanelFormat& format, Pa
   const int64_t record_bytes = width * BytesOf(format.dtype);
   const bool depth_major = IsDepthMajor(source);
   // A generated packer starts every panel at the same bit of a byte.
-  const bool panels_alike = width * (source.line_stride % 8) * BitsOf(source.dtype) % 8 == 0;
+  const bool panels_alike = width * source.line_stride * BitsOf(source.dtype) % 8 == 0;
   const int64_t lines_at_once =
       panels_alike ? std::max(width, source.lines - source.lines % width) : width;
   const int64_t depth_at_once =

@@ -103,7 +103,7 @@ TEST(OverlapNativeTest, GivesUpOnAKnapsack) {
   std::array<Layout, 2> layouts;
   for (Layout& layout : layouts) {
     layout = Layout::Strided(DType::kU8, {6, 6, 6, 6, 6, 6, 6}, {});
-    for (int64_t& stride : layout.strides) stride = RandomBetween(random, 1, int64_t{1} << 50);
+    for (int64_t& stride : layout.strides) stride = RandomBetween(random, 1, int64_t{1} << 47);
   }
   EXPECT_EQ(FindOverlap(Address(0), layouts[0], Address(1), layouts[1]), Overlap::kTooHardToTell);
 }

@@ -136,6 +136,7 @@ void Multiply(CArguments& draw, const kiln_context* context) {
   options.alpha = &alpha;
   options.beta = draw.Mostly(0.0F);
   options.quantize_activations = draw.Mostly(0);
+  options.fast_math = draw.Mostly(0);
   const kiln_call call = draw.Call(n);
 
   WeightsHandle weights;
