@@ -49,6 +49,7 @@ class BlockDecoder {
       if (piece.mask == 0) break;
       if (piece.step != step % packing_.steps) continue;
       const auto word = Read<uint32_t>(words + piece.word * kPanelStepBytes);
+#pragma GCC unroll 16
       for (int j = 0; j < kPanelWidth; ++j) codes[j] |= word[j] >> piece.shift & piece.mask;
     }
     return codes;
@@ -63,10 +64,13 @@ class BlockDecoder {
   Columns<int8_t> block_scale{};
 
  private:
+  // Copying the whole array would go through the stack, in pieces narrower than a vector.
   template <typename T>
   static Columns<T> Read(const std::byte* address) {
     Columns<T> values;
-    std::memcpy(&values, address, sizeof(values));
+#pragma GCC unroll 16
+    for (size_t j = 0; j < kPanelWidth; ++j)
+      std::memcpy(&values[j], address + j * sizeof(T), sizeof(T));
     return values;
   }
 

@@ -32,7 +32,8 @@ float HalfOf(uint32_t word, int64_t half) { return std::bit_cast<float>(word >> 
 struct LanesOfA {
   int count;
   DType type;
-  float zero_point;
+  float a_zero_point;
+  float b_zero_point;
 };
 
 // A dot loads one step of a panel, and multiplies one row by it. Their loops have fixed lengths, so
@@ -63,11 +64,10 @@ struct LanewiseDot : FloatDot<float> {
   static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b,
                    LanesOfA lanes) {
     for (int64_t j = 0; j < lanes.count; ++j) {
-      const float value =
-          lanes.type == DType::kF32
-              ? LoadAs<float>(a + 4 * j)
-              : static_cast<float>(ReadElement(a, lanes.type, j)) - lanes.zero_point;
-      acc[j] = std::fma(value, b[j], acc[j]);
+      const float value = lanes.type == DType::kF32
+                              ? LoadAs<float>(a + 4 * j)
+                              : static_cast<float>(ReadElement(a, lanes.type, j));
+      acc[j] = std::fma(value - lanes.a_zero_point, b[j] - lanes.b_zero_point, acc[j]);
     }
   }
 };
@@ -112,7 +112,7 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
   const bool whole_panel = key.b_padded || (cols == kPanelWidth && !key.b_by_columns());
   const int64_t col_bytes = key.b_by_columns() ? args.b_col_bytes : 4;
-  const LanesOfA lanes = {cols, key.a_stored, args.a_zero_point};
+  const LanesOfA lanes = {cols, key.a_stored, args.a_zero_point[0], args.b_zero_point[0]};
   const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
   for (int64_t i = 0; i < kRows; ++i) {

@@ -143,7 +143,6 @@ struct TileArgs {
   int64_t a_step_bytes;
   int64_t a_tile_bytes;
   const GatheredRow* gathered;
-  float a_zero_point;  // Taken off each element, if a_stored is an integer.
 
   const std::byte* b;
   int64_t b_panel_bytes;
@@ -172,6 +171,10 @@ struct TileArgs {
   int64_t prefetch_tile_bytes;
 
   std::array<MatrixRef, kMaxMatrices> matrices;
+
+  // Taken off each element if a_stored is an integer. Each fills a vector, to save a register.
+  std::array<float, kPanelWidth> a_zero_point;
+  std::array<float, kPanelWidth> b_zero_point;
 };
 
 using TileFunction = void (*)(const TileArgs*);

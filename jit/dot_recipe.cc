@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <vector>
 
 #include "kiln/jit/element_access.h"
@@ -81,16 +80,13 @@ class OuterProduct final : public DotRecipe {
 // Depthwise convolution: each column has its own A, so A is loaded as vectors, like B.
 class LanewiseProduct final : public DotRecipe {
  public:
-  explicit LanewiseProduct(TileFrame& frame) : f_(frame), e_(frame.e), type_(frame.key.a_stored) {
-    if (!IsFloat(type_))
-      e_.Broadcast(zero_point_.emplace(e_.TakeVec()),
-                   e_.Argument(offsetof(TileArgs, a_zero_point)));
-  }
+  explicit LanewiseProduct(TileFrame& frame) : f_(frame), e_(frame.e), type_(frame.key.a_stored) {}
 
   void EmitStep(int step, int /*steps*/) override {
     const ScopedVec b = e_.TakeVec();
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
       f_.LoadB(b, vector, step);
+      Subtract(b, offsetof(TileArgs, b_zero_point));
       for (int row = 0; row < f_.acc.rows(); ++row) {
         const Address a = f_.a.At(row, step) + int64_t{vector} * e_.lanes() * BytesOf(type_);
         if (type_ == DType::kF32 && f_.acc.ColumnsIn(vector) == e_.lanes()) {
@@ -99,17 +95,20 @@ class LanewiseProduct final : public DotRecipe {
         }
         const ScopedVec values = e_.TakeVec();
         LoadLanes(e_, values, {type_, a, f_.acc.ColumnsIn(vector)}, /*as_float=*/true);
-        if (zero_point_) e_.Lanewise(LaneOp::kSubF32, values, values, *zero_point_);
+        Subtract(values, offsetof(TileArgs, a_zero_point));
         e_.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, values);
       }
     }
   }
 
  private:
+  void Subtract(Vec d, size_t zero_point) {
+    if (!IsFloat(type_)) e_.Lanewise(LaneOp::kSubF32, d, d, e_.Argument(zero_point));
+  }
+
   TileFrame& f_;
   Emitter& e_;
   DType type_;
-  std::optional<ScopedVec> zero_point_;
 };
 
 // For a few rows of A and a B whose columns are contiguous, which is not worth packing. The sums

@@ -79,7 +79,8 @@ BlockRunner::BlockRunner(const Product& product, const Program& program, KernelP
       right_(product.right) {
   args_.segments = reinterpret_cast<const Segment*>(scratch + program.scratch.segments);
   args_.decoded = scratch + program.scratch.decoded;
-  args_.a_zero_point = static_cast<float>(-product.left_offset);
+  args_.a_zero_point.fill(product.lane_zero_points[Product::kLeft]);
+  args_.b_zero_point.fill(product.lane_zero_points[Product::kRight]);
   args_.open_run_bytes = program.scratch.open_run_bytes;
   args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
 }

@@ -8,9 +8,9 @@
 
 #include "absl/status/status.h"
 #include "kiln/core/tile_abi.h"
-#include "kiln/ops/planner.h"
 #include "kiln/ops/product.h"
 #include "kiln/ops/replay.h"
+#include "kiln/ops/schedule.h"
 #include "kiln/storage/row_locator.h"
 
 namespace kiln {

@@ -127,7 +127,7 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
   ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
   // One run of products of bytes is exact in f32.
   const bool exact = kind == ProductKind::kInt8 && call.filter.side.depth <= kRunDepth &&
-                     IsZero(options.quantization.w_zero_point);
+                     options.quantization.w_zero_point.kind == Operand::Kind::kScalar;
   if (IsDepthwise(filter, options) && g.channel_stride == 1 && (IsFloat(g.dtype) || exact)) {
     kind = ProductKind::kDepthwiseF32;
     g.groups = 1;  // The kernel steps through the channels itself.

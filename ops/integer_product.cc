@@ -94,7 +94,8 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
   }
 
   if (product.kind == ProductKind::kDepthwiseF32) {
-    product.left_offset = -static_cast<int>(a_zero.scalar);
+    product.lane_zero_points = {static_cast<float>(a_zero.scalar),
+                                static_cast<float>(w_zero.scalar)};
     return product.AddStep(EpilogueOp::kRound, {});
   }
   const int a_shift = engine.Family(ProductKind::kInt8).FormatOfA(a_type, 1).shift;

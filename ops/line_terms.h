@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "kiln/core/tile_abi.h"
-#include "kiln/ops/planner.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/schedule.h"
 
 namespace kiln {
 

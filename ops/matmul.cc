@@ -40,10 +40,10 @@ absl::Status CheckLayout(const char* name, const Layout& layout) {
 
 absl::Status CheckShapes(const Side& a, const Side& w, const MutableView& c) {
   if (a.depth != w.depth) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("MatMul: A is %dx%d but the weights are %dx%d (KxN); A needs %d columns. "
-                        "If the weights are stored NxK, use w.Transposed() instead.",
-                        a.lines, a.depth, w.depth, w.lines, w.depth));
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "MatMul: A is %dx%d but the weights are %dx%d (KxN); A needs %d columns. "
+        "If the weights are stored NxK, pass their transpose: w.Transposed() in C++.",
+        a.lines, a.depth, w.depth, w.lines, w.depth));
   }
   if (c.rows() != a.lines || c.cols() != w.lines) {
     return absl::InvalidArgumentError(

@@ -91,9 +91,10 @@ class Product {
   // Which of the matrices are line terms.
   std::array<LineTerm, kMaxMatrices> line_terms{};
   // The left sums add this to each value, less its entry in this matrix if it is not the output.
-  // A depthwise kernel adds it itself.
   int left_offset = 0;
   int left_zero_points = 0;
+  // Of each side, for a depthwise kernel, which takes them off itself.
+  std::array<float, 2> lane_zero_points{};
 
  private:
   absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);

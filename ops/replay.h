@@ -11,8 +11,8 @@
 
 #include "kiln/core/tile_abi.h"
 #include "kiln/ops/engine.h"
-#include "kiln/ops/planner.h"
 #include "kiln/ops/product.h"
+#include "kiln/ops/schedule.h"
 #include "kiln/storage/input.h"
 
 namespace kiln {

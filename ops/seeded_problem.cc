@@ -168,8 +168,9 @@ class Draw {
                                         : Input(image, /*is_weights=*/false);
     const MutableView filter = Input(kernel, /*is_weights=*/true);
     if (integer_)
-      options.quantization = {ZeroPoint(input.dtype(), {}),
-                              depthwise ? 0.0 : ZeroPoint(filter.dtype(), {kernel[0]})};
+      options.quantization = {
+          ZeroPoint(input.dtype(), {}),
+          depthwise ? ZeroPoint(filter.dtype(), {}) : ZeroPoint(filter.dtype(), {kernel[0]})};
     const MutableView output =
         Output(options.epilogue, !integer_,
                *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);

@@ -23,12 +23,12 @@ void ExpandPanel(const BlockLayout& layout, const std::byte* span, int64_t depth
     for (int step = 0; 4 * step < count; ++step) {
       const auto codes = block.Codes(step);
       for (int byte = 0; byte < std::min(4, count - 4 * step); ++byte, out += kPanelStepBytes) {
-        BlockDecoder::Columns<float> weights;
+#pragma GCC unroll 16
         for (int j = 0; j < kPanelWidth; ++j) {
           const auto code = static_cast<float>(static_cast<int32_t>(codes[j] >> 8 * byte & 0xFF));
-          weights[j] = (code - zero[j]) * scale[j] - minimum[j];
+          const float weight = (code - zero[j]) * scale[j] - minimum[j];
+          std::memcpy(out + 4 * j, &weight, 4);
         }
-        std::memcpy(out, &weights, sizeof(weights));
       }
     }
   }

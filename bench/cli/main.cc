@@ -145,7 +145,7 @@ int Main(int argc, char** argv) {
       ->required();
   pack->add_option("-o,--output", packing.output, "The file to write")->required();
   pack->add_option("--type", packing.type,
-                   "f32, f16, bf16, q8_0, q4_0, nbits8 or nbits4 (default: as stored)");
+                   "f32, f16, bf16, q8_0, q4_0, q6_k, q4_k, nbits8 or nbits4 (default: as stored)");
   pack->add_option("--kxn", packing.kxn, "Matrices that match are stored KxN, not NxK")
       ->allow_extra_args(false);
   pack->add_option("--skip", packing.skip, "Leave out matrices that match")

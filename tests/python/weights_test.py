@@ -76,6 +76,8 @@ class PackTest(unittest.TestCase):
             kiln.pack(W, np.float16)  # type: ignore[arg-type]
         with self.assertRaisesRegex(TypeError, "must map names"):
             kiln.save("unwritten.kiln", [kiln.pack(W)])  # type: ignore[arg-type]
+        with self.assertRaisesRegex(ValueError, "block_size is 64"):
+            kiln.pack(W, "q4_0", block_size=64)
         with self.assertRaisesRegex(ValueError, "multiple of 32"):
             kiln.pack(W[:33], "q4_0")
         with self.assertRaisesRegex(ValueError, "18.*17|17.*18"):

@@ -135,6 +135,8 @@ def pack(w: _Array, type: str | None = None, *, block_size: int = 32) -> PackedW
     """
     if not isinstance(type, str | None):
         raise TypeError(f'type is {type!r}. Use a name such as "f16" or "q4_0", or None.')
+    if block_size != 32 and type not in ("nbits8", "nbits4"):
+        raise ValueError(f'block_size is {block_size}, but only "nbits8" and "nbits4" take one.')
     return _kiln.pack(_context(None), w, "auto" if type is None else type, block_size)
 
 

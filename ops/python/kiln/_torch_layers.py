@@ -164,14 +164,19 @@ class Conv2d(Layer):
         # PyTorch's rule for the result's layout. Later code may depend on it, as Tensor.view does.
         channels_last = self.weight_is_channels_last or (x.stride(1) == 1 and not x.is_contiguous())
         layout = torch.channels_last if channels_last else torch.contiguous_format
+        # The depthwise kernel needs adjacent channels, and gains far more than two copies cost.
+        depthwise = 1 < self.groups == self.weight_shape[0] == x.shape[1]
+        working = torch.channels_last if depthwise else layout
+        if depthwise:
+            x = x.contiguous(memory_format=working)
         results = []
 
         def allocate(shape: list[int]) -> object:
-            results.append(torch.empty(shape, dtype=x.dtype, memory_format=layout))
+            results.append(torch.empty(shape, dtype=x.dtype, memory_format=working))
             return to_dlpack(results[0])
 
         self.packed.run(to_dlpack(x), self._bias_capsule(), allocate)
-        return results[0]
+        return results[0].contiguous(memory_format=layout)
 
     def unpack(self) -> torch.Tensor:
         return torch.from_numpy(self.packed.unpack()).to(self.weight_dtype)
