@@ -30,7 +30,7 @@ class CArguments {
   T Mostly(T right) {
     constexpr auto kWrong =
         std::to_array<int64_t>({0, 1, -1, 2, 7, 8, 16, 33, INT32_MAX, INT32_MIN, 1LL << 32,
-                                1LL << 40, 1LL << 57, 1LL << 62, INT64_MAX, INT64_MIN});
+                                1LL << 40, 1LL << 47, 1LL << 62, INT64_MAX, INT64_MIN});
     const int byte = Byte();
     return byte < 0xF0 ? right : static_cast<T>(kWrong[byte - 0xF0]);
   }
