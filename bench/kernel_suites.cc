@@ -1,8 +1,10 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/bench/harness/kiln_contenders.h"
 #include "kiln/bench/harness/matmul_problem.h"
 #include "kiln/bench/suites.h"
+#include "kiln/bench/weight_shelf.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/engine.h"
 #include "kiln/ops/packed_weights.h"
@@ -56,6 +58,21 @@ absl::StatusOr<Contest> BakedAgainstRunTime(const Context& context, int k) {
   return contest;
 }
 
+// What a host that allows no generated code gets, against the generated kernels.
+absl::StatusOr<Contest> PortableAgainstGenerated(const Context& context, const char* type_name,
+                                                 const MatMulShape& shape) {
+  KILN_ASSIGN_OR_RETURN(const ProductType type, ParseProductType(type_name));
+  KILN_ASSIGN_OR_RETURN(
+      const auto problem,
+      ProblemOnSharedWeights({type_name, type, KilnEncoder(context, type)}, shape));
+  Contest contest = ContestOn(problem);
+  for (const Context& each : {Context({.threads = 1, .isa = Isa::kPortable}), context}) {
+    KILN_ASSIGN_OR_RETURN(contest.contenders.emplace_back(), KilnLayer(each, *problem));
+  }
+  contest.contenders.back().name = "generated";
+  return contest;
+}
+
 }  // namespace
 
 std::vector<Case> KernelCases(const Context& context) {
@@ -64,6 +81,14 @@ std::vector<Case> KernelCases(const Context& context) {
   for (const int k : {3, 8, 27, 64, 256}) {
     cases.push_back({absl::StrCat("baked-k/", k), [=] { return BakedAgainstRunTime(context, k); }});
   }
+  const auto add_portable = [&](const char* type, const MatMulShape& shape) {
+    cases.push_back({absl::StrCat("portable/", type, "/", shape.ToString()),
+                     [=] { return PortableAgainstGenerated(context, type, shape); }});
+  };
+  for (const MatMulShape shape : {MatMulShape{128, 3072, 768}, {128, 768, 3072}, {384, 1536, 384}})
+    add_portable("f32", shape);
+  for (const char* type : {"f32", "f16", "bf16", "u8s8", "q8_0", "q4_0", "q4_k", "q6_k", "nbits4"})
+    add_portable(type, {128, 768, 768});
   return cases;
 }
 

@@ -14,6 +14,16 @@ namespace {
 using Lanes = LaneSlots::value_type;
 using Spacing = MatrixShape::Spacing;
 
+// In pieces of a fixed size, since the string instructions that serve any size start slowly.
+void CopyLanes(void* to, const void* from, int64_t count) {
+  auto* d = static_cast<std::byte*>(to);
+  const auto* source = static_cast<const std::byte*>(from);
+  int64_t i = 0;
+  for (; i + kPanelWidth <= count; i += kPanelWidth)
+    std::memcpy(d + 4 * i, source + 4 * i, kPanelStepBytes);
+  for (; i < count; ++i) std::memcpy(d + 4 * i, source + 4 * i, 4);
+}
+
 // d = op(d, a, b), with the lanes read as T.
 template <typename T, typename Op>
 void Apply(Lanes& d, const Lanes& a, const Lanes& b, int count, Op op) {
@@ -75,7 +85,7 @@ struct MatrixRow {
 
   void Load(Lanes& lanes, bool as_float) const {
     if (IsPlain(as_float)) {
-      std::memcpy(lanes.data(), data, sizeof(uint32_t) * count);
+      CopyLanes(lanes.data(), data, count);
       return;
     }
     const int distinct = shape.columns == Spacing::kSame ? 1 : count;
@@ -90,7 +100,7 @@ struct MatrixRow {
   void Store(const Lanes& lanes, bool as_float) const {
     auto* output = const_cast<std::byte*>(data);
     if (IsPlain(as_float)) {
-      std::memcpy(output, lanes.data(), sizeof(uint32_t) * count);
+      CopyLanes(output, lanes.data(), count);
       return;
     }
     for (int j = 0; j < count; ++j) {
@@ -121,10 +131,11 @@ void Interpret(std::span<const LaneInstruction> program, LaneSlots& slots, int c
 
 void RunPortableEpilogue(const TileKey& key, const TileArgs& args) {
   LaneSlots slots;
-  for (Lanes& lanes : slots) std::fill_n(lanes.begin(), key.cols, 0);
+  for (size_t i = 1; i < slots.size() && key.epilogue.step_count > 0; ++i)
+    std::fill_n(slots[i].begin(), key.cols, 0);
   for (int64_t i = 0; i < key.rows; ++i) {
     const int64_t row = key.gathered ? args.gathered[i].row : args.row + i;
-    std::memcpy(slots[0].data(), args.sums + i * key.sums_row_bytes(), sizeof(uint32_t) * key.cols);
+    CopyLanes(slots[0].data(), args.sums + i * key.sums_row_bytes(), key.cols);
     bool on_float = key.kernel_family().yields_floats();
     int next_matrix = 1;
     for (int s = 0; s < key.epilogue.step_count; ++s) {

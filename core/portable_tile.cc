@@ -134,6 +134,7 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
     const auto sum_steps = [&](auto locate) {
       const int64_t steps = segment->steps;
       for (int64_t step = 0, at = segment->a_offset; step < steps; ++step) {
+        __builtin_prefetch(b + 16 * kPanelStepBytes);
         const auto values = Dot::Load(locate(), step);
 #pragma GCC unroll 8
         for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values, lanes);
@@ -150,16 +151,15 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
       });
     }
     for (int i = 0; i < rows; ++i) {
-      if ((flags & Segment::kAddTotal) != 0) {
-        const auto earlier = LoadAs<Row>(total(i));
-        for (int j = 0; j < kPanelWidth; ++j) acc[i][j] += earlier[j];
-      }
+      std::byte* const sums = total(i);
+      for (size_t j = 0; j < kPanelWidth && (flags & Segment::kAddTotal) != 0; ++j)
+        acc[i][j] += LoadAs<typename Dot::Sum>(sums + 4 * j);
       if ((flags & (Segment::kFinish | Segment::kSaveTotal)) != 0) {
-        std::memcpy(total(i), &acc[i], sizeof(Row));
+        std::memcpy(sums, &acc[i], sizeof(Row));
         acc[i] = {};
       }
       if ((flags & Segment::kSuspend) != 0)
-        std::memcpy(total(i) + args.open_run_bytes, &acc[i], sizeof(Row));
+        std::memcpy(sums + args.open_run_bytes, &acc[i], sizeof(Row));
     }
     if ((flags & Segment::kLast) != 0) return;
   }

@@ -180,6 +180,7 @@ def tables(settings: list[Setting]) -> dict[str, str]:
         "packing": _speeds(settings, "pack8?-"),
         "first-call": _grid(settings, "first-call/", _first_call),
         "baked-k": _grid(settings, "baked-k/", _speed),
+        "portable": _grid(settings, "portable/", _speed),
         "scaling": _scaling(settings),
         "stretch-goals": _verdicts(settings, STRETCH_GOALS),
         "targets": _verdicts(settings, TARGETS),

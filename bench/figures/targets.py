@@ -110,6 +110,7 @@ TARGETS = [
     Target("int8 cold, M = 4 to 16", r"int8-cold-\w+" + MORE_ROWS, 1.7),
     Target("Fused bias and ReLU", "fused-relu/", 3, EXTRA_TIME),
     Target("Fused bias and GELU", "fused-gelu/", 12, EXTRA_TIME),
+    Target("f32 prefill without generated code", "portable/f32/", 0.5),
 ]
 
 STRETCH_GOALS = [
