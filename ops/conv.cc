@@ -170,7 +170,7 @@ absl::Status Conv(const Context& context, const TensorView& input, const TensorV
   return OutOfMemoryError();
 }
 
-struct ConvPlan::State {
+struct [[gnu::visibility("hidden")]] ConvPlan::State {
   // Each group is a packed matrix of its own. A depthwise filter is one panel as wide as all
   // the channels, which serves both the depthwise kernel and, for other layouts, one product a
   // channel.

@@ -86,7 +86,7 @@ absl::StatusOr<WeightFile::Entry> CheckRecord(const Record& record, const std::s
 
 }  // namespace
 
-struct WeightFile::State {
+struct [[gnu::visibility("hidden")]] WeightFile::State {
   struct Place {
     size_t entry;
     int64_t offset;

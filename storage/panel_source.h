@@ -18,7 +18,7 @@ struct PanelRequest {
   Range lines;         // May go past the last line; those lines are padding.
   Range depth;
   PanelTarget target;  // Room for every panel.
-  Packer packer;       // The generated packers, for sources that want them.
+  Packer packer;       // Internal: what PackFrom uses.
 
   int64_t panels() const { return CeilDiv(lines.size(), format.width); }
   // Answers the request from the whole matrix.
