@@ -111,7 +111,7 @@ Contender OnEachThread(const std::shared_ptr<ThreadPool>& pool,
 
 // The median time of a call, for each.
 absl::StatusOr<std::vector<double>> SecondsOf(const std::vector<Contender>& contenders) {
-  constexpr int kRounds = 3;
+  constexpr int kRounds = 7;
   KILN_RETURN_IF_ERROR(contenders[0].call());
   Race race(contenders);
   for (int round = 0; round < kRounds; ++round) KILN_RETURN_IF_ERROR(race.RunRound());
@@ -143,7 +143,8 @@ absl::StatusOr<Yardstick> Yardstick::Measure(const Context& context) {
   std::vector<Contender> readers;
   for (const auto read :
        {ReadLines<1, 0>, ReadLines<1, 4096>, ReadLines<2, 0>, ReadLines<2, 2048>, ReadLines<4, 0>,
-        ReadLines<4, 1024>, ReadLines<4, 4096>, ReadLines<8, 0>, ReadLines<8, 1024>}) {
+        ReadLines<4, 256>, ReadLines<4, 1024>, ReadLines<4, 4096>, ReadLines<8, 0>,
+        ReadLines<8, 256>, ReadLines<8, 1024>}) {
     readers.push_back(OnEachThread(
         pool, [=](int thread) { read(memory.get() + thread * slice_bytes, slice_bytes); }));
   }
