@@ -27,10 +27,17 @@ _KERNEL_PACKAGE = "linux-image-cloud-amd64"  # From backports, for its setcpuid=
 _KERNEL_OPTIONS = (
     "console=ttyS0,115200 quiet panic=-1 reboot=t "
     # These only save time.
-    "mitigations=off cryptomgr.notests init_on_alloc=0 "
+    "cryptomgr.notests init_on_alloc=0 "
     # These avoid what Bochs emulates badly.
     "no_timer_check ibt=off tsc=unstable"
 )
+# Bochs can run stale code after the booting kernel patches itself, which depends on the timing and
+# on what is patched. Retpolines leave the thunks, the usual culprit, as they are.
+_BOOT_ATTEMPTS = [
+    (instructions_per_second, patches)
+    for instructions_per_second in (20_000_000, 21_300_000, 22_600_000)
+    for patches in ("spectre_v2=retpoline", "mitigations=off")
+]
 _HOST_BUILD = Path(__file__).resolve().parents[2] / "build"
 _KEEP_CODE = _HOST_BUILD / "tests/emulation/libkeep_code.so"
 _STARTED = "@@ guest started\n"
@@ -146,11 +153,11 @@ def run(
 
         kernel = (_HOME / "vmlinux").read_bytes()
         initrd = _initrd(commands, _KEEP_CODE if amx else None, scratch / "root")
-        (scratch / "disk").write_bytes(
-            guest_disk.disk_image(_boot_sector(scratch), kernel, initrd, options)
-        )
-        # Unlucky timing can panic the booting kernel. Only that is retried, never a program.
-        for instructions_per_second in (20_000_000, 21_300_000, 22_600_000):
+        # Only a panic of the booting kernel is retried, never a program.
+        for instructions_per_second, patches in _BOOT_ATTEMPTS:
+            (scratch / "disk").write_bytes(
+                guest_disk.disk_image(_boot_sector(scratch), kernel, initrd, f"{options} {patches}")
+            )
             _boot(model, instructions_per_second, scratch, timeout)
             if _STARTED in read("output") or "Kernel panic" not in read("console"):
                 break
