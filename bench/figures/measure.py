@@ -86,7 +86,8 @@ def main() -> int:
         print(f"### {name}\n\n{table}")
     for each in settings:
         if busy := [name for name, result in each.results.items() if result.outcome["disturbed"]]:
-            again = f"--filter '^({'|'.join(busy)})$'" if len(busy) <= 20 else f"{len(busy)} cases"
+            # Google Benchmark puts its settings after each name.
+            again = f"--filter '^({'|'.join(busy)})/'" if len(busy) <= 20 else f"{len(busy)} cases"
             print(f"Other programs disturbed {each.title}. Repeat: {again}", file=sys.stderr)
     if arguments.write_docs:
         page.fill(made)
