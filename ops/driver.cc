@@ -3,20 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <memory>
 #include <new>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/environment.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/jit/kernel_lister.h"
 #include "kiln/ops/block_runner.h"
-#include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/planner.h"
 #include "kiln/ops/resource_checks.h"
+#include "kiln/ops/thread_state.h"
 #include "kiln/ops/tuning_table.h"
 #include "kiln/storage/blob.h"
 #include "kiln/storage/staged_image.h"
@@ -46,11 +44,7 @@ struct Workspace {
   std::array<uint64_t, 64> hashes = {};
   std::array<Recent, 64> recent;
   size_t oldest = 0;
-  // A call from inside a call, as a virtual input or a host's scheduler may make, gets its own.
-  std::unique_ptr<Workspace> next_idle;
 };
-
-thread_local std::unique_ptr<Workspace> idle_workspace;
 
 Problem ProblemOf(const Product& product) {
   return {product.kind,
@@ -129,15 +123,7 @@ absl::Status RunProduct(Engine& engine, Product& product, const Resources& resou
                         Replay* replay) {
   KILN_RETURN_IF_ERROR(CheckShare(product.call(), resources.share, resources.shares));
   if (IsEmpty(product)) return absl::OkStatus();
-  std::unique_ptr<Workspace> workspace = std::move(idle_workspace);
-  if (workspace == nullptr) workspace.reset(new (std::nothrow) Workspace);
-  if (workspace == nullptr) return OutOfMemoryError();
-  idle_workspace = std::move(workspace->next_idle);
-  const absl::Cleanup put_back = [&] {
-    workspace->next_idle = std::move(idle_workspace);
-    idle_workspace = std::move(workspace);
-  };
-
+  const Borrowed<Workspace> workspace;
   const bool lends = resources.shares > 0 || resources.scratch.data() != nullptr;
   const Program& program = ProgramFor(engine, ProblemOf(product),
                                       ThreadsFor(engine, resources.shares), lends, *workspace);

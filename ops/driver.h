@@ -14,7 +14,7 @@
 namespace kiln {
 
 // Plans a finished product, or recalls its plan, and shares its blocks among the engine's threads.
-// If it can, it notes what it does in `replay`.
+// If it can, it notes what it does in `replay`. It may throw std::bad_alloc.
 absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources = {},
                         Replay* replay = nullptr);
 

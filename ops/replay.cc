@@ -2,11 +2,10 @@
 
 #include <bit>
 #include <cstring>
-#include <memory>
-#include <new>
 
 #include "kiln/core/fp_mode.h"
 #include "kiln/core/overlap.h"
+#include "kiln/ops/thread_state.h"
 
 namespace kiln {
 namespace {
@@ -14,12 +13,12 @@ namespace {
 // Past this many rows or columns, or one run of depth, the arithmetic hides the rest.
 constexpr uint64_t kMaxLines = 128;
 
+constexpr int64_t kReplayPanelBytes = 32 << 10;
+
 struct Table {
-  alignas(kCacheLineBytes) std::array<std::byte, 32 << 10> panels;
+  alignas(kCacheLineBytes) std::array<std::byte, kReplayPanelBytes> panels;
   std::array<Replay, 32> replays;
 };
-
-thread_local std::unique_ptr<Table> table;
 
 bool IsPlainMatrix(const Layout& layout) {
   return layout.rank == 2 && layout.format.kind() == TensorFormat::Kind::kDefault;
@@ -42,11 +41,12 @@ Replay* Replay::For(const Call& call) {
       call.a.kind() != InputKind::kStrided || !IsPlainMatrix(call.a.layout()) ||
       !IsPlainMatrix(call.w.layout()))
     return nullptr;
-  Table* own = table.get();
-  if (own == nullptr) table.reset(own = new (std::nothrow) Table);
+  Table* const own = ThreadState<Table>();
   if (own == nullptr) return nullptr;
   const uint64_t hash = (call.owner ^ rows << 20 ^ cols << 30 ^ depth << 40) * 0x9E3779B97F4A7C15;
-  return &own->replays[hash >> 59];
+  Replay& replay = own->replays[hash >> 59];
+  replay.panels_ = own->panels.data();
+  return &replay;
 }
 
 bool Replay::Matrix::Matches(const Layout& layout) const {
@@ -70,9 +70,8 @@ bool Replay::Run(const Call& call, Engine& engine) {
   const std::byte* right = (transposed_ ? call.a : call.w).data();
   if (packs_right_) {
     right_.data = right;
-    right = table->panels.data();
-    Packer(engine.cache())
-        .PackBlock(right_, right_format_, {table->panels.data(), right_panel_bytes_});
+    right = panels_;
+    Packer(engine.cache()).PackBlock(right_, right_format_, {panels_, right_panel_bytes_});
   }
   for (uint32_t rest = outputs_; rest != 0; rest &= rest - 1)
     args_.matrices[std::countr_zero(rest)].data = output;
@@ -113,8 +112,8 @@ bool Replay::Begin(const Product& product, const Schedule& schedule, int64_t rig
   if (product.kind != ProductKind::kF32 || !one_block || schedule.tasks != 1 ||
       schedule.tile.decoding != TileKey::Decoding::kEveryTile ||
       (schedule.left != Access::kInPlace && schedule.left != Access::kPanels) ||
-      (packs_right_ && (product.right.kind != InputKind::kStrided ||
-                        right_scratch_bytes > std::ssize(table->panels))))
+      (packs_right_ &&
+       (product.right.kind != InputKind::kStrided || right_scratch_bytes > kReplayPanelBytes)))
     return false;
   transposed_ = schedule.transposed;
   for (Matrix& matrix : matrices_) {

@@ -12,6 +12,7 @@
 #include "kiln/ops/c/boundary.h"
 #include "kiln/ops/c/options.h"
 #include "kiln/ops/grouped_matmul.h"
+#include "kiln/ops/thread_state.h"
 
 struct kiln_plan {
   std::shared_ptr<kiln::Executor> executor;
@@ -109,9 +110,6 @@ struct Groups {
   std::vector<TensorView> operands;
 };
 
-// Kept so that a warm call allocates nothing. A call from inside a call finds it empty.
-thread_local Groups idle_groups;
-
 absl::Status WithGroups(
     const kiln_matmul_group* given, size_t count, const kiln_call* tagged,
     absl::FunctionRef<absl::Status(absl::Span<const MatMulGroup>, const Resources&)> use) {
@@ -120,14 +118,13 @@ absl::Status WithGroups(
   if (!call.operands.empty())
     return absl::InvalidArgumentError("the call has operands. Give each group its own.");
   if (given == nullptr && count != 0) return absl::InvalidArgumentError("groups is NULL.");
-  Groups groups = std::move(idle_groups);
-  const absl::Cleanup put_back = [&] {
-    groups.list.clear();
-    groups.operands.clear();
-    idle_groups = std::move(groups);
+  const Borrowed<Groups> groups;
+  const absl::Cleanup forget = [&] {
+    groups->list.clear();
+    groups->operands.clear();
   };
-  KILN_RETURN_IF_ERROR(groups.Read({given, count}));
-  return use(groups.list, call.resources);
+  KILN_RETURN_IF_ERROR(groups->Read({given, count}));
+  return use(groups->list, call.resources);
 }
 
 template <typename Plan>

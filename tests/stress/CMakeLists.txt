@@ -10,3 +10,7 @@ set_tests_properties(stress PROPERTIES RUN_SERIAL ON)
 add_executable(fork_in_first_call fork_in_first_call.cc)
 target_link_libraries(fork_in_first_call PRIVATE kiln)
 add_test(NAME fork_in_first_call COMMAND fork_in_first_call)
+
+add_executable(process_life process_life.cc)
+target_link_libraries(process_life PRIVATE kiln_blas kiln::kiln Threads::Threads)
+add_test(NAME process_life COMMAND process_life)
