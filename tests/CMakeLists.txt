@@ -20,7 +20,7 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)  # Here optimising saves more tim
 endif()
 
 # One program per folder, because each pays for a link and, under Bochs, for a boot.
-foreach(folder core jit storage ops)
+foreach(folder core jit storage ops release)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE kiln_test_support)
@@ -28,6 +28,8 @@ foreach(folder core jit storage ops)
   kiln_compile_by_folder(${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endforeach()
+set_property(SOURCE release/stored_files_test.cc PROPERTY COMPILE_DEFINITIONS
+             KILN_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release/files")
 
 # Too slow for ctest, so it is run by hand.
 add_executable(activation_sweep ops/activation_sweep.cc)
