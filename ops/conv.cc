@@ -166,8 +166,8 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     KILN_RETURN_IF_ERROR(product.CheckOutput());
     KILN_RETURN_IF_ERROR(product.CheckApart("the input", call.input.data(), call.input.layout()));
   }
-  KILN_RETURN_IF_ERROR(
-      AddQuantizationSteps(EngineOf(context), options.quantization, call.operands, product));
+  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), options.quantization, call.operands,
+                                            product, WeightBatches::kNone));
   {
     const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
     KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));

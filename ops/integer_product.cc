@@ -52,6 +52,17 @@ absl::Status AddCorrection(int shift, const Operand& zero_point, Product::LineTe
                    : product.AddLineStep(EpilogueOp::kSubtractProduct, sums, &zero_point);
 }
 
+// Whether W's zero point, which is the product's last matrix, varies only as W's columns do.
+bool FollowsColumns(const Layout& layout, WeightBatches batches, const Product& product) {
+  const auto varies = [&](int axis) {
+    return layout.extents[axis] > 1 && layout.strides[axis] != 0;
+  };
+  if (batches == WeightBatches::kAllowed) return layout.rank < 2 || !varies(layout.rank - 2);
+  int varying_axes = 0;
+  for (int axis = 0; axis < layout.rank; ++axis) varying_axes += varies(axis) ? 1 : 0;
+  return varying_axes == (product.VariesByColumn(product.epilogue.matrix_count - 1) ? 1 : 0);
+}
+
 }  // namespace
 
 ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization) {
@@ -62,7 +73,8 @@ ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization) {
 }
 
 absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
-                                  absl::Span<const TensorView> operands, Product& product) {
+                                  absl::Span<const TensorView> operands, Product& product,
+                                  WeightBatches batches) {
   const Side& a = product.left;
   const Side& w = product.right;
   const bool dynamic = quantization.quantize_activations.value_or(false);
@@ -116,6 +128,13 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
   }
   KILN_RETURN_IF_ERROR(AddCorrection(FormatOfWeights(ProductKind::kInt8, w.dtype).shift, w_zero,
                                      Product::LineTerm::kLeftSums, product));
+  if (w_zero.is_view() && !FollowsColumns(w_zero.view().layout(), batches, product)) {
+    return product.Invalid(StringPrintf(
+        "w_zero_point is %s, which varies along %s.", w_zero.view().layout().ToString(),
+        batches == WeightBatches::kAllowed
+            ? "the rows. One for each column is [N]"
+            : "the images or their pixels. One for each output channel is [O]"));
+  }
   if (!dynamic) return absl::OkStatus();
   KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kToFloat, {}));
   return product.AddLineStep(EpilogueOp::kMultiply, Product::LineTerm::kLeftScales, nullptr);

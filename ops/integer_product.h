@@ -1,6 +1,8 @@
 #ifndef KILN_OPS_INTEGER_PRODUCT_H_
 #define KILN_OPS_INTEGER_PRODUCT_H_
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "kiln/core/kernel_family.h"
@@ -14,10 +16,14 @@ inline bool IsZero(const Operand& operand) { return operand.is_scalar() && opera
 
 ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization);
 
+// Whether W, and so its zero point, may differ along the output's batch axes. A filter does not.
+enum class WeightBatches : uint8_t { kAllowed, kNone };
+
 // Checks the zero points and the depth against the product's sides, and adds the steps that turn
 // the kernel's sums into the product that Quantization defines. They come before any other.
 absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
-                                  absl::Span<const TensorView> operands, Product& product);
+                                  absl::Span<const TensorView> operands, Product& product,
+                                  WeightBatches batches = WeightBatches::kAllowed);
 
 }  // namespace kiln
 
