@@ -15,8 +15,7 @@ def pack(
 
     `type` is "f32", "f16", "bf16", "q8_0", "q4_0", "q6_k", "q4_k", "nbits8" or "nbits4", and by
     default that of `w`. `block_size` is for the last two, and 32 by default. "int8" keeps 8-bit
-    integers as they are, and takes no floats. ggml's own "q6_k" and "q4_k", through pack_blocks,
-    are more accurate.
+    integers as they are, and takes no floats.
     """
     type = "auto" if type is None else weight_type("type", type)
     if block_size is not None and type not in ("nbits8", "nbits4"):
