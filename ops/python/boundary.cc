@@ -11,6 +11,10 @@ namespace {
 
 using Code = nb::dlpack::dtype_code;
 
+// These are never released.
+nb::handle numpy_empty;
+nb::handle numpy_ndarray;
+
 nb::dlpack::dtype ToDlpack(DType type) {
   Code code = IsSigned(type) ? Code::Int : Code::UInt;
   if (IsFloat(type)) code = type == DType::kBF16 ? Code::Bfloat : Code::Float;
@@ -44,6 +48,22 @@ TensorView ViewOfArray(const char* name, const nb::ndarray<nb::ro>& array) {
   std::copy_n(array.shape_ptr(), layout.rank, layout.extents.begin());
   std::copy_n(array.stride_ptr(), layout.rank, layout.strides.begin());
   return {array.data(), layout};
+}
+
+// ml_dtypes adds this type to NumPy, which then exports it neither by DLPack nor as a buffer.
+bool IsNumPyBf16(nb::handle array) {
+  if (!nb::isinstance(array, numpy_ndarray)) return false;
+  const nb::object dtype = AttributeOf(array, "dtype");
+  return AttributeOf(dtype, "name").equal(nb::str("bfloat16")) &&
+         nb::cast<bool>(AttributeOf(dtype, "isnative"));
+}
+
+bool TryImport(nb::handle array, bool for_writing, nb::ndarray<nb::ro>& imported) {
+  if (!for_writing) return nb::try_cast(array, imported, /*convert=*/false);
+  nb::ndarray<> writable;
+  if (!nb::try_cast(array, writable, /*convert=*/false)) return false;
+  imported = nb::ndarray<nb::ro>(writable);
+  return true;
 }
 
 // bias=True, as one would give it to a PyTorch layer, must not add 1.
@@ -88,44 +108,86 @@ void Check(const absl::Status& status) {
   }
 }
 
-TensorView Arrays::Read(const char* name, nb::handle array, const char* alternative) {
+void ImportNumPy() {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  numpy_empty = nb::getattr(numpy, "empty").release();
+  numpy_ndarray = nb::getattr(numpy, "ndarray").release();
+}
+
+// A PyTorch tensor's memory need not hold its values, and DLPack exports only the memory.
+nb::object Arrays::ResolveTensor(nb::handle array, bool for_writing) {
+  nb::object tensor = nb::borrow(array);
+  if (PyCapsule_CheckExact(array.ptr()) || array.type().is(numpy_ndarray)) return tensor;
+  const nb::object is_negated = AttributeOf(array, "is_neg");
+  if (is_negated.is_none()) return tensor;
+  // The weight of a layer that kiln.torch has converted.
+  if (const nb::object values = AttributeOf(array, "_values_for_kiln"); !values.is_none())
+    return ResolveTensor(CallPython(values, {nb::bool_(for_writing)}), for_writing);
+  if (AttributeOf(array, "requires_grad").is(Py_True))
+    tensor = CallPython(AttributeOf(array, "detach"));
+  if (!CallPython(is_negated).is(Py_True)) return tensor;
+  if (!for_writing) return CallPython(AttributeOf(tensor, "resolve_neg"));
+  negated_outputs_.push_back(tensor);
+  return tensor;
+}
+
+std::optional<TensorView> Arrays::Import(const char* name, nb::handle array, bool for_writing) {
+  if (array.is_none()) return std::nullopt;
   nb::ndarray<nb::ro>& held = held_.emplace_back();
-  if (array.is_none() || !nb::try_cast(array, held, /*convert=*/false)) {
-    Raise(PyExc_TypeError,
-          absl::StrFormat("%s must be %sa NumPy or other DLPack array of numbers, in native byte "
-                          "order and with strides of whole elements. This %s is not.",
-                          name, alternative, nb::inst_name(array).c_str()));
+  if (TryImport(ResolveTensor(array, for_writing), for_writing, held))
+    return ViewOfArray(name, held);
+  if (!IsNumPyBf16(array) ||
+      !TryImport(CallPython(AttributeOf(array, "view"), {nb::str("i2")}), for_writing, held)) {
+    return std::nullopt;
   }
-  return ViewOfArray(name, held);
+  Layout layout = ViewOfArray(name, held).layout();
+  layout.dtype = DType::kBF16;
+  return TensorView(held.data(), layout);
+}
+
+TensorView Arrays::Read(const char* name, nb::handle array, const char* alternative) {
+  if (const std::optional<TensorView> view = Import(name, array, /*for_writing=*/false))
+    return *view;
+  Raise(PyExc_TypeError,
+        absl::StrFormat("%s must be %sa NumPy or other DLPack array of numbers, in native byte "
+                        "order and with strides of whole elements. This %s is not.",
+                        name, alternative, nb::inst_name(array).c_str()));
 }
 
 Operand Arrays::ReadOperand(const char* name, nb::handle value) {
   if (IsNumber(value)) return ReadNumber(name, value);
   // NumPy's scalars, and arrays without axes, hold numbers too.
-  if (!PyCapsule_CheckExact(value.ptr()) &&
-      nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0)) && nb::hasattr(value, "item")) {
-    const nb::object item = value.attr("item")();
-    if (IsNumber(item)) return ReadNumber(name, item);
+  if (!PyCapsule_CheckExact(value.ptr()) && AttributeOf(value, "ndim").equal(nb::int_(0))) {
+    if (const nb::object get_item = AttributeOf(value, "item"); !get_item.is_none()) {
+      const nb::object item = CallPython(get_item);
+      if (IsNumber(item)) return ReadNumber(name, item);
+    }
   }
-  return Read(name, value, "a real number, or ");
+  const TensorView view = Read(name, value, "a real number, or ");
+  return view.rank() == 0 ? WithAxis(view, 0) : view;
 }
 
 MutableView Arrays::Output(nb::object& out, DType dtype, absl::Span<const int64_t> shape) {
   if (out.is_none()) {
     const char* kind = IsFloat(dtype) ? "f" : IsSigned(dtype) ? "i" : "u";
-    out = nb::module_::import_("numpy").attr("empty")(
-        ListOf(shape), absl::StrFormat("%s%d", kind, BytesOf(dtype)).c_str());
+    const std::string type = absl::StrFormat("%s%d", kind, BytesOf(dtype));
+    out = CallPython(numpy_empty, {ListOf(shape), nb::str(type.c_str())});
   }
-  nb::ndarray<> array;
-  if (!nb::try_cast(out, array, /*convert=*/false))
-    Raise(PyExc_TypeError, "out must be a writable NumPy or other DLPack array.");
-  const TensorView view = ViewOfArray("out", held_.emplace_back(array));
+  const std::optional<TensorView> imported = Import("out", out, /*for_writing=*/true);
+  if (!imported) Raise(PyExc_TypeError, "out must be a writable NumPy or other DLPack array.");
+  const TensorView& view = *imported;
   if (view.layout().shape() != shape) {
     Raise(PyExc_ValueError,
           absl::StrFormat("out has the shape [%s], but the result has [%s].",
                           absl::StrJoin(view.layout().shape(), ","), absl::StrJoin(shape, ",")));
   }
-  return {array.data(), view.layout()};
+  return {const_cast<std::byte*>(view.data()), view.layout()};
+}
+
+void Arrays::Write(absl::FunctionRef<absl::Status()> call) {
+  WithoutGil(call);
+  // Their memory holds the result, so they read as its negation.
+  for (const nb::object& tensor : negated_outputs_) CallPython(AttributeOf(tensor, "neg_"));
 }
 
 }  // namespace kiln::python

@@ -6,16 +6,18 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "kiln/kiln.h"
+#include "kiln/ops/python/interpreter.h"
 
 namespace kiln::python {
-
-namespace nb = nanobind;
 
 [[noreturn]] void Raise(PyObject* type, absl::string_view message);
 // Raises the exception that suits an error, with its message.
@@ -30,7 +32,7 @@ T Check(absl::StatusOr<T> result) {
 template <typename Work>
 auto WithoutGil(Work work) {
   return Check([&] {
-    const nb::gil_scoped_release release;
+    const ReleasedGil released;
     return work();
   }());
 }
@@ -44,6 +46,18 @@ nb::list ListOf(const Values& values) {
   return list;
 }
 
+// The same elements with an axis of extent 1 added, in front of the last `axes_after`.
+template <typename AnyView>
+AnyView WithAxis(const AnyView& view, int axes_after) {
+  Layout layout = view.layout();
+  const int axis = layout.rank++ - axes_after;
+  for (auto* values : {&layout.extents, &layout.strides}) {
+    std::shift_right(values->begin() + axis, values->end(), 1);
+    (*values)[axis] = 1;
+  }
+  return {view.data(), layout};
+}
+
 // Views of the arrays of one call, without a copy. It keeps their memory in place, and must be
 // destroyed with the GIL held. For messages, `name` is the argument's, and `alternative` says what
 // else it may be.
@@ -55,8 +69,16 @@ class Arrays {
   // Views `out`, having first made it a NumPy array if it is None.
   MutableView Output(nb::object& out, DType dtype, absl::Span<const int64_t> shape);
 
+  // Runs the call that writes the outputs, without the GIL.
+  void Write(absl::FunctionRef<absl::Status()> call);
+
  private:
+  // Nothing if `array` is no array of numbers, or is to be written and can't be.
+  std::optional<TensorView> Import(const char* name, nb::handle array, bool for_writing);
+  nb::object ResolveTensor(nb::handle array, bool for_writing);
+
   absl::InlinedVector<nb::ndarray<nb::ro>, 4> held_;
+  std::vector<nb::object> negated_outputs_;
 };
 
 // Keeps a context's executor alive with it.
@@ -64,6 +86,9 @@ struct HostContext {
   std::shared_ptr<Executor> executor;
   Context context;
 };
+
+// Looks up what calls need of NumPy, since nothing can be imported late in shutdown.
+void ImportNumPy();
 
 void DefineConv(nb::module_& module);
 void DefineFiles(nb::module_& module);

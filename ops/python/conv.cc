@@ -24,29 +24,39 @@ void InitGeometry(ConvOptions* self, bool channels_first, std::array<int64_t, 3>
 }
 
 nb::object RunConv(const HostContext& host, nb::handle a, nb::handle w, ConvOptions options,
-                   const nb::tuple& steps, nb::object out) {
+                   const nb::tuple& given, nb::object out) {
   Arrays arrays;
   const TensorView input = arrays.Read("a", a);
   const TensorView filter = arrays.Read("w", w);
-  const DType result = ReadSteps(steps, input.dtype(), filter.dtype(), arrays, options.epilogue,
-                                 options.quantization);
-  const MutableView output =
-      arrays.Output(out, result, Check(ConvOutputShape(input.layout(), filter.layout(), options)));
-  WithoutGil([&] { return Conv(host.context, input, filter, output, options); });
+  const bool is_exact = IsExactProduct(input.dtype(), filter.dtype());
+  const Steps steps = ReadSteps(given, arrays);
+  steps.AddTo(is_exact, options.epilogue, options.quantization);
+  const std::vector<int64_t> shape =
+      Check(ConvOutputShape(input.layout(), filter.layout(), options));
+  const MutableView output = arrays.Output(out, steps.ResultType(is_exact), shape);
+  arrays.Write([&] { return Conv(host.context, input, filter, output, options); });
   return out;
 }
 
 // A packed filter with its steps. With `per_call_bias`, each run also adds a bias.
 class ConvLayer {
  public:
-  ConvLayer(const HostContext& host, nb::handle w, ConvOptions options, const nb::tuple& steps,
+  ConvLayer(const HostContext& host, nb::handle w, ConvOptions options, const nb::tuple& given,
             bool per_call_bias)
       : executor_(host.executor), geometry_(options) {
     Arrays arrays;
     const TensorView filter = arrays.Read("w", w);
     filter_ = filter.layout();
-    result_ = ReadSteps(steps, filter.dtype(), filter.dtype(), arrays, options.epilogue,
-                        options.quantization);
+    const Steps steps = ReadSteps(given, arrays);
+    exact_result_ = steps.ResultType(/*is_exact=*/true);
+    // The images' type is not known yet. The steps for integer sums serve floats too, but refuse
+    // some scales that floats take. Such a plan is for floats only.
+    steps.AddTo(/*is_exact=*/true, options.epilogue, options.quantization);
+    exact_status_ = options.epilogue.status();
+    if (!exact_status_.ok()) {
+      options.epilogue = {};
+      steps.AddTo(/*is_exact=*/false, options.epilogue, options.quantization);
+    }
     if (per_call_bias) options.epilogue.Bias(PerCall{0});
     plan_ = WithoutGil([&] { return PlanConv(host.context, filter, options); });
   }
@@ -55,12 +65,14 @@ class ConvLayer {
   nb::object Run(nb::handle x, nb::handle bias, nb::object out, nb::handle allocate) const {
     Arrays arrays;
     const TensorView input = arrays.Read("a", x);
+    const bool is_exact = IsExactProduct(input.dtype(), filter_.dtype);
+    if (is_exact) Check(exact_status_);
     const std::vector<int64_t> shape = Check(ConvOutputShape(input.layout(), filter_, geometry_));
-    if (!allocate.is_none()) out = allocate(ListOf(shape));
-    const MutableView output =
-        arrays.Output(out, FitsInByte(input.dtype()) ? result_ : DType::kF32, shape);
-    const TensorView operand = bias.is_none() ? TensorView() : arrays.Read("bias", bias);
-    WithoutGil([&] { return plan_->Run(input, output, {operand}); });
+    if (!allocate.is_none()) out = CallPython(allocate, {ListOf(shape)});
+    const MutableView output = arrays.Output(out, is_exact ? exact_result_ : DType::kF32, shape);
+    absl::InlinedVector<TensorView, 1> operands;
+    if (!bias.is_none()) operands.push_back(arrays.Read("bias", bias));
+    arrays.Write([&] { return plan_->Run(input, output, operands); });
     return out;
   }
 
@@ -78,7 +90,9 @@ class ConvLayer {
   std::shared_ptr<Executor> executor_;
   ConvOptions geometry_;
   Layout filter_;
-  DType result_;  // For images of the filter's type.
+  // For images that give exact integer sums.
+  DType exact_result_;
+  absl::Status exact_status_;
   std::optional<ConvPlan> plan_;
 };
 

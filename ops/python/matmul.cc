@@ -7,22 +7,52 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "kiln/ops/python/boundary.h"
 #include "kiln/ops/python/steps.h"
 
 namespace kiln::python {
 namespace {
 
-// The same elements with an axis of extent 1 added, in front of the last `axes_after`.
-template <typename AnyView>
-AnyView WithAxis(const AnyView& view, int axes_after) {
-  Layout layout = view.layout();
-  const int axis = layout.rank++ - axes_after;
-  for (auto* values : {&layout.extents, &layout.strides}) {
-    std::shift_right(values->begin() + axis, values->end(), 1);
-    (*values)[axis] = 1;
+// As in numpy.matmul, a vector `a` is one row and a vector `w` one column, and the result lacks
+// that axis. The library wants it, in the output and in whatever broadcasts against the output.
+struct ResultShape {
+  template <typename AnyView>
+  AnyView WithMatrixAxes(AnyView view) const {
+    if (is_column) view = WithAxis(view, 0);
+    return is_row ? WithAxis(view, 1) : view;
   }
-  return {view.data(), layout};
+  void Place(const char* name, std::optional<Operand>& operand) const;
+
+  bool is_row = false;
+  bool is_column = false;
+  absl::InlinedVector<int64_t, kMaxRank> extents;
+};
+
+void ResultShape::Place(const char* name, std::optional<Operand>& operand) const {
+  if (!(is_row || is_column) || !operand || !operand->is_view()) return;
+  const absl::Span<const int64_t> given = operand->view().layout().shape();
+  const auto broadcasts = [](int64_t own, int64_t wanted) { return own == 1 || own == wanted; };
+  if (given.size() > extents.size() ||
+      !std::equal(given.rbegin(), given.rend(), extents.rbegin(), broadcasts)) {
+    Raise(PyExc_ValueError,
+          absl::StrFormat("%s has the shape [%s], which does not broadcast to the result's, [%s].",
+                          name, absl::StrJoin(given, ","), absl::StrJoin(extents, ",")));
+  }
+  operand = WithMatrixAxes(operand->view());
+}
+
+// Fills in the options, and returns the output as the library takes it.
+MutableView ReadStepsAndOutput(const nb::tuple& given, DType a, DType w, const ResultShape& shape,
+                               Arrays& arrays, MatMulOptions& options, nb::object& out) {
+  const bool is_exact = IsExactProduct(a, w);
+  Steps steps = ReadSteps(given, arrays);
+  // Zero points broadcast against their own operands, so they stay as they are.
+  shape.Place("scale", steps.scale);
+  shape.Place("bias", steps.bias);
+  steps.AddTo(is_exact, options.epilogue, options.quantization);
+  return shape.WithMatrixAxes(arrays.Output(out, steps.ResultType(is_exact), shape.extents));
 }
 
 TensorView ReadFactor(const char* name, nb::handle array, Arrays& arrays,
@@ -42,30 +72,25 @@ nb::object RunMatMul(const HostContext& host, nb::handle a_array, nb::handle w_a
       nb::isinstance<PackedWeights>(w_array) ? nb::cast<PackedWeights*>(w_array) : nullptr;
   TensorView w =
       packed != nullptr ? TensorView() : ReadFactor("w", w_array, arrays, "PackedWeights, or ");
-  const bool is_row = a.rank() == 1;
-  const bool is_column = w.rank() == 1;
-  if (is_row) a = WithAxis(a, 1);
-  if (is_column) w = WithAxis(w, 0);
+  ResultShape shape = {.is_row = a.rank() == 1, .is_column = w.rank() == 1};
+  if (shape.is_row) a = WithAxis(a, 1);
+  if (shape.is_column) w = WithAxis(w, 0);
   const Input weights = packed != nullptr ? Input(*packed) : Input(w);
 
-  absl::InlinedVector<int64_t, kMaxRank> shape;
   for (int back = std::max(a.rank(), w.rank()); back > 2; --back) {
     const auto extent = [&](const TensorView& view) {
       return view.rank() >= back ? view.extent(view.rank() - back) : 1;
     };
-    shape.push_back(extent(a) == 1 ? extent(w) : extent(a));
+    shape.extents.push_back(extent(a) == 1 ? extent(w) : extent(a));
   }
-  if (!is_row) shape.push_back(a.rows());
-  if (!is_column) shape.push_back(packed != nullptr ? packed->n() : w.cols());
+  if (!shape.is_row) shape.extents.push_back(a.rows());
+  if (!shape.is_column) shape.extents.push_back(packed != nullptr ? packed->n() : w.cols());
 
   MatMulOptions options = {.quantization = {.quantize_activations = quantize_activations},
                            .fast_math = fast_math};
-  const DType result = ReadSteps(steps, a.dtype(), weights.layout().dtype, arrays, options.epilogue,
-                                 options.quantization);
-  MutableView c = arrays.Output(out, result, shape);
-  if (is_column) c = WithAxis(c, 0);
-  if (is_row) c = WithAxis(c, 1);
-  WithoutGil([&] { return MatMul(host.context, a, weights, c, options); });
+  const MutableView c =
+      ReadStepsAndOutput(steps, a.dtype(), weights.layout().dtype, shape, arrays, options, out);
+  arrays.Write([&] { return MatMul(host.context, a, weights, c, options); });
   return out;
 }
 
@@ -78,18 +103,20 @@ nb::list RunMatMulGroups(const HostContext& host, const nb::list& entries) {
   for (const nb::handle entry : entries) {
     const std::string name = absl::StrCat("The a of groups[", groups.size(), "]");
     const TensorView a = arrays.Read(name.c_str(), entry[0]);
-    if (a.rank() != 2) Raise(PyExc_ValueError, name + " must be a matrix.");
+    if (a.rank() != 1 && a.rank() != 2)
+      Raise(PyExc_ValueError, name + " must be a matrix or a vector.");
     const auto w = nb::cast<PackedWeights>(entry[1]);
+    ResultShape shape = {.is_row = a.rank() == 1, .extents = {w.n()}};
+    if (!shape.is_row) shape.extents = {a.rows(), w.n()};
     MatMulOptions options;
-    const DType result =
-        ReadSteps(nb::cast<nb::tuple>(entry[2]), a.dtype(), Input(w).layout().dtype, arrays,
-                  options.epilogue, options.quantization);
     nb::object out = entry[3];
-    groups.push_back({&plans.emplace_back(Check(PlanMatMul(host.context, w, options))), a,
-                      arrays.Output(out, result, {a.rows(), w.n()})});
+    const MutableView c = ReadStepsAndOutput(nb::cast<nb::tuple>(entry[2]), a.dtype(),
+                                             Input(w).layout().dtype, shape, arrays, options, out);
+    groups.push_back({&plans.emplace_back(Check(PlanMatMul(host.context, w, options))),
+                      shape.WithMatrixAxes(a), c});
     results.append(out);
   }
-  WithoutGil([&] { return MatMulGroups(groups); });
+  arrays.Write([&] { return MatMulGroups(groups); });
   return results;
 }
 

@@ -66,6 +66,8 @@ nb::dict InfoOfContext(const HostContext& host) {
 NB_MODULE(_kiln, module) {  // NOLINT(performance-unnecessary-value-param)
   // Models often outlive the interpreter's last collection.
   nb::set_leak_warnings(false);
+  ImportNumPy();
+  ParkTerminatedThreadsAtExit();
   module.attr("version") = Version();
   nb::class_<HostContext>(module, "Context")
       .def("__init__", InitContext)

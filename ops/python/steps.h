@@ -1,16 +1,31 @@
 #ifndef KILN_OPS_PYTHON_STEPS_H_
 #define KILN_OPS_PYTHON_STEPS_H_
 
-// The arguments that matmul and conv share.
+#include <optional>
 
 #include "kiln/ops/python/boundary.h"
 
 namespace kiln::python {
 
-// `steps` is (scale, bias, activation, a_zero_point, w_zero_point), for operands of the types `a`
-// and `w`. Fills in the last two arguments, and returns the type of a new array for the result.
-DType ReadSteps(const nb::tuple& steps, DType a, DType w, Arrays& arrays, Epilogue& epilogue,
-                Quantization& quantization);
+// The options that products and convolutions share.
+struct Steps {
+  using Append = Epilogue& (Epilogue::*)();
+
+  void AddTo(bool is_exact, Epilogue& epilogue, Quantization& quantization) const;
+  DType ResultType(bool is_exact) const { return is_exact && !scale ? DType::kI32 : DType::kF32; }
+
+  std::optional<Operand> scale;
+  std::optional<Operand> bias;
+  Append activation = nullptr;
+  Operand a_zero_point;
+  Operand w_zero_point;
+};
+
+// `given` is (scale, bias, activation, a_zero_point, w_zero_point).
+Steps ReadSteps(const nb::tuple& given, Arrays& arrays);
+
+// Whether these types give exact integer sums. Raises for integers that are too wide for that.
+bool IsExactProduct(DType a, DType w);
 
 }  // namespace kiln::python
 

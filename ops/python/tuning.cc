@@ -14,16 +14,21 @@ nb::list TuneProblems(const HostContext& host, const nb::list& given, double sec
   std::vector<TuningProblem> problems;
   for (const nb::handle problem : given) problems.push_back(nb::cast<TuningProblem>(problem));
   std::exception_ptr raised;  // Such as KeyboardInterrupt.
-  const TuneOptions options = {seconds, cold, TextOf(file), [&](double done) {
-                                 const nb::gil_scoped_acquire acquire;
-                                 try {
-                                   progress(done);
-                                 } catch (const nb::python_error&) {
-                                   raised = std::current_exception();
-                                 }
-                                 return raised == nullptr;
-                               }};
-  const auto results = WithoutGil([&] { return Tune(host.context, problems, options); });
+  TuneOptions options = {seconds, cold, TextOf(file)};
+  const auto results = Check([&] {
+    ReleasedGil released;
+    options.progress = [&](double done) {
+      released.Retake();
+      try {
+        CallPython(progress, {nb::float_(done)});
+      } catch (const std::exception&) {
+        raised = std::current_exception();
+      }
+      released.Release();
+      return raised == nullptr;
+    };
+    return Tune(host.context, problems, options);
+  }());
   if (raised) std::rethrow_exception(raised);
   nb::list rows;
   for (const auto& [problem, candidates, before, after, choice] : results)

@@ -7,6 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "kiln/ops/output_heads.h"
 #include "kiln/ops/python/boundary.h"
 
 namespace kiln::python {
@@ -20,6 +22,21 @@ Bytes BytesOfView(const char* name, const TensorView& view) {
     Raise(PyExc_ValueError, absl::StrCat(name, " must be contiguous, in C order."));
   return {view.data(),
           static_cast<size_t>(Check(view.layout().ElementCount()) * BytesOf(view.dtype()))};
+}
+
+// The library sees only bytes, so it could not tell [blocks, N] from [N, blocks].
+Bytes BytesOfColumnValues(const char* name, const TensorView& view, int64_t n) {
+  const absl::Span<const int64_t> shape = view.layout().shape();
+  bool fits = std::ranges::count_if(shape, [](int64_t extent) { return extent != 1; }) <= 1;
+  int64_t rows = 1;
+  for (const int64_t extent : shape) {
+    rows *= extent;
+    fits |= rows == n;
+  }
+  if (fits) return BytesOfView(name, view);
+  Raise(PyExc_ValueError,
+        absl::StrFormat("%s has the shape [%s], but must be flat, or have n = %d rows.", name,
+                        absl::StrJoin(shape, ","), n));
 }
 
 PackedWeights Pack(const HostContext& host, nb::handle w, const std::string& type, int block_size) {
@@ -46,13 +63,14 @@ PackedWeights PackOnnx(const HostContext& host, nb::handle codes, nb::handle sca
       {Check(ParseWeightType(type)), scale_view.dtype(), ZeroPoints::kNone, block_size},
       n,
       k,
-      {BytesOfView("codes", arrays.Read("codes", codes)), BytesOfView("scales", scale_view)}};
+      {BytesOfView("codes", arrays.Read("codes", codes)),
+       BytesOfColumnValues("scales", scale_view, n)}};
   if (!zero_points.is_none()) {
     const TensorView zeros = arrays.Read("zero_points", zero_points);
     if (zeros.dtype() != DType::kU8 && zeros.dtype() != scale_view.dtype())
       Raise(PyExc_TypeError, "zero_points must be uint8, or of the type of the scales.");
     weights.format.zero_points = IsFloat(zeros.dtype()) ? ZeroPoints::kFloat : ZeroPoints::kInteger;
-    weights.data.zero_points = BytesOfView("zero_points", zeros);
+    weights.data.zero_points = BytesOfColumnValues("zero_points", zeros, n);
   }
   return WithoutGil([&] { return PackNBits(host.context, weights); });
 }
@@ -129,6 +147,11 @@ void DefineWeights(nb::module_& module) {
            })
       // Pickles name the class, so they must not name this private module.
       .attr("__module__") = "kiln";
+  module.def("is_output_head", [](const std::string& name) { return IsOutputHead(name); });
+  module.def("is_token_table", [](const std::string& name) { return IsTokenTable(name); });
+  module.def("head_type_for", [](const std::string& type) {
+    return WeightTypeName(HeadTypeFor(Check(ParseWeightType(type))));
+  });
   const auto any = nb::arg().none();
   module.def("pack", Pack, nb::arg(), any, nb::arg(), nb::arg());
   module.def("pack_blocks", PackGgml, nb::arg(), any, nb::arg(), nb::arg(), nb::arg());

@@ -1,6 +1,7 @@
 """The native contexts: one for each number of threads and each pool that has been asked for."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,11 @@ _contexts: dict[tuple[int, int], _kiln.Context] = {}
 _recording = False
 
 
+def _locked() -> contextlib.AbstractContextManager[object]:
+    # At shutdown no other thread runs again, and a daemon may have been stopped holding the lock.
+    return contextlib.nullcontext() if sys.is_finalizing() else _lock
+
+
 def context(threads: int | None, gomp_parallel: int = 0) -> _kiln.Context:
     if threads is None:
         key = (0, gomp_parallel)
@@ -23,7 +29,7 @@ def context(threads: int | None, gomp_parallel: int = 0) -> _kiln.Context:
 
 
 def _create(key: tuple[int, int]) -> _kiln.Context:
-    with _lock:
+    with _locked():
         if key not in _contexts:
             _contexts[key] = _kiln.Context(*key)
             if _recording:
@@ -57,7 +63,7 @@ def record() -> Iterator[list[TuningProblem]]:
     Starting a second recording meanwhile raises RuntimeError.
     """
     global _recording
-    with _lock:
+    with _locked():
         if _recording:
             raise RuntimeError("Kiln is recording already.")
         _recording = True
@@ -67,7 +73,7 @@ def record() -> Iterator[list[TuningProblem]]:
     try:
         yield problems
     finally:
-        with _lock:
+        with _locked():
             _recording = False
             for each in _contexts.values():
                 problems += [TuningProblem(problem, each) for problem in _kiln.stop_recording(each)]

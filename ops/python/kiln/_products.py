@@ -58,7 +58,7 @@ def matmul_groups(
 ) -> list[Array]:
     """Returns matmul(a, w) for each pair, from one dispatch to the threads.
 
-    It suits a mixture of experts: each matrix `a` has its own number of rows, which may be none.
+    It suits a mixture of experts: each `a` is a vector, or a matrix with any number of rows.
     `scale`, `bias` and `out` are lists with an entry for each pair. No `out` may share memory with
     another, or with another pair's `a`.
     """
