@@ -4,7 +4,6 @@ import argparse
 import concurrent.futures
 import ctypes
 import gc
-import math
 import multiprocessing
 import os
 import statistics
@@ -54,13 +53,11 @@ def perplexity() -> Iterator[bool]:
         *PERPLEXITY_LIMITS,
     )
     for name in LANGUAGE_MODELS:
-        windows = real_models.tokens(name, 4, 512)[:, None]
+        windows = real_models.tokens(name, 4, 512)
         figures = []
         for weights in (None, *PERPLEXITY_LIMITS):
             model = converted(name, weights) if weights else real_models.load(name)
-            figures.append(
-                math.exp(statistics.mean(model(ids, labels=ids).loss.item() for ids in windows))
-            )
+            figures.append(real_models.perplexity(model, windows))
         row(short(name), *(f"{figure:.3f}" for figure in figures))
         for figure, limit in zip(figures[1:], PERPLEXITY_LIMITS.values(), strict=True):
             yield figure <= figures[0] * limit

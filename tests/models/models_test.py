@@ -56,6 +56,34 @@ class ModelsTest(unittest.TestCase):
     def test_smollm(self) -> None:
         self.check_greedy_tokens(real_models.SMOLLM)
 
+    def test_gpt2_in_q4_k_is_within_15_percent_of_its_perplexity(self) -> None:
+        model, rows = (
+            real_models.load(real_models.GPT2),
+            real_models.tokens(real_models.GPT2, 4, 512),
+        )
+        stock = real_models.perplexity(model, rows)
+        types = kiln.torch.convert(model, "q4_k").converted
+        self.assertEqual(types.pop("lm_head"), "q8_0")
+        self.assertEqual(set(types.values()), {"q4_k"})
+        head = model.lm_head.packed
+        quantised = real_models.perplexity(model, rows)
+        print(f"perplexity {quantised:.2f}, against {stock:.2f}", end=" ", flush=True)
+        self.assertLessEqual(quantised, 1.15 * stock)
+        self.assertIs(model.lm_head.packed, head, "running the model had its head packed again")
+
+    def test_a_write_to_a_loaded_model_s_table_reaches_its_head(self) -> None:
+        model = real_models.load(real_models.GPT2)
+        kiln.torch.convert(model, "q8_0")
+        model.get_input_embeddings().weight.data[5] = 0
+        self.assertEqual(model(torch.tensor([[1]])).logits[0, 0, 5], 0)
+
+    def test_an_untied_head_gets_eight_bits(self) -> None:
+        model = real_models.load(real_models.FLAN_T5)
+        self.assertIsNot(model.lm_head.weight, model.shared.weight)
+        types = kiln.torch.convert(model, "q4_0").converted
+        self.assertEqual(types.pop("lm_head"), "q8_0")
+        self.assertEqual(set(types.values()), {"q4_0"})
+
     def test_minilm(self) -> None:
         model, ids = (
             real_models.load(real_models.MINILM),

@@ -87,6 +87,32 @@ class ConvertTest(unittest.TestCase):
             report = kiln.torch.convert(model, "q4_0", head=head)
             self.assertEqual(report.converted, {"1": "q4_0", "2": expected})
 
+    def test_no_head_has_fewer_than_eight_bits_by_default(self) -> None:
+        class Model(nn.Module):  # type: ignore[misc]
+            def __init__(self) -> None:
+                super().__init__()
+                self.table = nn.Embedding(4, 256)
+                for name in ("inner", "lm_head", "declared", "same_memory"):
+                    self.add_module(name, nn.Linear(256, 4))
+                self.same_memory.weight.data = self.table.weight.data
+                self.classifier = nn.Linear(96, 4)  # Not whole blocks of 256.
+                self.score = nn.Linear(40, 4)  # Nor of 32.
+
+            def get_output_embeddings(self) -> nn.Module:
+                return self.declared
+
+        for weights, head, expected, ragged in (
+            ("q4_0", None, "q8_0", "f32"),
+            ("q4_k", None, "q8_0", "f32"),
+            ("q6_k", None, "q8_0", "f32"),
+            ("nbits4", None, "nbits8", "nbits8"),
+            ("bf16", None, "bf16", "bf16"),
+            ("q4_0", "f16", "f16", "f16"),
+        ):
+            report = kiln.torch.convert(Model(), weights, head=head)
+            heads = dict.fromkeys(("lm_head", "declared", "same_memory", "classifier"), expected)
+            self.assertEqual(report.converted, {"inner": weights, "score": ragged} | heads)
+
     def test_reports_what_it_leaves_alone(self) -> None:
         model = nn.ModuleDict(
             {

@@ -1,18 +1,16 @@
 """Runs the linear layers and convolutions of a PyTorch model on Kiln, for inference on the CPU."""
 
+import collections
+import contextlib
 import dataclasses
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from . import _kiln, _torch_memory
 from ._arguments import complaint, weight_type
-from ._torch_layers import Conv2d, Layer, Linear, current_context
+from ._torch_layers import FLOATS, Conv2d, Layer, Linear, pack_matrix
 
 __all__ = ["Conv2d", "Linear", "Report", "convert"]
-
-_FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-_WIDER = {"q4_0": "q8_0", "nbits4": "nbits8"}
 
 
 @dataclasses.dataclass
@@ -49,41 +47,95 @@ def convert(model: torch.nn.Module, weights: str = "f32", *, head: str | None = 
     run on PyTorch's threads. If a layer fails, those before it stay converted and the model still
     works. No other thread may use the model meanwhile.
 
-    `head` is the type for an output head that is tied to an embedding. By default it is `weights`,
-    but with 8 bits in place of 4: GPT-2, for one, writes nonsense with a 4-bit head.
+    `head` is the type for output heads, tied to an embedding or not. By default it is `weights` if
+    that has 8 bits or more, and otherwise an 8-bit type: GPT-2, for one, suffers even from 6 bits.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(complaint("model", model, "a torch.nn.Module"))
     weights = _type_for_floats("weights", weights)
-    head = _WIDER.get(weights, weights) if head is None else _type_for_floats("head", head)
-    tables = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
+    head = _kiln.head_type_for(weights) if head is None else _type_for_floats("head", head)
     checkpoints = _torch_memory.mappings_of(model)
     report = Report()
-    packed: dict[tuple[int, bool], _kiln.PackedWeights] = {}
+    layers: dict[str, torch.nn.Module] = {}
     for name, module in model.named_modules():
         if isinstance(module, Layer) or not _has_matrices(module):
             continue
         if reason := _reason_to_leave(module):
             report.left_alone[name] = reason
-            continue
-        if isinstance(module, torch.nn.Conv2d):
-            report.packed_bytes += Conv2d._take_over(module)
-            report.converted[name] = "f32"
-            continue
-        stored_kxn = _is_conv1d(module)
-        # Tied layers stay tied. An id is not reused here: every weight predates this loop.
-        key = (id(module.weight), stored_kxn)
-        if key not in packed:
-            kind = head if id(module.weight) in tables else weights
-            packed[key] = _pack_linear(name, module.weight if stored_kxn else module.weight.T, kind)
-            report.packed_bytes += packed[key].nbytes
-        Linear._take_over(module, packed[key], stored_kxn)
-        report.converted[name] = packed[key].type
-    if report.converted:
-        _torch_memory.copy_out_of(checkpoints, model)
+        else:
+            layers[name] = module
+    heads = _head_weights(model)
+    originals = _weights_used_elsewhere(model, layers)
+    # An id is not reused here: every weight predates this loop.
+    packed: dict[tuple[int, bool], _kiln.PackedWeights] = {}
+    twins: dict[int, list[Layer]] = collections.defaultdict(list)
+    try:
+        for name, module in layers.items():
+            weight_id = id(module.weight)
+            if isinstance(module, torch.nn.Conv2d):
+                report.packed_bytes += Conv2d._take_over(module)
+                report.converted[name] = "f32"
+            else:
+                stored_kxn = _is_conv1d(module)
+                key = (weight_id, stored_kxn)  # Tied layers stay tied.
+                if key not in packed:
+                    kind = head if weight_id in heads else weights
+                    packed[key] = _pack_linear(name, module.weight, stored_kxn, kind)
+                    report.packed_bytes += packed[key].nbytes
+                Linear._take_over(module, packed[key], stored_kxn)
+                report.converted[name] = packed[key].type
+            twins[weight_id].append(module)
+        if report.converted:
+            remaining = [*_torch_memory.tensors_of(model), *originals.values()]
+            _torch_memory.copy_out_of(checkpoints, remaining)
+    finally:
+        for weight_id, group in twins.items():
+            for layer in group:
+                layer._twins = group if len(group) > 1 else ()
+                layer._hold_original(originals.get(weight_id))
     report.unpacked_bytes = sum(parameter.nbytes for parameter in model.parameters())
     _torch_memory.trim_heap()
     return report
+
+
+def _head_weights(model: torch.nn.Module) -> set[int]:
+    """The ids of the weights of output heads, and of the tables that may serve as heads."""
+    modules = []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            modules.append(module)
+        if callable(get_head := getattr(module, "get_output_embeddings", None)):
+            with contextlib.suppress(NotImplementedError, AttributeError):
+                if isinstance(declared := get_head(), torch.nn.Module):
+                    modules += declared.modules()
+    ids = {id(module._parameters.get("weight")) for module in modules}
+    named = model.named_parameters(remove_duplicate=False)
+    ids |= {id(parameter) for name, parameter in named if _names_head(name)}
+    for group in _torch_memory.overlapping(_torch_memory.tensors_of(model)):
+        if not ids.isdisjoint(map(id, group)):
+            ids.update(map(id, group))
+    return ids
+
+
+def _names_head(name: str) -> bool:
+    return _kiln.is_output_head(name) or _kiln.is_token_table(name)
+
+
+def _weights_used_elsewhere(
+    model: torch.nn.Module, layers: dict[str, torch.nn.Module]
+) -> dict[int, torch.nn.Parameter]:
+    """By id, the weights of `layers` whose memory another tensor or another module has too."""
+    converted = set(layers.values())
+    shared = {
+        id(tensor)
+        for module in model.modules()
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if name != "weight" or module not in converted
+    }
+    for group in _torch_memory.overlapping(_torch_memory.tensors_of(model)):
+        if len(group) > 1:
+            shared.update(map(id, group))
+    return {id(layer.weight): layer.weight for layer in converted if id(layer.weight) in shared}
 
 
 def _type_for_floats(name: str, value: str) -> str:
@@ -114,21 +166,20 @@ def _reason_to_leave(module: torch.nn.Module) -> str | None:
         type(p) is not torch.nn.Parameter for p in (module.weight, module.bias) if p is not None
     ):
         return "its weight or bias is not a plain parameter"
-    if not module.weight.is_cpu or module.weight.dtype not in _FLOATS or module.weight.is_sparse:
+    if not module.weight.is_cpu or module.weight.dtype not in FLOATS or module.weight.is_sparse:
         return f"its weight is {module.weight.dtype} on {module.weight.device}"
     return None
 
 
-def _pack(w: torch.Tensor, weights: str) -> _kiln.PackedWeights:
-    return _kiln.pack(current_context(), to_dlpack(w), weights, 32)
-
-
-def _pack_linear(name: str, w: torch.Tensor, weights: str) -> _kiln.PackedWeights:
+def _pack_linear(
+    name: str, weight: torch.Tensor, stored_kxn: bool, kind: str
+) -> _kiln.PackedWeights:
+    w = weight if stored_kxn else weight.T
     try:
-        _pack(w[:, :0], weights)  # No columns, so only K can be at fault.
+        pack_matrix(w[:, :0], kind)  # No columns, so only K can be at fault.
     except ValueError:
-        weights = _FLOATS[w.dtype]
+        kind = FLOATS[w.dtype]
     try:
-        return _pack(w, weights)
+        return pack_matrix(w, kind)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
