@@ -21,6 +21,7 @@
 #include "kiln/core/string_printf.h"
 #include "kiln/storage/atomic_file.h"
 #include "kiln/storage/mappable_file.h"
+#include "kiln/storage/output_place.h"
 
 namespace kiln {
 namespace {
@@ -76,7 +77,9 @@ absl::Status ParseEntry(Words words, absl::string_view remark, TuningsByProblem&
   return absl::OkStatus();
 }
 
-absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_view text) {
+// A file of nothing but comments holds no tunings. It may be anyone's, so it is not replaced.
+absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_view text,
+                                          bool to_replace) {
   TuningsByCpu all;
   TuningsByProblem* section = nullptr;
   bool has_version = false;
@@ -93,8 +96,8 @@ absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_
     absl::Status status;
     if (std::ranges::any_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; })) {
       status = Unexpected("text without control codes", line);
-    } else if (!std::exchange(has_version, true)) {
-      status = ParseVersion(words);
+    } else if (!std::exchange(has_version, true) || words[0] == "kiln-tuning") {
+      status = ParseVersion(words);  // It comes again where files were joined.
     } else if (words[0] == "cpu" && words.size() > 1) {
       section = &all[absl::StrJoin(Words(words).subspan(1), " ")];
     } else {
@@ -105,6 +108,8 @@ absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_
       return absl::Status(status.code(),
                           absl::StrCat(path, ", line ", number, ": ", status.message()));
   }
+  if (to_replace && !has_version && !absl::StripAsciiWhitespace(plain).empty())
+    return absl::DataLossError(path + " is no tuning file: it lacks the line \"kiln-tuning 1\".");
   return all;
 }
 
@@ -118,6 +123,15 @@ std::string TextOfFile(const TuningsByCpu& all) {
     }
   }
   return text;
+}
+
+absl::StatusOr<TuningsByCpu> ReadTunings(const std::string& path, bool to_replace) {
+  KILN_ASSIGN_OR_RETURN(const MappableFile file, MappableFile::Open(path));
+  if (file.size() > kLargestFile)
+    return absl::InvalidArgumentError(path + " is over 16 MiB, so it is no tuning file.");
+  std::string text(file.size(), '\0');
+  KILN_RETURN_IF_ERROR(file.Read(0, {reinterpret_cast<std::byte*>(text.data()), text.size()}));
+  return ParseTunings(path, text, to_replace);
 }
 
 }  // namespace
@@ -140,24 +154,28 @@ std::string TuningCpuName() {
 }
 
 absl::StatusOr<TuningsByCpu> ReadTuningFile(const std::string& path) {
-  KILN_ASSIGN_OR_RETURN(const MappableFile file, MappableFile::Open(path));
-  if (file.size() > kLargestFile)
-    return absl::InvalidArgumentError(path + " is over 16 MiB, so it is no tuning file.");
-  KILN_ASSIGN_OR_RETURN(const Mapping mapping, file.Map(0, file.size()));
-  return ParseTunings(path,
-                      {reinterpret_cast<const char*>(mapping.bytes.data()), mapping.bytes.size()});
+  return ReadTunings(path, /*to_replace=*/false);
 }
 
 absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem& entries) {
+  const auto named = [&](const absl::Status& status) {
+    return absl::Status(status.code(), absl::StrCat("Cannot write ", path, ": ", status.message()));
+  };
+  const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
+  if (!place.ok()) return named(place.status());
+  // Its reader would leave when the first result's write closed it.
+  if (place->is_named_pipe())
+    return named(absl::InvalidArgumentError("open the pipe, and pass it as /dev/fd/N"));
   // The lock is on the folder, because the file is replaced.
-  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  const int lock = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int lock =
+      place->is_file() ? open(place->Folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
   const absl::Cleanup unlock = [lock] {
     if (lock >= 0) close(lock);
   };
   while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
 
-  absl::StatusOr<TuningsByCpu> all = ReadTuningFile(path);
+  absl::StatusOr<TuningsByCpu> all =
+      place->is_file() ? ReadTunings(path, /*to_replace=*/true) : TuningsByCpu();
   if (absl::IsNotFound(all.status())) all = TuningsByCpu();
   KILN_RETURN_IF_ERROR(all.status());
   for (const auto& [problem, entry] : entries) (*all)[TuningCpuName()][problem] = entry;
@@ -165,7 +183,7 @@ absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem
   absl::Status status = file.Open(path);
   status.Update(file.Write(TextOfFile(*all)));
   if (!entries.empty()) status.Update(file.Commit());
-  return {status.code(), absl::StrCat("Cannot write ", path, ": ", status.message())};
+  return named(status);
 }
 
 }  // namespace kiln

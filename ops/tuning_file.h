@@ -49,7 +49,8 @@ std::string TuningCpuName();
 
 absl::StatusOr<TuningsByCpu> ReadTuningFile(const std::string& path);
 // Adds entries for this CPU to a file, which need not exist, and keeps all others. Processes that
-// do so at once take turns. With no entries it only checks that it could.
+// do so at once take turns. With no entries it only checks that it could. A descriptor or a
+// device gets just these entries, as a whole file.
 absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem& entries);
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "kiln/ops/weight_file.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "kiln/core/status_macros.h"
 #include "kiln/core/string_printf.h"
 #include "kiln/ops/out_of_memory.h"
+#include "kiln/ops/weight_file_checksum.h"
 #include "kiln/ops/weight_file_format.h"
 #include "kiln/storage/mappable_file.h"
 
@@ -102,11 +104,20 @@ struct [[gnu::visibility("hidden")]] WeightFile::State {
     if (found != places.end()) return found->second;
     return Named(absl::NotFoundError(absl::StrCat("has no weights named ", Quoted(name), ".")));
   }
+  weight_file::StoredData DataAt(const Place& place) const {
+    const Entry& entry = entries[place.entry];
+    return {file, entry.name, place.offset, entry.bytes, place.checksum};
+  }
+  absl::Status Verify(const Place& place) const;
+  // Wraps `n` columns of an entry, once it has passed any check that is due.
+  absl::StatusOr<PackedWeights> Give(const Place& place, int64_t n, const Mapping& data) const;
 
   MappableFile file;
   Mapping whole;
+  WeightFileOptions options;
   std::vector<Entry> entries;
   std::map<std::string, Place> places;
+  mutable std::vector<std::atomic<bool>> verified;  // For each entry.
 };
 
 absl::Status WeightFile::State::ReadIndex() {
@@ -129,13 +140,35 @@ absl::Status WeightFile::State::ReadIndex() {
     entries.push_back(std::move(entry));
     data_end = record.offset + record.bytes;
   }
+  verified = std::vector<std::atomic<bool>>(entries.size());
   return absl::OkStatus();
 }
 
-absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path) try {
+absl::Status WeightFile::State::Verify(const Place& place) const {
+  absl::Status status = DataAt(place).Verify();
+  verified[place.entry] = status.ok();
+  return status;
+}
+
+absl::StatusOr<PackedWeights> WeightFile::State::Give(const Place& place, int64_t n,
+                                                      const Mapping& data) const {
+  const Entry& entry = entries[place.entry];
+  std::shared_ptr<const void> owner = data.owner;
+  if (!options.verify) {
+    owner = weight_file::UncheckedOwner(std::move(owner), DataAt(place));
+  } else if (!verified[place.entry]) {
+    KILN_RETURN_IF_ERROR(Verify(place));
+  }
+  return PackedWeights::Wrap(entry.format, n, entry.k, data.bytes, std::move(owner));
+}
+
+absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path) { return Open(path, {}); }
+
+absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path,
+                                            const WeightFileOptions& options) try {
   KILN_ASSIGN_OR_RETURN(const MappableFile file, MappableFile::Open(path));
   KILN_ASSIGN_OR_RETURN(const Mapping whole, file.Map(0, file.size()));
-  auto state = std::make_shared<State>(State{file, whole});
+  auto state = std::make_shared<State>(State{file, whole, options});
   if (const absl::Status status = state->ReadIndex(); !status.ok()) return state->Named(status);
   return WeightFile(std::move(state));
 } catch (const std::bad_alloc&) {
@@ -147,24 +180,27 @@ absl::Span<const WeightFile::Entry> WeightFile::entries() const { return state_-
 absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name) const try {
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
   const Entry& entry = state_->entries[place.entry];
-  return PackedWeights::Wrap(entry.format, entry.n, entry.k,
-                             state_->whole.bytes.subspan(place.offset, entry.bytes),
-                             state_->whole.owner);
+  return state_->Give(
+      place, entry.n,
+      {state_->whole.bytes.subspan(place.offset, entry.bytes), state_->whole.owner});
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
 
 absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range columns) const try {
-  KILN_ASSIGN_OR_RETURN(const PackedWeights all, Get(name));
+  KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
+  const Entry& entry = state_->entries[place.entry];
+  KILN_ASSIGN_OR_RETURN(
+      const PackedWeights all,
+      PackedWeights::Wrap(entry.format, entry.n, entry.k,
+                          state_->whole.bytes.subspan(place.offset, entry.bytes)));
   KILN_ASSIGN_OR_RETURN(const PackedWeights some, all.Columns(columns));
   const bool has_sums = !some.sums().empty();
   const PackedWeights& mapped = has_sums ? all : some;
   KILN_ASSIGN_OR_RETURN(const Mapping part,
                         state_->file.Map(mapped.bytes().data() - state_->whole.bytes.data(),
                                          mapped.view().total_bytes()));
-  KILN_ASSIGN_OR_RETURN(
-      const PackedWeights weights,
-      PackedWeights::Wrap(all.weight_format(), mapped.n(), all.k(), part.bytes, part.owner));
+  KILN_ASSIGN_OR_RETURN(const PackedWeights weights, state_->Give(place, mapped.n(), part));
   return has_sums ? weights.Columns(columns) : weights;
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -172,10 +208,7 @@ absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range colu
 
 absl::Status WeightFile::Verify(absl::string_view name) const try {
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
-  if (Crc32(state_->whole.bytes.subspan(place.offset, state_->entries[place.entry].bytes)) ==
-      place.checksum)
-    return absl::OkStatus();
-  return state_->Named(Damaged(absl::StrCat(Quoted(name), " fails its checksum.")));
+  return state_->Verify(place);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

@@ -5,6 +5,7 @@
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/out_of_memory.h"
 #include "kiln/ops/weight_file.h"
+#include "kiln/ops/weight_file_checksum.h"
 #include "kiln/ops/weight_file_format.h"
 #include "kiln/storage/atomic_file.h"
 
@@ -44,7 +45,7 @@ WeightFileWriter::~WeightFileWriter() = default;
 absl::StatusOr<WeightFileWriter> WeightFileWriter::Create(const std::string& path) try {
   auto state = std::make_unique<State>();
   state->path = path;
-  KILN_RETURN_IF_ERROR(state->Named(state->file.Open(path)));
+  KILN_RETURN_IF_ERROR(state->Named(state->file.Open(path, AtomicFile::Use::kMapped)));
   KILN_RETURN_IF_ERROR(state->Named(state->file.Seek(sizeof(weight_file::Header))));
   return WeightFileWriter(std::move(state));
 } catch (const std::bad_alloc&) {
@@ -63,6 +64,7 @@ absl::Status WeightFileWriter::Add(absl::string_view name, const PackedWeights& 
     return refuse("is no name: that takes 1 to 4096 bytes, none of them zero.");
   if (format.type == WeightType::kAuto)
     return refuse("is not in the layout that PackWeights gives.");
+  KILN_RETURN_IF_ERROR(state.Named(weight_file::VerifyIfUnchecked(weights)));
   // Once the name is taken, nothing may fail for lack of memory.
   state.index.reserve(state.index.size() + sizeof(weight_file::Record) + name.size());
   if (!state.names.emplace(name).second) return refuse("is in the file already.");

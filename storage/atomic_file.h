@@ -6,34 +6,62 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "kiln/storage/output_place.h"
 
 namespace kiln {
 
-// A file that appears whole, at Commit, or not at all. Until then any file of that name stays as it
-// was, and whoever has that one open or mapped keeps it. A pipe or device is written in place.
-// Errors give the cause, and the caller adds the name.
+// An output that appears whole, at Commit, or not at all. Until then any file of that name stays as
+// it was.
+//
+// A file is written as a draft, which then takes its name, owner, group and permissions. So whoever
+// has the old one open or mapped keeps it, as do its other hard links. A symbolic link is followed,
+// even to a file that is not there yet. A read-only file is refused, for root too. If the user may
+// write to the file but no draft could take its place, because the owner or the folder is someone
+// else's, the draft is copied into it.
+//
+// A descriptor, pipe or device is written where it stands. Errors give the cause, and the caller
+// adds the name.
 class AtomicFile {
  public:
+  enum class Use : uint8_t {
+    kSequential,
+    // The writer seeks, and readers map the result. So a stream gets the bytes at Commit, from a
+    // draft in TMPDIR, and a file that could only be changed in place is refused.
+    kMapped,
+  };
+
   AtomicFile() = default;
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
   // The first error sticks: every later call returns it, and does nothing.
-  absl::Status Open(const std::string& path);
-  absl::Status Seek(int64_t offset);
+  absl::Status Open(const std::string& path, Use use = Use::kSequential);
+  absl::Status Seek(int64_t offset);  // Only for kMapped.
   absl::Status Write(absl::string_view bytes);
   absl::Status Commit();
 
  private:
   // Records errno unless the system call succeeded.
   bool Check(bool succeeded);
-  std::string DescriptorPath() const;
+  void OpenStream(Use use);
+  void OpenFile(Use use);
+  // These two leave errno if they fail.
+  bool OpenDraftBesideFile();
+  bool GiveDraftTheFilesAccess() const;
+  void OpenDraftInTemporaryFolder();
+  void DiscardDraft();
+  void WriteTo(int descriptor, absl::string_view bytes);
+  void CopyDraft();
+  void RenameDraft();
+  std::string PathOfDraftDescriptor() const;
 
-  int descriptor_ = -1;
-  std::string target_;     // Empty if written in place.
-  std::string temporary_;  // Its name on the way there.
-  bool is_named_ = false;
+  OutputPlace place_;
+  // With only a draft, it is renamed. With both, it is copied to the destination.
+  int draft_ = -1;
+  int destination_ = -1;
+  std::string draft_name_;
+  bool draft_is_named_ = false;
   absl::Status status_;
 };
 

@@ -48,4 +48,19 @@ absl::StatusOr<Mapping> MappableFile::Map(int64_t offset, int64_t size) const {
       std::shared_ptr<void>(start, [mapped](void* address) { munmap(address, mapped); })};
 }
 
+absl::Status MappableFile::Read(int64_t offset, absl::Span<std::byte> to) const {
+  while (!to.empty()) {
+    const ssize_t bytes = pread(*descriptor_, to.data(), to.size(), offset);
+    if (bytes == 0) return absl::DataLossError(path_ + " is truncated: it shrank while open.");
+    if (bytes < 0) {
+      const int error = errno;
+      if (error == EINTR) continue;
+      return absl::ErrnoToStatus(error, "Cannot read " + path_);
+    }
+    to.remove_prefix(bytes);
+    offset += bytes;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace kiln

@@ -26,6 +26,8 @@ class MappableFile {
   int64_t size() const { return size_; }
   // From any offset.
   absl::StatusOr<Mapping> Map(int64_t offset, int64_t size) const;
+  // Copies bytes without mapping them.
+  absl::Status Read(int64_t offset, absl::Span<std::byte> to) const;
 
  private:
   MappableFile() = default;

@@ -9,6 +9,17 @@ struct kiln_file {
 };
 
 namespace kiln::c {
+namespace {
+
+absl::Status OpenWeightFile(const char* path, const kiln_file_options* tagged, kiln_file** file) {
+  KILN_ASSIGN_OR_RETURN(const kiln_file_options given, ReadOptions(tagged));
+  KILN_ASSIGN_OR_RETURN(const WeightFile opened,
+                        WeightFile::Open(path, {.verify = given.verify >= 0}));
+  *file = new kiln_file{opened};
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -25,11 +36,14 @@ kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries, 
 }
 
 kiln_status kiln_file_open(const char* path, kiln_file** file) {
-  return Guard(__func__, {{"path", path}, {"file", file}}, [&] {
-    KILN_ASSIGN_OR_RETURN(const WeightFile opened, WeightFile::Open(path));
-    *file = new kiln_file{opened};
-    return absl::OkStatus();
-  });
+  return Guard(__func__, {{"path", path}, {"file", file}},
+               [&] { return OpenWeightFile(path, nullptr, file); });
+}
+
+kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
+                                        kiln_file** file) {
+  return Guard(__func__, {{"path", path}, {"file", file}},
+               [&] { return OpenWeightFile(path, options, file); });
 }
 
 const char* kiln_file_name(const kiln_file* file, size_t index) {

@@ -166,13 +166,22 @@ typedef struct kiln_named_weights {
   const kiln_weights* weights;
 } kiln_named_weights;
 
-// The file appears whole or not at all.
+typedef struct kiln_file_options {
+  size_t size;
+  // Whether getting weights checks them against their checksum: no if negative, and otherwise yes.
+  int32_t verify;
+} kiln_file_options;
+
+// The file appears whole or not at all. A read-only one is refused.
 kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries, size_t count);
-// Maps the file and checks its index. Only kiln_file_verify reads the weights.
+// Maps the file and checks its index. The weights are checked when they are first asked for.
 kiln_status kiln_file_open(const char* path, kiln_file** file);
+kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
+                                        kiln_file** file);
 // NULL past the last. It lives as long as `file`.
 const char* kiln_file_name(const kiln_file* file, size_t index);
-// These three give KILN_NOT_FOUND for a name that the file lacks.
+// These three give KILN_NOT_FOUND for a name that the file lacks, and KILN_DAMAGED for weights that
+// fail their checksum.
 kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights);
 // Maps only these columns. Each end is a multiple of 16, or N.
 kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,

@@ -8,7 +8,8 @@ namespace kiln::python {
 namespace {
 
 void Save(const nb::bytes& path, const nb::dict& entries) {
-  WeightFileWriter writer = Check(WeightFileWriter::Create(TextOf(path)));
+  WeightFileWriter writer =
+      WithoutGil([name = TextOf(path)] { return WeightFileWriter::Create(name); });
   for (const auto& [key, value] : entries) {
     const std::string name = TextOf(nb::cast<nb::bytes>(key));
     const auto weights = nb::cast<PackedWeights>(value);
@@ -18,11 +19,11 @@ void Save(const nb::bytes& path, const nb::dict& entries) {
 }
 
 nb::dict Load(const nb::bytes& path, int share, int shares, bool verify) {
-  const WeightFile file = WithoutGil([name = TextOf(path)] { return WeightFile::Open(name); });
+  const WeightFile file = WithoutGil(
+      [name = TextOf(path), verify] { return WeightFile::Open(name, {.verify = verify}); });
   nb::dict result;
   for (const WeightFile::Entry& entry : file.entries()) {
-    if (verify) WithoutGil([&] { return file.Verify(entry.name); });
-    PackedWeights weights = Check(file.Get(entry.name));
+    PackedWeights weights = WithoutGil([&] { return file.Get(entry.name); });
     const int64_t panels = weights.view().panels();
     const auto edge = [&](int64_t i) {
       return std::min(

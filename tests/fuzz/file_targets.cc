@@ -103,7 +103,8 @@ void Safetensors(absl::string_view bytes) {
 
 void PackedWeightFile(absl::string_view bytes) {
   Accepted(WeightFile::Open(FileOf(bytes)));
-  const auto file = WeightFile::Open(FileOf(WithRightChecksums(std::string(bytes))));
+  const auto file =
+      WeightFile::Open(FileOf(WithRightChecksums(std::string(bytes))), {.verify = false});
   if (!Accepted(file)) return;
   for (const WeightFile::Entry& entry : file->entries()) {
     file->Verify(entry.name).IgnoreError();

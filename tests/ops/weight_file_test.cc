@@ -59,7 +59,8 @@ class WeightFileTest : public TensorsTest {
     const absl::StatusOr<WeightFile> file = WeightFile::Open(path_);
     if (!file.ok()) return file.status();
     absl::Status status;
-    for (const WeightFile::Entry& entry : file->entries()) status.Update(file->Verify(entry.name));
+    for (const WeightFile::Entry& entry : file->entries())
+      status.Update(file->Get(entry.name).status());
     return status;
   }
   Values Product(const PackedWeights& weights) {
@@ -81,6 +82,62 @@ class WeightFileTest : public TensorsTest {
 TEST(Crc32Test, IsThatOfZlib) {
   EXPECT_EQ(Crc32(AsBytes("123456789")), 0xCBF43926);
   EXPECT_EQ(Crc32(AsBytes("456789"), Crc32(AsBytes("123"))), 0xCBF43926);
+}
+
+TEST(Crc32Test, EveryLengthAndAlignmentMatchesTheDefinition) {
+  std::string text(600, '\0');
+  for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<char>(i * i * 31 + i / 7);
+  for (size_t begin = 0; begin < 16; ++begin) {
+    const auto before = static_cast<uint32_t>(begin * 0x9E3779B9);
+    uint32_t remainder = ~before;
+    for (size_t end = begin; end < text.size(); ++end) {
+      ASSERT_EQ(Crc32(AsBytes(text).subspan(begin, end - begin), before), ~remainder)
+          << begin << " to " << end;
+      remainder ^= static_cast<uint8_t>(text[end]);
+      for (int bit = 0; bit < 8; ++bit) remainder = (remainder >> 1) ^ (remainder % 2 * 0xEDB88320);
+    }
+  }
+}
+
+TEST_F(WeightFileTest, AFlippedBitIsRefusedInAnyShareAndCannotBeSavedAgain) {
+  for (const WeightType type : {WeightType::kF32, WeightType::kInt8, WeightType::kQ4_0}) {
+    SCOPED_TRACE(WeightTypeName(type));
+    const PackedWeights packed = Pack({type}, 1024, 48);  // As f32, it is checked in two pieces.
+    ASSERT_THAT(Save(packed), IsOk());
+    std::string text = Contents(path_);
+    text[sizeof(Header) + packed.view().total_bytes() - 1] ^= 1;
+    std::ofstream(path_) << text;
+
+    const WeightFile file = ValueOf(WeightFile::Open(path_));
+    EXPECT_THAT(file.Get("b"), IsOk());
+    EXPECT_THAT(file.Get("a", {32, 48}), FailsWith("is damaged"));
+    EXPECT_THAT(file.Get("a"), FailsWith("is damaged"));
+
+    const WeightFile unchecked = ValueOf(WeightFile::Open(path_, {.verify = false}));
+    EXPECT_THAT(unchecked.Verify("a"), FailsWith("is damaged"));
+    WeightFileWriter writer = ValueOf(WeightFileWriter::Create(path_));
+    EXPECT_THAT(writer.Add("a", ValueOf(unchecked.Get("a", {32, 48}))), FailsWith("is damaged"));
+    EXPECT_THAT(writer.Add("a", ValueOf(ValueOf(unchecked.Get("a")).Columns({32, 48}))),
+                FailsWith("is damaged"));
+    EXPECT_THAT(writer.Add("b", ValueOf(unchecked.Get("b"))), IsOk());
+  }
+}
+
+TEST_F(WeightFileTest, CVerifiesUnlessTheOptionIsNegative) {
+  std::string text = SaveSmall();
+  text[sizeof(Header)] ^= 1;
+  std::ofstream(path_) << text;
+  for (const int32_t verify : {-1, 0, 1}) {
+    const kiln_file_options options = {sizeof options, verify};
+    kiln_file* file = nullptr;
+    ASSERT_EQ(verify == 0 ? kiln_file_open(path_.c_str(), &file)
+                          : kiln_file_open_with_options(path_.c_str(), &options, &file),
+              KILN_OK);
+    kiln_weights* weights = nullptr;
+    EXPECT_EQ(kiln_file_get(file, "a", &weights), verify < 0 ? KILN_OK : KILN_DAMAGED);
+    kiln_weights_destroy(weights);
+    kiln_file_destroy(file);
+  }
 }
 
 TEST_F(WeightFileTest, EveryTypeRunsFromTheMappingWholeOrInPart) {

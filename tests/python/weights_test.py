@@ -130,6 +130,29 @@ class FileTest(unittest.TestCase):
         with self.assertRaises(FileNotFoundError):
             kiln.load(self.path.with_name("absent"))
         self.assertEqual([path.read_bytes() for path in self.path.parent.iterdir()], [before])
-        self.path.write_bytes(before[:100] + b"changed!" + before[108:])
-        with self.assertRaisesRegex(ValueError, 'damaged: "f32"'):
-            kiln.load(self.path, verify=True)
+
+    def test_a_flipped_bit_is_refused_and_cannot_be_saved_again(self) -> None:
+        damaged = bytearray(self.path.read_bytes())
+        damaged[100] ^= 1
+        self.path.write_bytes(damaged)
+        for share, shares in ((0, 1), (0, 2), (1, 2)):
+            with self.assertRaisesRegex(ValueError, 'damaged: "f32"'):
+                kiln.load(self.path, share=share, shares=shares)
+            unchecked = kiln.load(self.path, share=share, shares=shares, verify=False)
+            with self.assertRaisesRegex(ValueError, 'damaged: "f32"'):
+                kiln.save(self.path, unchecked)
+            del unchecked["f32"]
+            kiln.save(self.path.with_name("rest"), unchecked)
+        self.assertEqual(self.path.read_bytes(), damaged)
+
+    def test_a_read_only_file_is_refused(self) -> None:
+        self.path.chmod(0o444)
+        with self.assertRaisesRegex(PermissionError, "read-only"):
+            kiln.save(self.path, {})
+
+    def test_a_descriptor_is_written_where_it_stands(self) -> None:
+        log = self.path.with_name("log")
+        log.write_bytes(b"earlier")
+        with log.open("ab") as file:
+            kiln.save(f"/dev/fd/{file.fileno()}", self.saved)
+        self.assertEqual(log.read_bytes(), b"earlier" + self.path.read_bytes())

@@ -63,7 +63,10 @@ def _block_size(value: int) -> int:
 
 
 def save(path: Path, weights: Mapping[str, PackedWeights]) -> None:
-    """Writes a file of packed weights. It appears whole, or any earlier one stays as it was."""
+    """Writes a file of packed weights. It appears whole, or any earlier one stays as it was.
+
+    That one's owner and permissions are kept, and if it is read-only PermissionError is raised.
+    """
     if not isinstance(weights, Mapping):
         raise TypeError("weights must map names to the results of kiln.pack, as a dict does.")
     entries = {}
@@ -78,13 +81,14 @@ def save(path: Path, weights: Mapping[str, PackedWeights]) -> None:
 
 
 def load(
-    path: Path, *, share: int = 0, shares: int = 1, verify: bool = False
+    path: Path, *, share: int = 0, shares: int = 1, verify: bool = True
 ) -> dict[str, PackedWeights]:
     """Maps a file of packed weights, read-only, for as long as any of them lives.
 
     With `shares`, each matrix is cut into that many nearly equal ranges of columns, and only range
-    `share` is mapped. `verify` reads all the weights, to check their checksums. A truncated,
-    damaged or newer file raises ValueError, and one that can't be opened OSError.
+    `share` is mapped. `verify` reads all the weights once, to check their checksums; without it,
+    damaged weights give wrong results. A truncated, damaged or newer file raises ValueError, and
+    one that can't be opened OSError.
     """
     shares = integer("shares", shares, 1, 2**31 - 1)
     share = integer("share", share, 0, shares - 1)
