@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <iterator>
 #include <optional>
 #include <string>
@@ -12,18 +13,19 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "kiln/bench/cli/messages.h"
+#include "absl/strings/strip.h"
 #include "kiln/bench/console.h"
 #include "kiln/bench/equal_conditions.h"
 #include "kiln/bench/harness/matmul_shape.h"
+#include "kiln/bench/harness/output_file.h"
 #include "kiln/bench/harness/threads.h"
 #include "kiln/bench/peers/peers.h"
 #include "kiln/bench/suites.h"
 #include "kiln/core/status_macros.h"
-#include "kiln/storage/atomic_file.h"
 
 ABSL_FLAG(int, threads, 1, "");
 ABSL_FLAG(std::string, isa, "", "");
@@ -35,8 +37,6 @@ ABSL_FLAG(bool, verbose, false, "");
 
 namespace kiln::bench {
 namespace {
-
-using cli::About;
 
 void PrintHelp() {
   std::puts(R"(Times Kiln against its peers. A ratio above 1 means that Kiln is faster.
@@ -114,8 +114,26 @@ std::vector<Case> AllCases(const Context& context, const std::vector<MatMulShape
   return cases;
 }
 
+// Google Benchmark would write over anything. Each of its formats has one of these near its start.
+constexpr FileKind kGoogleBenchmarkKind = {
+    "a report of Google Benchmark's", [](absl::string_view contents) {
+      const absl::string_view start = contents.substr(0, 4096);
+      return absl::StrContains(start, "\"mhz_per_cpu\"") || absl::StrContains(start, "\nRun on (");
+    }};
+
+absl::Status CheckGoogleBenchmarkOutput(absl::Span<char* const> arguments) {
+  const char* const variable = std::getenv("BENCHMARK_OUT");
+  std::string path = variable != nullptr ? variable : "";
+  for (absl::string_view argument : arguments) {
+    if (absl::ConsumePrefix(&argument, "--benchmark_out=")) path = std::string(argument);
+  }
+  if (path.empty()) return absl::OkStatus();
+  return OutputFile().Open(path, kGoogleBenchmarkKind);  // Unwritten, it changes nothing.
+}
+
 absl::Status Main(int argc, char** argv) {
   std::vector<char*> original_argv(argv, argv + argc + 1);
+  KILN_RETURN_IF_ERROR(CheckGoogleBenchmarkOutput(absl::MakeSpan(argv, argc)));
   benchmark::Initialize(&argc, argv, PrintHelp);
   if (const std::vector<char*> rest = absl::ParseCommandLine(argc, argv); rest.size() > 1) {
     return absl::InvalidArgumentError(
@@ -136,10 +154,8 @@ absl::Status Main(int argc, char** argv) {
   const Context context({.threads = threads, .isa = cap});
   KILN_RETURN_IF_ERROR(context.status());
   if (cap) CapXnnpack(*cap);
-  // A wrong path should not cost a whole run.
-  const std::string json = absl::GetFlag(FLAGS_json);
-  AtomicFile json_file;
-  if (!json.empty()) KILN_RETURN_IF_ERROR(About(json, json_file.Open(json)));
+  OutputFile json;
+  KILN_RETURN_IF_ERROR(json.Open(absl::GetFlag(FLAGS_json), kSavedRunKind));
   KILN_ASSIGN_OR_RETURN(const Yardstick yardstick, Yardstick::Measure(context));
   SavedRun saved = SavedRun::Start(context, yardstick.limits());
   for (const Peer& peer : Peers()) saved.notes[peer.name] = peer.version;
@@ -162,10 +178,7 @@ absl::Status Main(int argc, char** argv) {
     return absl::NotFoundError("No case was run; --benchmark_list_tests lists them.");
   }
   absl::PrintF("\n%s", SuiteSummaries(saved));
-  if (!json.empty()) {
-    KILN_RETURN_IF_ERROR(About(json, json_file.Write(saved.ToJson())));
-    KILN_RETURN_IF_ERROR(About(json, json_file.Commit()));
-  }
+  KILN_RETURN_IF_ERROR(json.Write(saved.ToJson()));
   if (saved.Failures().empty()) return absl::OkStatus();
   return absl::InternalError(absl::StrCat(saved.Failures().size(), " case(s) failed."));
 }

@@ -12,8 +12,9 @@
 #include "kiln/bench/cli/progress_bar.h"
 #include "kiln/bench/cli/run_tables.h"
 #include "kiln/bench/cli/workload_timing.h"
+#include "kiln/bench/harness/output_file.h"
 #include "kiln/core/status_macros.h"
-#include "kiln/storage/atomic_file.h"
+#include "kiln/storage/output_place.h"
 
 namespace kiln::cli {
 namespace {
@@ -21,44 +22,30 @@ namespace {
 using bench::SavedRun;
 
 absl::StatusOr<SavedRun> Load(const std::string& path) {
-  return ParseFile(path, /*most_mebibytes=*/64, SavedRun::FromJson);
+  return ParseFile(path, SavedRun::kMostMebibytes, SavedRun::FromJson);
 }
 
-// A file that the user may have asked for. It is opened before the work, so that a wrong path costs
-// no run, and it appears only when it is written.
-class OptionalOutput {
- public:
-  absl::Status Open(const std::string& path, const std::vector<std::string>& other_files) {
-    path_ = path;
-    if (path.empty()) return absl::OkStatus();
+// Fails if `output` is a file that one of `others` names too, whether or not it exists yet.
+absl::Status CheckOnePurpose(const std::string& output, const std::vector<std::string>& others) {
+  const auto file_of = [](const std::string& path) {
+    const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
+    if (!place.ok() || !place->is_file()) return std::filesystem::path();
     std::error_code error;
-    const auto place = [&](const std::string& name) {
-      return std::filesystem::weakly_canonical(std::filesystem::absolute(name, error), error);
-    };
-    for (const std::string& other : other_files) {
-      if (!other.empty() && place(other) == place(path) && !error) {
-        return absl::InvalidArgumentError(path + ": it is given for two purposes");
-      }
-    }
-    return About(path, file_.Open(path));
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(place->path, error), error);
+  };
+  const std::filesystem::path file = file_of(output);
+  for (const std::string& other : others) {
+    if (!file.empty() && file_of(other) == file)
+      return absl::InvalidArgumentError(output + ": it is given for two purposes");
   }
-
-  absl::Status Write(const std::string& text) {
-    if (path_.empty()) return absl::OkStatus();
-    KILN_RETURN_IF_ERROR(About(path_, file_.Write(text)));
-    return About(path_, file_.Commit());
-  }
-
- private:
-  std::string path_;
-  AtomicFile file_;
-};
+  return absl::OkStatus();
+}
 
 void Print(const SavedRun& run) {
   absl::PrintF("%s\nLimits: %s\n\n", Printable(run.Conditions()), run.limits.ToString());
   if (!run.results.empty()) absl::PrintF("%s", ResultsTable(run).Markdown());
   for (const std::string& failure : run.Failures()) absl::PrintF("%s\n", Printable(failure));
-  std::fflush(stdout);  // An output file may be the same stream.
+  std::fflush(stdout);  // Before any error on stderr.
 }
 
 }  // namespace
@@ -71,11 +58,13 @@ absl::Status RunBench(const Context& context, const BenchArguments& arguments) {
     return absl::OkStatus();
   }
   std::vector<std::string> files = arguments.choice.csv_files;
-  OptionalOutput json;
-  KILN_RETURN_IF_ERROR(json.Open(arguments.json, files));
+  KILN_RETURN_IF_ERROR(CheckOnePurpose(arguments.json, files));
   files.push_back(arguments.json);
-  OptionalOutput html;
-  KILN_RETURN_IF_ERROR(html.Open(arguments.html, files));
+  KILN_RETURN_IF_ERROR(CheckOnePurpose(arguments.html, files));
+  bench::OutputFile json;
+  KILN_RETURN_IF_ERROR(json.Open(arguments.json, bench::kSavedRunKind));
+  bench::OutputFile html;
+  KILN_RETURN_IF_ERROR(html.Open(arguments.html, kHtmlReportKind));
 
   KILN_ASSIGN_OR_RETURN(const bench::Yardstick yardstick, bench::Yardstick::Measure(context));
   SavedRun run = SavedRun::Start(context, yardstick.limits());
@@ -101,8 +90,9 @@ absl::Status RunBench(const Context& context, const BenchArguments& arguments) {
 
 absl::Status RunReport(const ReportArguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const SavedRun run, Load(arguments.run));
-  OptionalOutput html;
-  KILN_RETURN_IF_ERROR(html.Open(arguments.html, {arguments.run}));
+  KILN_RETURN_IF_ERROR(CheckOnePurpose(arguments.html, {arguments.run}));
+  bench::OutputFile html;
+  KILN_RETURN_IF_ERROR(html.Open(arguments.html, kHtmlReportKind));
   Print(run);
   return html.Write(HtmlReport(run));
 }

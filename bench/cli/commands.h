@@ -21,6 +21,7 @@ struct MatMulArguments {
   std::optional<std::string> bias;
   std::string output;
   bool transpose_w = false;
+  bool verify = true;
   std::optional<float> alpha;
   // Each is a number or an operand.
   std::optional<std::string> a_zero_point;
@@ -40,6 +41,7 @@ struct PackArguments {
   std::vector<std::string> types;  // Each is NAME or PATTERN=NAME.
   // Shell patterns, of the names of tensors.
   std::vector<std::string> kxn;
+  std::vector<std::string> nxk;
   std::vector<std::string> skip;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/plot.h"
@@ -104,6 +105,11 @@ std::string HtmlTable(const Table& table) {
 }
 
 }  // namespace
+
+const bench::FileKind kHtmlReportKind = {
+    "a report of Kiln's", [](absl::string_view contents) {
+      return absl::StrContains(contents.substr(0, 1024), "<title>Kiln benchmark</title>");
+    }};
 
 std::string HtmlReport(const SavedRun& run) {
   std::string html = absl::StrCat(kHead, "<p>", HtmlEscaped(run.Conditions()),

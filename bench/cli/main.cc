@@ -36,9 +36,10 @@ Examples:
 
 constexpr const char* kPackExamples =
     R"(A PATTERN is a shell's, and covers a tensor's whole name. Options with one may be repeated.
+Output heads and token tables get 8 bits or more, unless a pattern gives them a type.
 Examples:
-  kiln pack model.safetensors --type q4_0 --type 'lm_head.*=q8_0' -o model.kiln
-  kiln pack gpt2.safetensors --kxn '*.c_*.weight' --skip wpe.weight -o gpt2.kiln)";
+  kiln pack path/to/model --type q4_0 -o model.kiln
+  kiln pack model.safetensors --type q4_0 --type '*.down_proj.*=q8_0' --skip wpe.weight -o m.kiln)";
 
 constexpr const char* kTuneExamples = R"(Programs use the file if KILN_TUNING names it.
 Examples:
@@ -67,6 +68,8 @@ void AddMatMul(Program& program) {
   AddPath(command, "W", arguments->w, "The right operand, [..., K, N]")->required();
   AddPath(command, "-o,--output", arguments->output, "The .npy file to write")->required();
   command.add_flag("--transpose-w", arguments->transpose_w, "W is stored [..., N, K]");
+  command.add_flag("--verify,!--no-verify", arguments->verify,
+                   "Check a packed W against its checksum (default: yes)");
   AddPath(command, "--bias", arguments->bias, "Added to C, against which it broadcasts")
       ->type_name("OPERAND");
   constexpr float kLargest = std::numeric_limits<float>::max();
@@ -87,14 +90,16 @@ void AddPack(Program& program) {
   CLI::App& command = program.AddWithContext(
       "pack", "Pack the matrices of a checkpoint into a file that runs from a mapping",
       [=](const Context& context) { return RunPack(context, *arguments); });
-  AddPath(command, "MODEL", arguments->inputs, "A .safetensors file, or all the shards of one")
+  AddPath(command, "MODEL", arguments->inputs,
+          "A model's folder, its index of shards, or its .safetensors files")
       ->required();
   AddPath(command, "-o,--output", arguments->output, "The file to write")->required();
   AddRepeated(command, "--type", "[PATTERN=]NAME", arguments->types,
               "f32, f16, bf16, q4_0, q8_0, q4_k, q6_k, nbits4, nbits8 (default: as stored)");
   AddRepeated(command, "--kxn", "PATTERN", arguments->kxn,
-              "Matrices that match are stored KxN, not NxK");
-  AddRepeated(command, "--skip", "PATTERN", arguments->skip, "Leave out matrices that match");
+              "Matrices that match are stored KxN (default: detected)");
+  AddRepeated(command, "--nxk", "PATTERN", arguments->nxk, "Matrices that match are stored NxK");
+  AddRepeated(command, "--skip", "PATTERN", arguments->skip, "Leave out tensors that match");
   command.footer(kPackExamples);
 }
 

@@ -24,20 +24,21 @@ bool NamesPackedWeights(const std::string& operand) {
                                               !absl::StrContains(operand, ".safetensors:"));
 }
 
-absl::StatusOr<PackedWeights> MapPackedWeights(const std::string& operand, bool transposed) {
+absl::StatusOr<PackedWeights> MapPackedWeights(const MatMulArguments& arguments) {
+  const std::string& operand = arguments.w;
   const size_t at = operand.find(kPackedPrefix);
   if (at == std::string::npos) {
     return absl::InvalidArgumentError(
         operand + ": name the weights, as in FILE.kiln:NAME. kiln inspect lists them");
   }
-  if (transposed) {
+  if (arguments.transpose_w) {
     return absl::InvalidArgumentError(
         "--transpose-w does not apply to packed weights, which are always KxN");
   }
   const size_t colon = operand.find(':', at);
   const std::string name = operand.substr(colon + 1);
-  KILN_ASSIGN_OR_RETURN(const WeightFile file, WeightFile::Open(operand.substr(0, colon)));
-  KILN_RETURN_IF_ERROR(file.Verify(name));
+  KILN_ASSIGN_OR_RETURN(const WeightFile file,
+                        WeightFile::Open(operand.substr(0, colon), {.verify = arguments.verify}));
   return file.Get(name);
 }
 
@@ -115,16 +116,18 @@ absl::StatusOr<Operand> ReadZeroPoints(const std::optional<std::string>& text, c
 }  // namespace
 
 absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments) {
-  // Such a name would mislead, or replace a whole checkpoint by one array.
+  // Such a name would mislead.
   if (absl::EndsWith(arguments.output, ".safetensors") ||
       absl::EndsWith(arguments.output, ".kiln")) {
     return absl::InvalidArgumentError(arguments.output + ": matmul writes only .npy files");
   }
+  bench::OutputFile output;
+  KILN_RETURN_IF_ERROR(output.Open(arguments.output, kNpyKind));
   KILN_ASSIGN_OR_RETURN(Array a, ReadOperand(arguments.a));
   Array w;  // Of packed weights, only the type and the shape.
   std::optional<PackedWeights> packed;
   if (NamesPackedWeights(arguments.w)) {
-    KILN_ASSIGN_OR_RETURN(packed, MapPackedWeights(arguments.w, arguments.transpose_w));
+    KILN_ASSIGN_OR_RETURN(packed, MapPackedWeights(arguments));
     w = {.dtype = Input(*packed).layout().dtype, .shape = {packed->k(), packed->n()}};
   } else {
     KILN_ASSIGN_OR_RETURN(w, ReadOperand(arguments.w));
@@ -179,7 +182,7 @@ absl::Status RunMatMul(const Context& context, const MatMulArguments& arguments)
                         ReadZeroPoints(arguments.w_zero_point, w, /*is_a=*/false, w_zero_points));
   KILN_RETURN_IF_ERROR(MatMul(context, a.view(), packed ? Input(*packed) : Input(w.view()),
                               as_matrices(*c), options));
-  return About(arguments.output, WriteNpy(arguments.output, *c));
+  return WriteNpy(*c, output);
 }
 
 }  // namespace kiln::cli

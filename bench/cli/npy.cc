@@ -14,7 +14,6 @@
 #include "absl/strings/strip.h"
 #include "kiln/bench/cli/messages.h"
 #include "kiln/core/status_macros.h"
-#include "kiln/storage/atomic_file.h"
 
 namespace kiln::cli {
 namespace {
@@ -135,7 +134,10 @@ absl::StatusOr<Array> ReadNpy(const std::string& path) {
   return ReadArray(file, stored);
 }
 
-absl::Status WriteNpy(const std::string& path, const Array& array) {
+const bench::FileKind kNpyKind = {
+    "a .npy file", [](absl::string_view contents) { return absl::StartsWith(contents, kMagic); }};
+
+absl::Status WriteNpy(const Array& array, bench::OutputFile& output) {
   const StoredType& type = *std::ranges::find(StoredTypes(), array.dtype, &StoredType::dtype);
   std::string header =
       absl::StrCat("{'descr': '", std::endian::native == std::endian::big ? ">" : "<", type.npy,
@@ -144,12 +146,9 @@ absl::Status WriteNpy(const std::string& path, const Array& array) {
   header.append(63 - (kVersionEnd + 2 + header.size()) % 64, ' ').push_back('\n');
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
                                           static_cast<char>(header.size() / 256)};
-  AtomicFile file;
-  KILN_RETURN_IF_ERROR(file.Open(path));
-  KILN_RETURN_IF_ERROR(file.Write(absl::StrCat(kMagic, version_and_length, header)));
-  KILN_RETURN_IF_ERROR(
-      file.Write(absl::string_view(reinterpret_cast<const char*>(array.data.get()), array.bytes)));
-  return file.Commit();
+  return output.Write(
+      absl::StrCat(kMagic, version_and_length, header),
+      absl::string_view(reinterpret_cast<const char*>(array.data.get()), array.bytes));
 }
 
 }  // namespace kiln::cli

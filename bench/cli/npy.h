@@ -6,14 +6,17 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kiln/bench/cli/array.h"
+#include "kiln/bench/harness/output_file.h"
 
 namespace kiln::cli {
 
 // Reads NumPy's format, versions 1 to 3, in C or Fortran order and either byte order.
 absl::StatusOr<Array> ReadNpy(const std::string& path);
 
-// The array must be row-major, and of a type that NumPy has. The file appears whole or not at all.
-absl::Status WriteNpy(const std::string& path, const Array& array);
+extern const bench::FileKind kNpyKind;
+
+// The array must be row-major, and of a type that NumPy has.
+absl::Status WriteNpy(const Array& array, bench::OutputFile& output);
 
 }  // namespace kiln::cli
 

@@ -36,7 +36,8 @@ size_t EditDistance(absl::string_view from, absl::string_view to) {
   return row.back();
 }
 
-absl::Status NoSuchTensor(const Safetensors& tensors, absl::string_view wanted) {
+absl::Status NoSuchTensor(const std::map<std::string, Safetensor>& tensors,
+                          absl::string_view wanted) {
   constexpr size_t kListed = 5;
   constexpr size_t kComparedLetters = 200;
   std::vector<std::pair<size_t, absl::string_view>> ranked;
@@ -72,33 +73,42 @@ std::optional<Shape> Sizes(const Json& entry, const char* key) {
   return sizes;
 }
 
-absl::StatusOr<StoredArray> ParseEntry(const Json& entry, uint64_t data_offset) {
-  const auto dtype = entry.find("dtype");
-  const std::optional<Shape> shape = Sizes(entry, "shape");
-  const std::optional<Shape> range = Sizes(entry, "data_offsets");
-  if (dtype == entry.end() || !dtype->is_string() || !shape || !range || range->size() != 2) {
-    return absl::InvalidArgumentError(
-        "damaged header: the tensor needs a dtype, a shape and two data_offsets, none negative");
-  }
-  const absl::string_view type_name = dtype->get_ref<const std::string&>();
+absl::StatusOr<StoredArray> StoredArrayOf(const Safetensor& tensor, const Shape& range) {
+  const absl::string_view type_name = tensor.dtype;
   const auto type = std::ranges::find(StoredTypes(), type_name, &StoredType::safetensors);
   if (type == StoredTypes().end()) {
     std::string message = absl::StrCat("the type ", Quote(type_name), " is not supported, only");
     for (const StoredType& known : StoredTypes()) absl::StrAppend(&message, " ", known.safetensors);
     return absl::UnimplementedError(message);
   }
-  KILN_ASSIGN_OR_RETURN(const int64_t bytes, SizeInBytes(*shape, type->bytes));
-  if (range->back() - range->front() != bytes) {
+  KILN_ASSIGN_OR_RETURN(const int64_t bytes, SizeInBytes(tensor.shape, type->bytes));
+  if (range.back() - range.front() != bytes) {
     return absl::InvalidArgumentError(
-        absl::StrCat("damaged header: ", type_name, " ", ShapeText(*shape), " takes ", bytes,
-                     " bytes, but its data_offsets are ", ShapeText(*range)));
+        absl::StrCat("damaged header: ", type_name, " ", ShapeText(tensor.shape), " takes ", bytes,
+                     " bytes, but its data_offsets are ", ShapeText(range)));
   }
-  return StoredArray{*type, *shape, data_offset + range->front()};
+  return StoredArray{*type, tensor.shape, tensor.offset};
+}
+
+Safetensor ParseEntry(const Json& entry, uint64_t data_offset) {
+  const auto dtype = entry.find("dtype");
+  const std::optional<Shape> shape = Sizes(entry, "shape");
+  const std::optional<Shape> range = Sizes(entry, "data_offsets");
+  if (dtype == entry.end() || !dtype->is_string() || !shape || !range || range->size() != 2) {
+    return {absl::InvalidArgumentError(
+        "damaged header: the tensor needs a dtype, a shape and two data_offsets, none negative")};
+  }
+  Safetensor tensor = {.dtype = dtype->get<std::string>(),
+                       .shape = *shape,
+                       .offset = data_offset + range->front(),
+                       .bytes = static_cast<uint64_t>(range->back() - range->front())};
+  tensor.stored = StoredArrayOf(tensor, *range);
+  return tensor;
 }
 
 }  // namespace
 
-absl::StatusOr<Safetensors> ListSafetensors(const InputFile& file) {
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file) {
   KILN_ASSIGN_OR_RETURN(const uint64_t length,
                         file.ReadLittleEndian(0, kLengthBytes, "the header's length"));
   if (length > kLongestJson) {
@@ -113,18 +123,18 @@ absl::StatusOr<Safetensors> ListSafetensors(const InputFile& file) {
   auto* tensors = header.get_ptr<Json::object_t*>();
   if (tensors == nullptr) return absl::InvalidArgumentError("damaged header: not a JSON object");
   tensors->erase("__metadata__");
-  Safetensors listed;
+  SafetensorsHeader listed = {.data_offset = kLengthBytes + length};
   for (const auto& [name, entry] : *tensors)
-    listed.emplace(name, ParseEntry(entry, kLengthBytes + length));
+    listed.tensors.emplace(name, ParseEntry(entry, listed.data_offset));
   return listed;
 }
 
 absl::StatusOr<Array> ReadSafetensor(const std::string& path, const std::string& name) {
   KILN_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  KILN_ASSIGN_OR_RETURN(const Safetensors tensors, ListSafetensors(file));
-  const auto entry = tensors.find(name);
-  if (entry == tensors.end()) return NoSuchTensor(tensors, name);
-  KILN_ASSIGN_OR_RETURN(const StoredArray stored, entry->second);
+  KILN_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadSafetensorsHeader(file));
+  const auto entry = header.tensors.find(name);
+  if (entry == header.tensors.end()) return NoSuchTensor(header.tensors, name);
+  KILN_ASSIGN_OR_RETURN(const StoredArray stored, entry->second.stored);
   return ReadArray(file, stored);
 }
 

@@ -1,6 +1,7 @@
 #ifndef KILN_BENCH_CLI_SAFETENSORS_H_
 #define KILN_BENCH_CLI_SAFETENSORS_H_
 
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -9,9 +10,21 @@
 
 namespace kiln::cli {
 
-// What the header says of each tensor, or why that one cannot be read: Unimplemented for its type.
-using Safetensors = std::map<std::string, absl::StatusOr<StoredArray>>;
-absl::StatusOr<Safetensors> ListSafetensors(const InputFile& file);
+// What the header says of a tensor.
+struct Safetensor {
+  // Or why it cannot be read. If that is Unimplemented, for its type, the other fields still hold.
+  absl::StatusOr<StoredArray> stored = absl::UnknownError("");
+  std::string dtype;
+  Shape shape;
+  uint64_t offset = 0;  // In the file.
+  uint64_t bytes = 0;
+};
+
+struct SafetensorsHeader {
+  std::map<std::string, Safetensor> tensors;
+  uint64_t data_offset = 0;
+};
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file);
 
 // Reads one tensor, and of the rest of the file only the header. If no tensor has the name, the
 // error lists the nearest names.

@@ -1,13 +1,21 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <variant>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/commands.h"
 #include "kiln/bench/cli/messages.h"
 #include "kiln/bench/cli/progress_bar.h"
 #include "kiln/bench/cli/table.h"
+#include "kiln/bench/harness/output_file.h"
 #include "kiln/core/status_macros.h"
 #include "kiln/ops/tuner.h"
+#include "kiln/storage/output_place.h"
 
 namespace kiln::cli {
 namespace {
@@ -36,11 +44,27 @@ Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {
           {"choice", result.candidates > 0 ? result.choice : "not tuned: it needs more --seconds"}};
 }
 
+bool IsNamedPipe(const std::string& path) {
+  const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
+  return place.ok() && place->is_named_pipe();
+}
+
 }  // namespace
 
 absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
                         ChosenWorkloads(context, arguments.choice));
+  // Each result is written as it is found, so a pipe must stay open between them.
+  std::string output = arguments.output;
+  int pipe = -1;
+  if (IsNamedPipe(output)) {
+    pipe = open(output.c_str(), O_WRONLY | O_CLOEXEC);
+    if (pipe < 0) return About(output, OutputError(errno));
+    output = absl::StrCat("/dev/fd/", pipe);
+  }
+  const absl::Cleanup close_pipe = [pipe] {
+    if (pipe >= 0) close(pipe);
+  };
   constexpr int kSteps = 100;
   ProgressBar bar("tuning", kSteps);
   int shown = 0;
@@ -62,14 +86,13 @@ absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
       shown = std::max(shown, steps);
       return true;
     };
-    KILN_ASSIGN_OR_RETURN(
-        const std::vector<TuneResult> results,
-        Tune(context, problems, {arguments.seconds * share, cold, arguments.output, show}));
+    KILN_ASSIGN_OR_RETURN(const std::vector<TuneResult> results,
+                          Tune(context, problems, {arguments.seconds * share, cold, output, show}));
     for (size_t i = 0; i < some.size(); ++i) table.Add(RowOfTuning(some[i], results[i]));
     finished += share;
   }
   bar.Clear();
-  absl::PrintF("%s", table.Markdown());
+  absl::FPrintF(bench::StreamForSummary(arguments.output), "%s", table.Markdown());
   std::fflush(stdout);
   if (arguments.output.empty()) Note("nothing was saved. Add -o FILE to keep the results");
   return absl::OkStatus();

@@ -74,6 +74,11 @@ absl::StatusOr<SavedRun> SavedRun::FromJson(absl::string_view text) try {
   return absl::InvalidArgumentError("not a saved run: " + cause);
 }
 
+const FileKind kSavedRunKind = {"a saved run", [](absl::string_view contents) {
+                                  return contents.size() <= SavedRun::kMostMebibytes << 20 &&
+                                         SavedRun::FromJson(contents).ok();
+                                }};
+
 void SavedRun::AddFailure(const std::string& name, const absl::Status& status) {
   notes[name] = absl::StrCat(kFailed, status.message());
 }

@@ -9,6 +9,7 @@
 #include "absl/strings/string_view.h"
 #include "kiln/bench/harness/limits.h"
 #include "kiln/bench/harness/outcome.h"
+#include "kiln/bench/harness/output_file.h"
 
 namespace kiln::bench {
 
@@ -22,6 +23,8 @@ struct Result {
 
 // All that `kiln bench` or kiln_bench found. docs/benchmarking.md describes its JSON.
 struct SavedRun {
+  static constexpr size_t kMostMebibytes = 64;  // Of a file.
+
   std::string cpu;
   std::string isa;
   int threads = 0;
@@ -39,6 +42,8 @@ struct SavedRun {
   // Such as "AMD EPYC, avx2, 2 threads".
   std::string Conditions() const;
 };
+
+extern const FileKind kSavedRunKind;
 
 }  // namespace kiln::bench
 

@@ -221,7 +221,7 @@ class OutputTest(ProgramTest):
             self.assert_same(np.load(io.BytesIO(pipe.read())), self.a @ self.a)
 
     def test_a_failed_write_keeps_the_old_file(self) -> None:
-        self.write("c.npy", b"old")
+        self.save("c.npy", self.integers(1))
         message = self.refuse(
             *self.command,
             "c.npy",

@@ -95,7 +95,7 @@ class PackTest(ProgramTest):
         self.assertIn(b"#] 100%", os.read(screen, 4096))
 
     def test_refusals_name_the_cause_and_change_nothing(self) -> None:
-        self.write("out.kiln", b"earlier")
+        self.write("out.kiln", b"\x89KILN\r\n\x1a earlier")
         cut = self.write("cut.safetensors", (self.dir / self.model).read_bytes()[:-200])
         infinite = self.write(
             "inf.safetensors", checkpoint({"w": np.full((1, 32), np.inf, np.float32)})
@@ -105,7 +105,7 @@ class PackTest(ProgramTest):
             ("no matrix matches 'down'", self.model, "--kxn", "down"),
             ("no matrix matches 'down'", self.model, "--type", "down=f16"),
             ("no matrix of", self.model, "--skip", "*"),
-            ("in the file already", self.model, self.model),
+            ("comes twice", self.model, self.model),
             ("truncated", cut),
             ("inf.safetensors: 'w'", infinite, "--type", "q4_0"),
         ):
@@ -120,3 +120,12 @@ class PackTest(ProgramTest):
         changed = self.write("changed", file[:2000] + b"\x01" + file[2001:])
         self.assertIn('"up" fails its checksum', self.refuse("inspect", changed))
         self.assertRegex(self.kiln("inspect", changed).stdout, r"ok +odd\n.*WRONG +up\n")
+
+    def test_matmul_refuses_damaged_weights_unless_told_not_to_verify(self) -> None:
+        self.succeed("pack", self.model, "-o", "out.kiln")
+        file = bytearray((self.dir / "out.kiln").read_bytes())
+        file[2000] ^= 1
+        self.write("out.kiln", bytes(file))
+        operands = (self.save("a.npy", self.integers(64)), "out.kiln:up")
+        self.assertIn("is damaged", self.refuse("matmul", *operands, "-o", "c.npy"))
+        self.assertEqual(self.product(*operands, "--no-verify").shape, (20,))

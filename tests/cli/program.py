@@ -101,4 +101,4 @@ class ProgramTest(unittest.TestCase):
         np.testing.assert_array_equal(actual, expected)
 
     def _files(self) -> dict[Path, tuple[int, int]]:
-        return {p: (p.stat().st_size, p.stat().st_mtime_ns) for p in self.dir.rglob("*")}
+        return {p: (p.lstat().st_size, p.lstat().st_mtime_ns) for p in self.dir.rglob("*")}
