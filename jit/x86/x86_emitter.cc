@@ -21,6 +21,7 @@ constexpr int kArguments = x86::Gp::kIdDi;
 constexpr uint32_t kFreeGps = 0xFFFF & ~(1U << x86::Gp::kIdAx | 1U << kStack | 1U << kArguments);
 constexpr std::array kCalleeSaved = {3, 5, 12, 13, 14, 15};
 constexpr size_t kLastingMasks = 6;
+constexpr int kTileConfigurationBytes = 64;
 
 int Log2(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
 
@@ -49,8 +50,28 @@ asmjit::Operand X86Emitter::OperandOf(const VecSource& source) {
   return x86::ptr(LabelOf(source));
 }
 
-// The locals, then the caller's stack pointer.
-int X86Emitter::FrameBytes() const { return static_cast<int>(RoundUp(local_bytes(), 8)) + 8; }
+// The locals, then the caller's tile configuration if AMX is used, then the caller's stack pointer.
+int X86Emitter::FrameBytes() const {
+  return static_cast<int>(RoundUp(local_bytes(), 8)) +
+         (tile_configuration_ ? kTileConfigurationBytes : 0) + 8;
+}
+
+x86::Mem X86Emitter::CallersTileConfiguration() const {
+  return x86::ptr(x86::rsp, FrameBytes() - 8 - kTileConfigurationBytes);
+}
+
+// Some hosts, such as ggml, configure the tiles once for each thread. The first byte of a
+// configuration is its palette, which is zero if the caller had none.
+void X86Emitter::RestoreTileConfiguration() {
+  const Label restored = NewLabel();
+  x86::Mem palette = CallersTileConfiguration();
+  palette.setSize(1);
+  as_.tilerelease();
+  as_.cmp(palette, 0);
+  as_.je(asmjit::Label(restored.id));
+  as_.emit(Inst::kIdLdtilecfg, CallersTileConfiguration());
+  Bind(restored);
+}
 
 void X86Emitter::EmitEntry() {
   for (const int id : kCalleeSaved) {
@@ -60,13 +81,16 @@ void X86Emitter::EmitEntry() {
   as_.sub(x86::rsp, FrameBytes());
   as_.and_(x86::rsp, -64);
   as_.mov(x86::ptr(x86::rsp, FrameBytes() - 8), x86::rax);
-  if (tile_configuration_) as_.emit(Inst::kIdLdtilecfg, OperandOf(*tile_configuration_));
+  if (tile_configuration_) {
+    as_.emit(Inst::kIdSttilecfg, CallersTileConfiguration());
+    as_.emit(Inst::kIdLdtilecfg, OperandOf(*tile_configuration_));
+  }
   for (size_t i = 0; i < masks_.size(); ++i) SetFirstBits(x86::k(i + 1), masks_[i]);
 }
 
 void X86Emitter::EmitExit() {
   if (streamed_) as_.sfence();
-  if (tile_configuration_) as_.tilerelease();
+  if (tile_configuration_) RestoreTileConfiguration();
   as_.mov(x86::rsp, x86::ptr(x86::rsp, FrameBytes() - 8));
   for (const int id : kCalleeSaved | std::views::reverse) {
     if (gps().touched(id)) as_.pop(gpq(id));

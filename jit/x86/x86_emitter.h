@@ -71,6 +71,8 @@ class X86Emitter final : public AsmjitEmitter {
   void EmitExit() override;
   void EmitEntry() override;
   int FrameBytes() const;
+  asmjit::x86::Mem CallersTileConfiguration() const;
+  void RestoreTileConfiguration();
   // A mask register with its first `count` bits set.
   asmjit::x86::KReg FirstBits(int count);
   void SetFirstBits(const asmjit::x86::KReg& mask, int count);
@@ -82,7 +84,7 @@ class X86Emitter final : public AsmjitEmitter {
   asmjit::x86::Assembler as_;
   bool avx512_;
   bool streamed_ = false;
-  std::optional<VecSource> tile_configuration_;  // Loaded on entry.
+  std::optional<VecSource> tile_configuration_;  // Stands in for the caller's until the exit.
   std::vector<int> masks_;  // The bit counts of k1, k2, ..., which the entry sets.
 };
 
