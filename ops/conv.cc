@@ -179,7 +179,7 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     product.SplitColumns(group_outputs, 0, product.right.line_stride, /*interleaved=*/true);
     product.right.line_stride *= group_outputs;
   }
-  KILN_RETURN_IF_ERROR(product.Finish());
+  KILN_RETURN_IF_ERROR(product.Finish(call.operands));
   return use(EngineOf(context), product);
 }
 

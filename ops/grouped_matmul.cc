@@ -81,7 +81,7 @@ absl::Status CheckApart(Groups groups) {
     if (a.kind() == InputKind::kStrided)
       KILN_RETURN_IF_ERROR(check(i, "A", {a.data(), a.layout()}, groups.size()));
     for (const TensorView& operand : groups[i].operands) {
-      if (operand.layout().Validate().ok())  // The epilogue need not use them all.
+      if (operand.layout().Validate().ok())  // An empty place holds no operand.
         KILN_RETURN_IF_ERROR(check(i, "an operand", operand, groups.size()));
     }
   }

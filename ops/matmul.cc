@@ -100,7 +100,7 @@ absl::Status Assemble(const Engine& engine, const Call& call, Product& product) 
   if (options.beta != 0)
     KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kAddProduct, {options.beta, call.c}));
   KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
-  return product.Finish();
+  return product.Finish(call.operands);
 }
 
 ProductKind KindOf(const Engine& engine, const Call& call) {
@@ -193,8 +193,10 @@ absl::Status MatMul(const Context& context, const Input& a, const Input& w, cons
 }
 
 absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options) {
+                    const MatMulOptions& options) try {
   return MatMul(Context::Default(), a, w, c, options);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c) {
@@ -202,8 +204,10 @@ absl::Status MatMul(const Context& context, const Input& a, const Input& w, cons
                  w.kind() == InputKind::kStrided ? EngineOf(context).id() : 0);
 }
 
-absl::Status MatMul(const Input& a, const Input& w, const MutableView& c) {
+absl::Status MatMul(const Input& a, const Input& w, const MutableView& c) try {
   return MatMul(Context::Default(), a, w, c);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
 }
 
 absl::StatusOr<int64_t> MatMulScratchBytes(const Context& context, const Input& a, const Input& w,

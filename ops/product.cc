@@ -160,18 +160,20 @@ absl::Status Product::AddLineStep(EpilogueOp op, LineTerm term, const Operand* s
 }
 
 absl::StatusOr<Operand> Product::Resolve(const Operand& operand,
-                                         absl::Span<const TensorView> operands) const {
+                                         absl::Span<const TensorView> operands) {
   if (!operand.is_per_call()) return operand;
-  if (operand.index() >= 0 && operand.index() < std::ssize(operands))
+  if (operand.index() >= 0 && operand.index() < std::ssize(operands)) {
+    if (std::ranges::count(used_operands_, operand.index()) == 0)
+      used_operands_.push_back(operand.index());
     return Operand(operands[operand.index()]);
+  }
   if (operand.index() < 0) return Invalid("the index of a per-call operand is negative.");
   return Invalid(StringPrintf(
       "the options need %d per-call operand%s, but the call has %d. Only a plan's run takes any.",
       int64_t{operand.index()} + 1, operand.index() == 0 ? "" : "s", operands.size()));
 }
 
-absl::Status Product::CheckRole(const EpilogueStep& step,
-                                absl::Span<const TensorView> operands) const {
+absl::Status Product::CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands) {
   const Operand& operand = step.operands[0];
   if (step.role == EpilogueStep::Role::kScale && operand.is_per_call()) {
     KILN_ASSIGN_OR_RETURN(const Operand scale, Resolve(operand, operands));
@@ -220,7 +222,20 @@ bool Product::ContinuesRows(const Axis& rows, const Axis& outer) const {
   return true;
 }
 
-absl::Status Product::Finish() {
+absl::Status Product::CheckAllUsed(absl::Span<const TensorView> operands) const {
+  for (int64_t i = 0; i < std::ssize(operands); ++i) {
+    const bool empty_place = operands[i].data() == nullptr && operands[i].rank() == 0;
+    if (empty_place || std::ranges::count(used_operands_, i) != 0) continue;
+    return Invalid(StringPrintf(
+        "the call passes operands[%d], but no step or zero point of the plan uses it. Name it as "
+        "PerCall{%d} or, in C, as per_call = %d.",
+        i, i, i + 1));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Product::Finish(absl::Span<const TensorView> operands) {
+  if (used_operands_.size() != operands.size()) KILN_RETURN_IF_ERROR(CheckAllUsed(operands));
   const DType type = output_.dtype();
   if (IsFloat(type)) KILN_RETURN_IF_ERROR(AddStep(EpilogueOp::kToFloat, {}));
   if (IsFloat(type) != on_float_ || IsSubByte(type)) {

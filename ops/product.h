@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -56,8 +57,7 @@ class Product {
   // A step whose first operand is a line term. It may have no second.
   absl::Status AddLineStep(EpilogueOp op, LineTerm term, const Operand* second);
   // Replaces a PerCall slot by its view.
-  absl::StatusOr<Operand> Resolve(const Operand& operand,
-                                  absl::Span<const TensorView> operands) const;
+  absl::StatusOr<Operand> Resolve(const Operand& operand, absl::Span<const TensorView> operands);
   // Whether the matrix is a number that this object holds.
   bool IsScalar(int matrix) const {
     return matrices_[matrix].data == reinterpret_cast<const std::byte*>(&scalars_[matrix]);
@@ -73,8 +73,9 @@ class Product {
   // Cuts the columns into groups, each a product of its own, this far apart in the two sides.
   // Columns that are `interleaved` go to the groups in turn.
   void SplitColumns(int64_t groups, int64_t left_stride, int64_t right_stride, bool interleaved);
-  // Sets left.lines, left.line_stride and the batch. Fails if the output's type does not suit.
-  absl::Status Finish();
+  // Sets left.lines, left.line_stride and the batch. Fails if the output's type does not suit, or
+  // if nothing has used one of the call's `operands`.
+  absl::Status Finish(absl::Span<const TensorView> operands);
 
   // Makes it the product of the transposes, in the other order, which has the same elements.
   void Transpose();
@@ -104,7 +105,8 @@ class Product {
  private:
   absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);
   void AddMatrix(const std::byte* data, const Layout& layout);
-  absl::Status CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands) const;
+  absl::Status CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands);
+  absl::Status CheckAllUsed(absl::Span<const TensorView> operands) const;
   bool ContinuesRows(const Axis& rows, const Axis& outer) const;
 
   const char* call_;
@@ -115,6 +117,7 @@ class Product {
   std::array<Axis, kMaxRank + 1> axes_;
   int axis_count_;
   int64_t batch_count_ = 1;
+  absl::InlinedVector<int, kMaxMatrices> used_operands_;  // The indices that Resolve has seen.
   std::array<MatrixRef, kMaxMatrices> matrices_;
   std::array<uint32_t, kMaxMatrices> scalars_;
 };

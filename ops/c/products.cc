@@ -53,7 +53,8 @@ struct Call {
 };
 
 absl::StatusOr<Input> ToInput(const kiln_input& input) {
-  if ((input.view.rank != 0) + (input.weights != nullptr) + (input.source != nullptr) != 1)
+  const bool has_view = input.view.rank != 0 || input.view.data != nullptr;
+  if (has_view + (input.weights != nullptr) + (input.source != nullptr) != 1)
     return absl::InvalidArgumentError(
         "a kiln_input needs exactly one of view, weights and source.");
   if (input.weights != nullptr) return Input(input.weights->weights);
