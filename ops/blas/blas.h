@@ -17,10 +17,6 @@ void cblas_sgemm(int order, int trans_a, int trans_b, int m, int n, int k, float
                  const float* a, int lda, const float* b, int ldb, float beta, float* c, int ldc);
 void cblas_sgemv(int order, int trans, int m, int n, float alpha, const float* a, int lda,
                  const float* x, int incx, float beta, float* y, int incy);
-
-// Each is told the position of a wrong argument, from 1. A program may define its own.
-void xerbla_(const char* routine, const int* position, size_t routine_length);
-void cblas_xerbla(int position, const char* routine, const char* format, ...);
 }
 
 #endif  // KILN_OPS_BLAS_BLAS_H_
