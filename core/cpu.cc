@@ -1,6 +1,7 @@
 #include "kiln/core/cpu.h"
 
 #include <cpuinfo.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -114,10 +115,16 @@ IsaSet DetectIsas(bool /*cpuinfo_works*/) { return {}; }
 
 int64_t BytesOf(const cpuinfo_cache* cache) { return cache == nullptr ? 0 : cache->size; }
 
+bool CanOpen(const char* path) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file >= 0) close(file);
+  return file >= 0;
+}
+
 CpuFacts DetectCpu() {
-  // cpuinfo fails where /proc or /sys is hidden, and then its getters abort. Without /proc it would
-  // also print.
-  const bool cpuinfo_works = access("/proc/cpuinfo", R_OK) == 0 && cpuinfo_initialize();
+  // cpuinfo fails for good where /proc or /sys is hidden or no descriptor is free, and then its
+  // getters abort. If it could not open /proc it would also print.
+  const bool cpuinfo_works = CanOpen("/proc/cpuinfo") && cpuinfo_initialize();
   CpuFacts cpu{.isas = DetectIsas(cpuinfo_works)};
 #if defined(__x86_64__)
   cpu.prefers_one_stream = PrefersOneStream();
@@ -129,6 +136,10 @@ CpuFacts DetectCpu() {
     cpu.l3_bytes = BytesOf(cpuinfo_get_l3_cache(0));
     cpu.cores = static_cast<int>(cpuinfo_get_cores_count());
   } else {
+    // On x86 the C library has these from CPUID. Elsewhere they may be zero.
+    cpu.l1_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    cpu.l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    cpu.l3_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
     cpu.cores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   }
   return WithDefaults(std::move(cpu));

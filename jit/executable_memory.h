@@ -1,46 +1,55 @@
 #ifndef KILN_JIT_EXECUTABLE_MEMORY_H_
 #define KILN_JIT_EXECUTABLE_MEMORY_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/fork_safe_lock.h"
 
 namespace kiln {
 
-// Owns the pages of one piece of generated code. The pages are private, shared with no other code
-// and never written once published, from which three rules follow:
+// Holds many pieces of generated code, end to end, until it is destroyed. Neither the memory nor
+// the number of mappings that they take depends much on the size of a page.
+//
+// An executable page is never written. To add to one, Publish makes a private copy with the new
+// code at its end, makes the copy executable, and moves it over the original with one mremap. A
+// thread that is running the older code finds the same bytes at the same addresses. So:
 //  - no page is ever writable and executable at once;
 //  - published code keeps its execute permission until its owner is destroyed;
-//  - after fork, neither process can overwrite code that the other runs.
+//  - after fork, neither process can overwrite code that the other runs;
+//  - no descriptor stays open between calls, for a host to close or reuse.
 class ExecutableMemory {
  public:
-  ExecutableMemory() = default;  // Holds nothing, as does one that was moved from.
+  // Each piece starts on a cache line, and takes a whole number of them.
+  static constexpr int64_t kAlignment = 64;
 
-  // Copies position-independent `code` to the start of fresh pages, ready to be called from any
-  // thread. Works under PR_SET_MDWE too. Fails with kResourceExhausted when out of memory or file
+  ExecutableMemory() = default;
+  ExecutableMemory(const ExecutableMemory&) = delete;
+  ExecutableMemory& operator=(const ExecutableMemory&) = delete;
+  ~ExecutableMemory();
+
+  // Copies position-independent `code`, and returns where any thread can call it. Threads take
+  // turns. Works under PR_SET_MDWE too. Fails with kResourceExhausted when out of memory or file
   // descriptors, and with kPermissionDenied where the system allows no generated code.
-  static absl::StatusOr<ExecutableMemory> Publish(absl::Span<const uint8_t> code);
+  absl::StatusOr<const void*> Publish(absl::Span<const uint8_t> code);
 
-  const void* data() const { return pages_.get(); }
-  // In bytes: a whole number of pages.
-  int64_t size() const { return pages_ ? static_cast<int64_t>(pages_.get_deleter().bytes) : 0; }
-  // Whether the system refused to make written pages executable, so that these map a memory file.
+  // Whether the system refused to make written pages executable, so that these map memory files.
   bool from_file() const { return from_file_; }
 
  private:
-  struct Unmap {
-    size_t bytes;
-    void operator()(void* pages) const;
-  };
+  struct Region;
 
-  ExecutableMemory(void* pages, size_t bytes, bool from_file)
-      : pages_(pages, Unmap{bytes}), from_file_(from_file) {}
+  absl::Status AddRegion(int64_t least_bytes);
+  // Replaces the region's pages from `begin` on by a copy that has `code` appended.
+  absl::Status Remap(const Region& region, int64_t begin, absl::Span<const uint8_t> code);
 
-  std::unique_ptr<void, Unmap> pages_{nullptr, Unmap{0}};
-  bool from_file_ = false;
+  ForkSafeLock publishing_;
+  std::atomic<Region*> newest_ = nullptr;
+  std::atomic<bool> from_file_ = false;
 };
 
 }  // namespace kiln

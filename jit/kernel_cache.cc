@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <memory>
@@ -13,8 +14,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
+#include "kiln/core/arithmetic.h"
 #include "kiln/core/environment.h"
-#include "kiln/jit/executable_memory.h"
 #include "kiln/jit/pack_generator.h"
 #include "kiln/jit/perf_map.h"
 #include "kiln/jit/quantizer_generator.h"
@@ -26,8 +27,6 @@ namespace {
 constexpr pid_t kUnclaimed = -1;
 constexpr pid_t kDone = 0;
 constexpr TileKernel kCompiledIn;
-// Each kernel has pages of its own, however large those are.
-constexpr int64_t kReservePages = 16384;
 
 // The kinds of key differ in length, so they cannot collide.
 template <typename Key>
@@ -79,22 +78,24 @@ struct KernelCache::Entry {
   Entry* next = nullptr;
   // The process that is generating the kernel. A forked child takes over from its parent.
   std::atomic<pid_t> generator = kUnclaimed;
-  ExecutableMemory memory;
+  // Generated but not yet published, so that trying again costs only a system call.
+  std::atomic<Code*> unpublished = nullptr;
 };
 
 KernelCache::~KernelCache() {
   for (const std::atomic<Entry*>& bucket : buckets_) {
-    for (Entry* entry = bucket; entry != nullptr;) delete std::exchange(entry, entry->next);
+    for (Entry* entry = bucket; entry != nullptr;) {
+      delete entry->unpublished;
+      delete std::exchange(entry, entry->next);
+    }
   }
 }
-
-int64_t KernelCache::ReserveBytes() { return kReservePages * sysconf(_SC_PAGESIZE); }
 
 KernelCache::KernelCache(Isa isa, int64_t budget_bytes)
     : isa_(isa),
       exact_limit_(budget_bytes - budget_bytes / 4),
       budget_bytes_(budget_bytes),
-      reserve_limit_(std::min(budget_bytes, INT64_MAX - ReserveBytes()) + ReserveBytes()) {}
+      reserve_limit_(std::min(budget_bytes, INT64_MAX - kReserveBytes) + kReserveBytes) {}
 
 const TileKernel& KernelCache::FindTile(const TileKey& key) {
   if (key.kernel_family().recipe == Recipe::kCompiledIn) return kCompiledIn;
@@ -103,12 +104,12 @@ const TileKernel& KernelCache::FindTile(const TileKey& key) {
                 {nullptr, wanted.epilogue.matrix_count > 0, wanted.segmented},
                 [&] { return GenerateTile(wanted); });
   };
-  const Entry* entry = find(key, exact_limit_);
-  if (entry == nullptr) entry = find(ForAnyDepth(key), budget_bytes_);
+  const TileKernel* kernel = find(key, exact_limit_);
+  if (kernel == nullptr) kernel = find(ForAnyDepth(key), budget_bytes_);
   // Without a decoder, each tile decodes for itself.
-  if (entry == nullptr && key.decoding != TileKey::Decoding::kToScratch)
-    entry = find(Generalize(key), reserve_limit_);
-  return entry != nullptr ? entry->kernel : kCompiledIn;
+  if (kernel == nullptr && key.decoding != TileKey::Decoding::kToScratch)
+    kernel = find(Generalize(key), reserve_limit_);
+  return kernel != nullptr ? *kernel : kCompiledIn;
 }
 
 PackFunction KernelCache::FindPacker(const PackKey& key) {
@@ -124,12 +125,13 @@ PackFunction KernelCache::FindQuantizer(const QuantizerKey& key) {
 PackFunction KernelCache::FindPackFunction(absl::string_view key, int depth_tail,
                                            Generator generate) {
   if (isa_ == Isa::kPortable) return nullptr;
-  const Entry* entry = Find(key, depth_tail == 0 ? reserve_limit_ : budget_bytes_, {}, generate);
-  return entry != nullptr ? reinterpret_cast<PackFunction>(entry->kernel.function) : nullptr;
+  const TileKernel* kernel =
+      Find(key, depth_tail == 0 ? reserve_limit_ : budget_bytes_, {}, generate);
+  return kernel != nullptr ? reinterpret_cast<PackFunction>(kernel->function) : nullptr;
 }
 
-const KernelCache::Entry* KernelCache::Find(absl::string_view key, int64_t limit_bytes,
-                                            TileKernel traits, Generator generate) try {
+const TileKernel* KernelCache::Find(absl::string_view key, int64_t limit_bytes, TileKernel traits,
+                                    Generator generate) try {
   std::atomic<Entry*>& bucket = buckets_[absl::Hash<absl::string_view>()(key) % buckets_.size()];
   std::unique_ptr<Entry> fresh;
   Entry* entry = nullptr;
@@ -145,42 +147,54 @@ const KernelCache::Entry* KernelCache::Find(absl::string_view key, int64_t limit
     fresh->next = head;
     if (bucket.compare_exchange_strong(head, fresh.get())) entry = fresh.release();
   }
-  while (entry->generator != kDone) Complete(*entry, generate);
-  return entry->kernel.function != nullptr ? entry : nullptr;
+  while (entry->generator != kDone) {
+    if (!Complete(*entry, generate)) return &kCompiledInForNow;
+  }
+  return entry->kernel.function != nullptr ? &entry->kernel : nullptr;
 } catch (const std::bad_alloc&) {
-  return nullptr;
+  return &kCompiledInForNow;
 }
 
-// Generates the entry's kernel, or waits a moment for the thread that is doing so.
-void KernelCache::Complete(Entry& entry, Generator generate) {
+// Generates the entry's kernel, or waits a moment for the thread that is doing so. If memory runs
+// out, it returns false or throws, and leaves the entry for a later call.
+bool KernelCache::Complete(Entry& entry, Generator generate) {
   pid_t holder = entry.generator;
-  if (holder == kDone) return;
+  if (holder == kDone) return true;
   if (holder == getpid() || !entry.generator.compare_exchange_strong(holder, getpid())) {
     std::this_thread::sleep_for(std::chrono::microseconds(10));
-    return;
+    return true;
   }
-  // If memory runs out, a later call tries again.
-  absl::Cleanup unclaim = [&] { entry.generator = kUnclaimed; };
   const auto start = std::chrono::steady_clock::now();
-  const absl::StatusOr<Code> code = generate();
-  absl::StatusOr<ExecutableMemory> memory =
-      code.ok() ? ExecutableMemory::Publish(code->bytes) : code.status();
-  if (memory.ok()) {
-    if (IsSwitchedOn("KILN_PERF_MAP"))
-      AddToPerfMap(memory->data(), code->bytes.size(), NameOfKey(entry.key));
-    entry.memory = *std::move(memory);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): code is not an object, so it has no pointer cast.
-    entry.kernel.function = reinterpret_cast<TileFunction>(
-        reinterpret_cast<uintptr_t>(entry.memory.data()) + code->entry);
-    bytes_ += entry.memory.size();
-    ++kernels_;
-  } else {
-    ++failures_;
+  pid_t outcome = kUnclaimed;
+  const absl::Cleanup finish = [&] {
+    compile_nanoseconds_ +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    entry.generator = outcome;
+  };
+  if (entry.unpublished == nullptr) {
+    errno = 0;
+    absl::StatusOr<Code> generated = generate();
+    // asmjit calls malloc, whose failure comes out as any of several errors.
+    if (!generated.ok() && errno == ENOMEM) return false;
+    if (generated.ok()) entry.unpublished = new Code(*std::move(generated));
   }
-  compile_nanoseconds_ +=
-      std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  std::move(unclaim).Cancel();
-  entry.generator = kDone;
+  if (const Code* code = entry.unpublished; code != nullptr) {
+    // Nothing may throw once the code is published.
+    const std::string name = IsSwitchedOn("KILN_PERF_MAP") ? NameOfKey(entry.key) : "";
+    const absl::StatusOr<const void*> address = memory_.Publish(code->bytes);
+    if (absl::IsResourceExhausted(address.status())) return false;
+    if (address.ok()) {
+      const uintptr_t function = reinterpret_cast<uintptr_t>(*address) + code->entry;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): code is not an object, so has no pointer cast.
+      entry.kernel.function = reinterpret_cast<TileFunction>(function);
+      bytes_ += RoundUp(std::ssize(code->bytes), ExecutableMemory::kAlignment);
+      if (!name.empty()) AddToPerfMap(*address, code->bytes.size(), name);
+    }
+    delete entry.unpublished.exchange(nullptr);
+  }
+  ++(entry.kernel.function != nullptr ? kernels_ : failures_);
+  outcome = kDone;
+  return true;
 }
 
 void KernelCache::CountHit() {

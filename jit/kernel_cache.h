@@ -10,11 +10,12 @@
 #include "kiln/core/isa.h"
 #include "kiln/core/tile_abi.h"
 #include "kiln/jit/emitter.h"
+#include "kiln/jit/executable_memory.h"
 
 namespace kiln {
 
-// Generates each kernel once, at first use, and keeps it until the cache is destroyed. It has no
-// lock, so a look-up never waits for another key's kernel and a fork can happen at any moment.
+// Generates each kernel once, at first use, and keeps it until the cache is destroyed. A look-up
+// takes no lock, so it never waits for another key's kernel and a fork can happen at any moment.
 //
 // As it fills, new keys share more and more general kernels:
 //
@@ -23,10 +24,13 @@ namespace kiln {
 //     in the reserve beyond it   any k and no epilogue; packers of whole blocks of depth
 //
 // The last set is finite for a given list of panel formats. If even the reserve is spent,
-// compiled-in code serves.
+// compiled-in code serves. It also serves while memory or descriptors are short, but then each
+// look-up tries again.
 class KernelCache final : public KernelProvider {
  public:
-  static int64_t ReserveBytes();
+  static constexpr int64_t kReserveBytes = int64_t{64} << 20;
+  // What FindTile gives while memory is short. Unlike its other results, it must not be remembered.
+  static constexpr TileKernel kCompiledInForNow = {};
 
   struct Stats {
     int64_t hits, kernels, code_bytes, compile_nanoseconds, failures;
@@ -54,18 +58,19 @@ class KernelCache final : public KernelProvider {
     std::atomic<int64_t> value = 0;
   };
 
-  // Null if the key is new and the cache already holds `limit_bytes`, or if generating it failed.
-  // `traits` is what the kernel will be, but for its function.
-  const Entry* Find(absl::string_view key, int64_t limit_bytes, TileKernel traits,
-                    Generator generate);
+  // Null if the key is new and the cache already holds `limit_bytes`, or if it cannot be generated.
+  // kCompiledInForNow if memory ran out. `traits` is what the kernel will be, but for its function.
+  const TileKernel* Find(absl::string_view key, int64_t limit_bytes, TileKernel traits,
+                         Generator generate);
   PackFunction FindPackFunction(absl::string_view key, int depth_tail, Generator generate);
-  void Complete(Entry& entry, Generator generate);
+  bool Complete(Entry& entry, Generator generate);
 
   const Isa isa_;
   const int64_t exact_limit_;
   const int64_t budget_bytes_;
   const int64_t reserve_limit_;
-  std::array<std::atomic<Entry*>, 2048> buckets_{};
+  ExecutableMemory memory_;
+  std::array<std::atomic<Entry*>, 4096> buckets_{};
   std::array<Counter, 16> hits_;
   std::atomic<int64_t> kernels_ = 0;
   std::atomic<int64_t> bytes_ = 0;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <tuple>
 
@@ -12,7 +13,7 @@
 
 namespace kiln {
 
-void AddToPerfMap(const void* code, size_t bytes, absl::string_view name) {
+void AddToPerfMap(const void* code, size_t bytes, absl::string_view name) try {
   const std::string path = StringPrintf("/tmp/perf-%d.map", getpid());
   const std::string line =
       StringPrintf("%x %x kiln %s\n", reinterpret_cast<uintptr_t>(code), bytes, name);
@@ -26,6 +27,8 @@ void AddToPerfMap(const void* code, size_t bytes, absl::string_view name) {
     std::ignore = write(file, line.data(), line.size());
   }
   close(file);
+} catch (const std::bad_alloc&) {
+  return;  // The code stays nameless.
 }
 
 }  // namespace kiln

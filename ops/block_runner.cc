@@ -5,6 +5,7 @@
 
 #include "kiln/core/portable_tile.h"
 #include "kiln/core/status_macros.h"
+#include "kiln/jit/kernel_cache.h"
 #include "kiln/ops/activation_blocks.h"
 #include "kiln/ops/line_terms.h"
 
@@ -179,12 +180,20 @@ TileKey BlockRunner::KeyOf(int64_t rows) const {
 }
 
 const TileKernel& BlockRunner::KernelOf(int64_t rows) {
-  std::atomic<const TileKernel*>& slot =
-      program_.kernels[rows][strip_cols_ == schedule_.tile.cols ? 0 : 1];
+  const int strip = strip_cols_ == schedule_.tile.cols ? 0 : 1;
+  // While the decoder is delayed so are the tiles, since the program's are for a decoded strip.
+  if (delayed_kernels_[strip] || delayed_kernels_[2 * rows + strip])
+    return KernelCache::kCompiledInForNow;
+  std::atomic<const TileKernel*>& slot = program_.kernels[rows][strip];
   const TileKernel* kernel = slot.load(std::memory_order_acquire);
+  if (kernel != nullptr) return *kernel;
+  const TileKernel& found = kernels_.FindTile(KeyOf(rows));
+  if (&found == &KernelCache::kCompiledInForNow) {
+    delayed_kernels_[2 * rows + strip] = true;
+    return found;
+  }
   // The first to find one decides, so that all tasks agree on whether there is a decoder.
-  if (kernel == nullptr) slot.compare_exchange_strong(kernel, &kernels_.FindTile(KeyOf(rows)));
-  return kernel != nullptr ? *kernel : *slot.load();
+  return slot.compare_exchange_strong(kernel, &found) ? found : *kernel;
 }
 
 void BlockRunner::DecodeStrip() {

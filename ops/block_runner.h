@@ -1,6 +1,7 @@
 #ifndef KILN_OPS_BLOCK_RUNNER_H_
 #define KILN_OPS_BLOCK_RUNNER_H_
 
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -71,6 +72,9 @@ class BlockRunner {
   bool strip_decoded_ = false;
   std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
   int64_t prefetch_bytes_per_tile_ = 0;
+  // As Program::kernels: those that memory was too short for. They stay compiled-in for this task,
+  // so that whichever kernel suspends a sum also resumes it.
+  std::bitset<2 * (kMaxTileRows + size_t{1})> delayed_kernels_;
   TileArgs args_;
 };
 

@@ -1,5 +1,7 @@
 #include "kiln/ops/context.h"
 
+#include <new>
+
 #include "kiln/core/made_once.h"
 #include "kiln/ops/engine.h"
 #include "kiln/ops/version.h"
@@ -7,7 +9,12 @@
 namespace kiln {
 namespace {
 
-Context NewDefaultContext() { return Context(); }
+Context NewDefaultContext() {
+  Context context;
+  // A tuning file that could not be opened for now must not fail every later call.
+  if (absl::IsResourceExhausted(context.status())) throw std::bad_alloc();
+  return context;
+}
 
 }  // namespace
 

@@ -42,9 +42,11 @@ struct ContextInfo {
 struct KernelCacheStats {
   int64_t hits = 0;
   int64_t kernels = 0;     // Generated so far: one for each miss.
-  int64_t code_bytes = 0;  // Executable memory held, in whole pages.
+  int64_t code_bytes = 0;  // Of all those kernels.
   int64_t compile_nanoseconds = 0;
-  int64_t failures = 0;  // Kernels that could not be generated, and are served by compiled-in ones.
+  // Kernels that cannot be generated, and are served by compiled-in ones. Lack of memory does not
+  // count, since a later call tries again.
+  int64_t failures = 0;
 };
 
 class Engine;

@@ -63,10 +63,11 @@ absl::Status Engine::Configure(const ContextOptions& options) {
 
   isa_ = SelectIsa(HostCpu(), cap);
   if (isa_.isa != Isa::kPortable) {
-    const auto probe = ExecutableMemory::Publish(std::array<uint8_t, 4>{});
+    ExecutableMemory memory;
+    const auto probe = memory.Publish(std::array<uint8_t, 4>{});
     if (absl::IsPermissionDenied(probe.status()))
       isa_ = {.reason = std::string(probe.status().message())};
-    else if (probe.ok() && probe->from_file())
+    else if (probe.ok() && memory.from_file())
       isa_.reason += "; written pages may not become executable, so code runs from memory files";
   }
 

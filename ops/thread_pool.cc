@@ -79,6 +79,8 @@ class ThreadPool::Team {
   static constexpr uint32_t kStop =
       Mailbox::kMaxValue;  // Every other offer is the ticket of a call.
 
+  static constexpr int kMostCallsBeforeRetry = 16;
+
   struct Job {
     absl::FunctionRef<void(int)> task;
     int count;
@@ -100,13 +102,20 @@ class ThreadPool::Team {
 
   void Grow(int wanted_threads) {
     while (threads_ < std::min(wanted_threads, max_threads_)) {
+      if (calls_before_retry_ > 0) {
+        --calls_before_retry_;
+        return;
+      }
       Lane& lane = lanes_[threads_];
       lane.team = this;
-      if (StartThread(lane.thread, &Work, &lane)) {
-        ++threads_;
-      } else {
-        max_threads_ = threads_;  // Trying again would slow every call.
+      if (!StartThread(lane.thread, &Work, &lane)) {
+        // The shortage may pass, but trying in every call would slow a host where it does not.
+        calls_before_retry_ = refusals_;
+        refusals_ = std::min(refusals_ + 1, kMostCallsBeforeRetry);
+        return;
       }
+      ++threads_;
+      refusals_ = 0;
     }
   }
 
@@ -138,6 +147,8 @@ class ThreadPool::Team {
   // The caller's own state, kept off the cache line that workers read.
   alignas(128) int max_threads_;
   int threads_ = 1;
+  int refusals_ = 0;  // Attempts in a row to start a thread that have failed.
+  int calls_before_retry_ = 0;
   uint32_t ticket_ = 0;
 };
 

@@ -21,8 +21,8 @@ int AvailableThreads();
 //
 // The caller runs task 0 and offers task i to worker i, so that repeated calls find their data in
 // the same caches. Whoever finishes takes the tasks still on offer: a worker that is asleep, is
-// descheduled or could not be created delays nothing. Workers start when first needed; after that
-// a call takes no lock and allocates nothing.
+// descheduled or could not be created delays nothing. Workers start when first needed, or in a
+// later call if the system refuses them; after that a call takes no lock and allocates nothing.
 //
 // A call that finds the pool in use, by another thread or by an enclosing call, runs its tasks
 // itself. A forked child starts workers of its own, provided that it was not a task that forked.

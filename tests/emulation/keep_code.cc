@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdarg>
+#include <cstddef>
 #include <mutex>
 #include <unordered_set>
 
@@ -20,14 +22,35 @@ CodeMappings& Code() {
   return *code;
 }
 
+// Moves whatever is mapped there to addresses that stay taken.
+void SetAside(void* address, size_t bytes) {
+  const size_t page = sysconf(_SC_PAGESIZE);
+  auto* const aside =
+      static_cast<char*>(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  // One move cannot span mappings.
+  for (size_t done = 0; done < bytes; done += page) {
+    char* const from = static_cast<char*>(address) + done;
+    if (unsigned char resident = 0; mincore(from, page, &resident) == 0 && resident != 0)
+      syscall(SYS_mremap, from, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, aside + done);
+  }
+}
+
 }  // namespace
 
-extern "C" int mprotect(void* address, size_t bytes, int protection) noexcept {
-  if ((protection & PROT_EXEC) != 0) {
+// Kiln publishes code by moving it over the pages of older code. No other thread runs meanwhile.
+extern "C" void* mremap(void* from, size_t bytes, size_t new_bytes, int flags, ...) noexcept {
+  void* to = nullptr;
+  if ((flags & MREMAP_FIXED) != 0) {
+    va_list arguments;
+    va_start(arguments, flags);
+    to = va_arg(arguments, void*);
+    va_end(arguments);
+    SetAside(to, new_bytes);
     const std::lock_guard lock(Code().mutex);
-    Code().addresses.insert(address);
+    Code().addresses.insert(to);
   }
-  return static_cast<int>(syscall(SYS_mprotect, address, bytes, protection));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the system call returns an address as a number.
+  return reinterpret_cast<void*>(syscall(SYS_mremap, from, bytes, new_bytes, flags, to));
 }
 
 extern "C" int munmap(void* address, size_t bytes) noexcept {

@@ -7,12 +7,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <fstream>
+#include <memory>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "kiln/tests/support/child_process.h"
@@ -41,13 +42,11 @@ std::vector<uint8_t> CodeReturning(uint16_t value, size_t bytes = 8) {
   return code;
 }
 
-ExecutableMemory Returning(uint16_t value) {
-  return ValueOf(ExecutableMemory::Publish(CodeReturning(value)));
+const void* Returning(ExecutableMemory& memory, uint16_t value, size_t bytes = 8) {
+  return ValueOf(memory.Publish(CodeReturning(value, bytes)));
 }
 
-int Call(const ExecutableMemory& memory) {
-  return reinterpret_cast<int (*)()>(const_cast<void*>(memory.data()))();
-}
+int Call(const void* code) { return reinterpret_cast<int (*)()>(const_cast<void*>(code))(); }
 
 // Such as "r-xp"; empty if nothing is mapped there.
 std::string PermissionsAt(const void* pointer) {
@@ -70,72 +69,102 @@ std::string ProcessMaps() {
   return maps;
 }
 
-TEST(ExecutableMemoryTest, RunsCodeFromWholePagesAndMoves) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
+TEST(ExecutableMemoryTest, PacksCodeOfAnySizeEndToEnd) {
   ExecutableMemory memory;
-  EXPECT_EQ(memory.data(), nullptr);
-  EXPECT_EQ(memory.size(), 0);
-  memory = ValueOf(ExecutableMemory::Publish(CodeReturning(7, page + 1)));
-  const ExecutableMemory moved = std::move(memory);
-  EXPECT_EQ(Call(moved), 7);
-  EXPECT_EQ(moved.size(), 2 * page);
-  EXPECT_THAT(ExecutableMemory::Publish({}), FailsWith("no code"));
+  std::vector<const char*> pieces;
+  for (const size_t bytes : {8, 65, 5000, 8, 300000, 8})
+    pieces.push_back(static_cast<const char*>(Returning(memory, pieces.size(), bytes)));
+  for (int i = 0; i < std::ssize(pieces); ++i) EXPECT_EQ(Call(pieces[i]), i);
+  EXPECT_EQ(pieces[1] - pieces[0], 64);
+  EXPECT_EQ(pieces[2] - pieces[1], 128);
+  EXPECT_THAT(memory.Publish({}), FailsWith("no code"));
 }
 
 TEST(ExecutableMemoryNativeTest, UnmapsOnDestruction) {
-  const void* address = Returning(1).data();
+  auto memory = std::make_unique<ExecutableMemory>();
+  const void* address = Returning(*memory, 1);
+  memory.reset();
   EXPECT_THAT(PermissionsAt(address), Not(HasSubstr("x")));
 }
 
-TEST(ExecutableMemoryNativeTest, StaysExecutableAndNeverWritableWhileOthersPublish) {
-  const ExecutableMemory first = Returning(1000);
-  std::atomic<bool> stop = false;
-  std::atomic<int> published = 0;
+// This thread keeps running the latest code, whose page the others are replacing.
+void ExpectCodeRunsWhileOthersPublish() {
+  ExecutableMemory memory;
+  std::atomic<const void*> latest = Returning(memory, 1000);
+  std::atomic<int> publishers = 2;
   const auto publish = [&] {
-    for (uint16_t value = 0; !stop; ++value, ++published) EXPECT_EQ(Call(Returning(value)), value);
+    for (uint16_t value = 0; value < 1000; ++value) {
+      EXPECT_EQ(Call(Returning(memory, value, 200)), value);
+      latest = Returning(memory, 1000);
+    }
+    --publishers;
   };
-  std::thread publishers[] = {std::thread(publish), std::thread(publish)};
-  for (int round = 0; (round < 200 || published < 2000) && !HasFailure(); ++round) {
-    for (int i = 0; i < 1000; ++i) EXPECT_EQ(Call(first), 1000);
-    EXPECT_THAT(ProcessMaps(), Not(HasSubstr(" rwx")));
+  const std::jthread threads[] = {std::jthread(publish), std::jthread(publish)};
+  while (publishers > 0) {
+    for (int i = 0; i < 10000; ++i) ASSERT_EQ(Call(latest), 1000);
+    ASSERT_THAT(ProcessMaps(), Not(HasSubstr(" rwx")));
   }
-  stop = true;
-  for (std::thread& publisher : publishers) publisher.join();
-  EXPECT_EQ(PermissionsAt(first.data()), "r-xp");
+  EXPECT_EQ(PermissionsAt(latest), "r-xp");
 }
 
+TEST(ExecutableMemoryNativeTest, StaysExecutableAndNeverWritableWhileOthersPublish) {
+  ExpectCodeRunsWhileOthersPublish();
+}
+
+// Both processes put different code at the same address.
 void ExpectForkKeepsCodeApart() {
-  ExecutableMemory inherited = Returning(1);
-  const ExecutableMemory kept = Returning(2);
-  EXPECT_EQ(PermissionsAt(inherited.data()), "r-xp");
+  ExecutableMemory memory;
+  const auto* inherited = static_cast<const uint8_t*>(Returning(memory, 1));
   EXPECT_TRUE(PassesInChild([&] {
+    EXPECT_EQ(Call(Returning(memory, 3)), 3);
     EXPECT_EQ(Call(inherited), 1);
-    inherited = {};  // The next kernel is likely to take its address.
-    EXPECT_EQ(Call(Returning(3)), 3);
-    EXPECT_EQ(Call(kept), 2);
   }));
-  EXPECT_EQ(Call(Returning(4)), 4);
+  EXPECT_EQ(inherited[ExecutableMemory::kAlignment], 0);
+  EXPECT_EQ(Call(Returning(memory, 4)), 4);
   EXPECT_EQ(Call(inherited), 1);
-  EXPECT_EQ(Call(kept), 2);
 }
 
 TEST(ExecutableMemoryNativeTest, ForkKeepsCodeApart) { ExpectForkKeepsCodeApart(); }
+
+// Linux allows a process 65,530 by default.
+void ExpectAFullBudgetTakesFewMappings() {
+  const int64_t before = std::ranges::count(ProcessMaps(), '\n');
+  ExecutableMemory memory;
+  constexpr int kBytes = 6000;
+  for (int i = 0; i < (32 << 20) / kBytes; ++i) ASSERT_EQ(Call(Returning(memory, i, kBytes)), i);
+  EXPECT_LE(std::ranges::count(ProcessMaps(), '\n') - before, 150);
+}
+
+TEST(ExecutableMemoryNativeTest, AFullBudgetTakesFewMappings) {
+  ExpectAFullBudgetTakesFewMappings();
+}
 
 TEST(ExecutableMemoryNativeTest, WorksWhereWritablePagesMayNeverBecomeExecutable) {
   if (prctl(kGetMdwe, 0L, 0L, 0L, 0L) < 0) GTEST_SKIP() << "this kernel lacks PR_SET_MDWE";
   EXPECT_TRUE(PassesInChild([] {
     ASSERT_EQ(prctl(kSetMdwe, 1L, 0L, 0L, 0L), 0);
-    // More kernels than descriptors, so that a leak would show.
+    // Fewer descriptors than kernels, so that a leak would show.
     rlimit files = {.rlim_cur = 64, .rlim_max = 64};
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
-    for (uint16_t value = 0; value < 100; ++value) EXPECT_EQ(Call(Returning(value)), value);
-    const ExecutableMemory memory = Returning(5);
-    EXPECT_THAT(ProcessMaps(), HasSubstr("memfd:kiln-code"));
+    ExpectAFullBudgetTakesFewMappings();
+    ExpectCodeRunsWhileOthersPublish();
     ExpectForkKeepsCodeApart();
+    ExecutableMemory memory;
+    const void* const first = Returning(memory, 5);
+    EXPECT_THAT(ProcessMaps(), HasSubstr("memfd:kiln-code"));
 
     files.rlim_cur = 0;
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
-    EXPECT_THAT(ExecutableMemory::Publish(CodeReturning(6)), FailsWith("memfd_create"));
+    EXPECT_TRUE(absl::IsResourceExhausted(memory.Publish(CodeReturning(6)).status()));
+    EXPECT_EQ(Call(first), 5);
+    files.rlim_cur = 64;
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
+    EXPECT_EQ(Call(Returning(memory, 6)), 6);
+
+    const rlimit file_bytes = {.rlim_cur = 16 << 10, .rlim_max = 16 << 10};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &file_bytes), 0);
+    if (sysconf(_SC_PAGESIZE) > 4096) return;  // One page's code would be over the limit.
+    for (uint16_t i = 0; i < 100; ++i) EXPECT_EQ(Call(Returning(memory, i, 3000)), i);
   }));
 }
 

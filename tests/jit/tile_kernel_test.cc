@@ -1,8 +1,15 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <deque>
+#include <fstream>
 #include <memory>
 #include <string>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "kiln/core/block_formats.h"
 #include "kiln/core/weight_format.h"
 #include "kiln/jit/tile_generator.h"
@@ -39,7 +46,7 @@ void RunWithTheReserveSpent(ProductKind kind, Isa isa) {
   const Context context({.threads = 1, .isa = isa});
   KernelCache* cache = &EngineOf(context).cache();
   std::destroy_at(cache);
-  std::construct_at(cache, isa, -KernelCache::ReserveBytes());
+  std::construct_at(cache, isa, -KernelCache::kReserveBytes);
   RunGuardedProblems(kind, context, 20, 30000);
   EXPECT_EQ(context.cache_stats().kernels, 0);
 }
@@ -62,13 +69,33 @@ TEST_P(TileKernelTest, MatchesTheReferenceAndStaysInBounds) {
 }
 
 TEST_P(TileKernelTest, KernelsForAnyDepthGiveTheSameBitsNearTheBudget) {
-  constexpr int64_t kBudget = 1 << 20;
+  if (GetParam()->isa == Isa::kPortable) GTEST_SKIP() << "the portable ISA generates nothing";
+  constexpr int64_t kBudget = 512 << 10;
   const Context context({.threads = 1, .isa = GetParam()->isa, .code_budget_bytes = kBudget});
   for (int shift = 0; context.cache_stats().code_bytes < kBudget * 3 / 4; ++shift) {
-    const PackKey key = {.shift = shift, .stored = DType::kI16, .source = DType::kU8};
-    if (EngineOf(context).cache().FindPacker(key) == nullptr) break;
+    const PackKey key = {.shift = shift,
+                         .width = 16,
+                         .cell_width = 16,
+                         .lines = 16,
+                         .stored = DType::kI16,
+                         .source = DType::kU8};
+    ASSERT_NE(EngineOf(context).cache().FindPacker(key), nullptr);
   }
+  // The perf map names each kernel that a call generates, which it does only in order to run it.
+  const std::string perf_map = absl::StrCat("/tmp/perf-", getpid(), ".map");
+  unlink(perf_map.c_str());
+  setenv("KILN_PERF_MAP", "1", 1);
   RunGuardedProblems(GetParam()->kind, context, 15, 20000);
+  unsetenv("KILN_PERF_MAP");
+  std::ifstream names(perf_map);
+  unlink(perf_map.c_str());
+  int with_epilogues = 0;
+  for (std::string name; std::getline(names, name);) {
+    if (!absl::StrContains(name, GetParam()->name)) continue;
+    EXPECT_THAT(name, testing::HasSubstr(" k=any"));
+    with_epilogues += absl::StrContains(name, " -> ") ? 1 : 0;
+  }
+  EXPECT_GE(with_epilogues, 5);
 }
 
 TEST_P(TileKernelTest, GeneralKernelsGiveTheSameBitsPastTheBudget) {
@@ -96,6 +123,29 @@ TEST(SevenBitTest, AmxMatchesTheReferenceAndStaysInBounds) {
   RunWithTheReserveSpent(ProductKind::kInt8, Isa::kAmx);
   RunWithTheReserveSpent(ProductKind::kFastBF16, Isa::kAmx);
 }
+
+#if defined(__x86_64__)
+// ggml configures the tiles once for each thread, and relies on that ever after.
+TEST(SevenBitTest, AmxLeavesTheHostsTileConfigurationAsItWas) {
+  if (!EngineOf(Context::Default()).isa().usable.Has(Isa::kAmx))
+    GTEST_SKIP() << "this CPU lacks AMX; ./dev test-emulated amx runs it";
+  const Context context({.threads = 1, .isa = Isa::kAmx});
+  ASSERT_EQ(EngineOf(context).Family(ProductKind::kInt8).isa, Isa::kAmx);
+  using Configuration = std::array<uint8_t, 64>;
+  Configuration own = {1};  // Palette 1, in which tile 0 has 3 rows of 20 bytes.
+  own[16] = 20;
+  own[48] = 3;
+  for (const Configuration& before : {own, Configuration{}}) {
+    asm volatile("ldtilecfg %0" : : "m"(before));
+    for (const ProductKind kind : {ProductKind::kInt8, ProductKind::kFastBF16}) {
+      RunGuardedProblems(kind, context, 6, 40000, /*seven_bit=*/true);
+      Configuration after = {0xFF};
+      asm volatile("sttilecfg %0" : "=m"(after));
+      EXPECT_EQ(after, before);
+    }
+  }
+}
+#endif
 
 // Which operand is signed is the one thing that SevenBitTest cannot see.
 TEST(TileGeneratorTest, AmxMultipliesUnsignedRowsBySignedWeights) {

@@ -327,10 +327,10 @@ TEST_P(MatMulTest, TheCacheCountsItsWorkAndStopsGrowingAtItsBudget) {
   EXPECT_GT(warm.hits, cold.hits);
   EXPECT_EQ(warm.kernels, cold.kernels);
   EXPECT_EQ(warm.compile_nanoseconds, cold.compile_nanoseconds);
-  for (int64_t k = 21; k < 60; ++k) run(k);
+  for (int64_t k = 21; k < 160; ++k) run(k);
   const int64_t full = context.cache_stats().code_bytes;
   EXPECT_GE(full, 24 << 10);
-  for (int64_t k = 60; k < 100; ++k) ASSERT_EQ(run(k).code_bytes, full) << k;
+  for (int64_t k = 160; k < 200; ++k) ASSERT_EQ(run(k).code_bytes, full) << k;
 }
 
 using MatMulPlanningTest = TensorsTest;

@@ -96,14 +96,22 @@ TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext
       {from_c, c},
   };
   for (const auto& [job, result] : jobs) {
+    const Context untroubled({.threads = 2});
+    ASSERT_THAT(job(untroubled), IsOk());
+    Assign(result, {77});
     int refusals = 0;
     FailEachAllocation(job, [&](const Context& context, const absl::Status& status) {
-      if (!status.ok()) {
+      if (status.ok()) {
+        EXPECT_TRUE(Holds(result, {288}));
+      } else {
         EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted) << status;
-        EXPECT_THAT(job(context), IsOk());
         ++refusals;
       }
+      Assign(result, {77});
+      EXPECT_THAT(job(context), IsOk());
       EXPECT_TRUE(Holds(result, {288}));
+      // Every kernel is back. There may also be a packer that stood in for another.
+      EXPECT_GE(context.cache_stats().kernels, untroubled.cache_stats().kernels);
       Assign(result, {77});
     });
     EXPECT_GT(refusals, 0);
@@ -164,6 +172,9 @@ TEST_F(OutOfMemoryNativeTest, AFullAddressSpaceGivesAStatusOrTheRightResult) {
       EXPECT_TRUE(spare_bytes > 128 << 10 || !status.ok());
       EXPECT_THAT(multiply(), IsOk());
       EXPECT_TRUE(Holds(c, {300}));
+      const Context untroubled({.threads = 2});
+      ASSERT_THAT(Multiply(untroubled, true, ones, ones.Transposed(), c), IsOk());
+      EXPECT_GE(context.cache_stats().kernels, untroubled.cache_stats().kernels);
     })) << spare_bytes;
   }
 }

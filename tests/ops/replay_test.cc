@@ -1,6 +1,7 @@
 // A small call that is repeated skips its checks and planning. None of that may show.
 
 #include <cfenv>
+#include <cstdlib>
 
 #include "kiln/ops/reference.h"
 #include "kiln/tests/ops/fixtures.h"
@@ -48,9 +49,9 @@ TEST_P(ReplayTest, RepeatedCallsOnOtherMemoryMatchTheReference) {
 
 // Such a kernel reads its depth from scratch, which the calls in between overwrite.
 TEST_P(ReplayTest, CallsThatShareAKernelKeepTheirOwnDepths) {
-  const Context context({.threads = 1, .isa = GetParam(), .code_budget_bytes = 32 << 10});
+  const Context context({.threads = 1, .isa = GetParam(), .code_budget_bytes = 4 << 10});
   for (int round = 0; round < 2; ++round) {
-    for (int64_t k = 1; k <= 12; ++k) {
+    for (int64_t k = 1; k <= 24; ++k) {
       const MutableView c = Make(DType::kF32, {2, 4});
       ASSERT_THAT(
           MatMul(context, Make(DType::kF32, {2, k}, {1}), Make(DType::kF32, {k, 4}, {1}), c),
@@ -58,6 +59,36 @@ TEST_P(ReplayTest, CallsThatShareAKernelKeepTheirOwnDepths) {
       ASSERT_TRUE(Holds(c, {static_cast<double>(k)})) << "round " << round;
     }
   }
+  EXPECT_LT(context.cache_stats().kernels, 24);
+}
+
+// A thread forgets a plan after 64 others, and KILN_VERBOSE shows when it plans again.
+TEST_P(ReplayTest, ARepeatedCallIsNotPlannedAgain) {
+  if (GetParam() == Isa::kPortable) GTEST_SKIP() << "only generated kernels are replayed";
+  const MutableView a = Random(DType::kF32, {4, 4});
+  const MutableView c = Random(DType::kF32, {4, 4});
+  const MatMulOptions relu = {.epilogue = Epilogue().Relu()};
+  const MatMulPlan plan = ValueOf(PlanMatMul(context_, ValueOf(PackWeights(context_, a)), relu));
+  const auto is_planned_again = [&](absl::FunctionRef<absl::Status()> call) {
+    EXPECT_THAT(call(), IsOk());
+    for (int64_t batch = 2; batch < 2 + 64; ++batch) {
+      EXPECT_THAT(MatMul(context_, Make(DType::kF32, {batch, 1, 1}), Make(DType::kF32, {1, 1}),
+                         Make(DType::kF32, {batch, 1, 1})),
+                  IsOk());
+    }
+    setenv("KILN_VERBOSE", "1", 1);
+    testing::internal::CaptureStderr();
+    EXPECT_THAT(call(), IsOk());
+    unsetenv("KILN_VERBOSE");
+    return !testing::internal::GetCapturedStderr().empty();
+  };
+  EXPECT_FALSE(is_planned_again([&] { return MatMul(context_, a, a, c); }));
+  EXPECT_FALSE(is_planned_again([&] { return MatMul(context_, a, a.Transposed(), c); }));
+  EXPECT_FALSE(
+      is_planned_again([&] { return MatMul(context_, a, a, c, {.alpha = 2, .beta = 1}); }));
+  EXPECT_FALSE(is_planned_again([&] { return plan.Run(a, c); }));
+  // Only a plan's epilogue is known to stay the same.
+  EXPECT_TRUE(is_planned_again([&] { return MatMul(context_, a, a, c, relu); }));
 }
 
 TEST_P(ReplayTest, ARepeatedCallIsStillRefusedWhenItIsWrong) {

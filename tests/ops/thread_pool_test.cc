@@ -130,13 +130,16 @@ TEST(ThreadPoolNativeTest, ForkedChildCanDestroyThePool) {
   EXPECT_TRUE(PassesInChild([&] { pool.reset(); }));
 }
 
-TEST(ThreadPoolNativeTest, CarriesOnIfNoThreadCanBeCreated) {
+TEST(ThreadPoolNativeTest, CarriesOnIfNoThreadCanBeCreatedAndStartsThemOnceItCan) {
   EXPECT_TRUE(PassesInChild([] {
     ASSERT_TRUE(RefuseThreads());
     const int64_t before = ThreadCount();
     ThreadPool pool(4);
-    for (int call = 0; call < 3; ++call) ExpectEachTaskRunsOnce(pool, 4);
+    for (int call = 0; call < 300; ++call) ExpectEachTaskRunsOnce(pool, 4);
     EXPECT_EQ(ThreadCount(), before);
+    ASSERT_TRUE(SetStackBytes(1 << 20));
+    for (int call = 0; call < 17; ++call) ExpectEachTaskRunsOnce(pool, 4);
+    EXPECT_EQ(ThreadCount(), before + 3);
   }));
 }
 

@@ -14,3 +14,8 @@ add_test(NAME fork_in_first_call COMMAND fork_in_first_call)
 add_executable(process_life process_life.cc)
 target_link_libraries(process_life PRIVATE kiln_blas kiln::kiln Threads::Threads)
 add_test(NAME process_life COMMAND process_life)
+
+add_executable(mocked_host mocked_host.cc)
+target_link_libraries(mocked_host PRIVATE kiln GTest::gmock GTest::gtest_main)
+target_compile_options(mocked_host PRIVATE -O0)
+add_test(NAME mocked_host COMMAND mocked_host --gtest_brief=1)

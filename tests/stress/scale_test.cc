@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <filesystem>
 #include <functional>
+#include <iterator>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -84,7 +86,8 @@ TEST(ScaleTest, EightThreadsForEachCoreAreAtMostAQuarterSlower) {
     // On more cores than one, a busy machine would seldom let a call have them all.
     ASSERT_TRUE(PinToOneCpu());
     const Context fitting({.threads = AvailableThreads()});
-    const Context crowded({.threads = 8 * AvailableThreads()});
+    ThreadPool hosts_pool(8);  // A context's own pool would stop at two.
+    const Context crowded({.executor = &hosts_pool});
     for (const int64_t m : {1, 16, 128}) {
       Operands operands(DType::kF32, {m, 768, 768});
       for (const WeightType type : {WeightType::kF32, WeightType::kQ4_0}) {
@@ -93,6 +96,7 @@ TEST(ScaleTest, EightThreadsForEachCoreAreAtMostAQuarterSlower) {
             << m << " rows of " << WeightTypeName(type);
       }
     }
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}), 8);
   }));
 }
 

@@ -42,7 +42,7 @@ TEST(SoakTest, CodeAndMemoryLevelOffAndWarmCallsAllocateNothing) {
   });
   EXPECT_EQ(context.cache_stats().failures, 0);
   // With reserve left, no tile has had to run on portable code.
-  EXPECT_LT(code[3], budget + KernelCache::ReserveBytes());
+  EXPECT_LT(code[3], budget + KernelCache::kReserveBytes);
   EXPECT_LE(code[3] - code[2], code[0] / 2);
   EXPECT_LE(resident[3] - resident[1], code[3] - code[1] + (8 << 20));
 }
