@@ -44,9 +44,7 @@ Replay* Replay::For(const Call& call) {
   Table* const own = ThreadState<Table>();
   if (own == nullptr) return nullptr;
   const uint64_t hash = (call.owner ^ rows << 20 ^ cols << 30 ^ depth << 40) * 0x9E3779B97F4A7C15;
-  Replay& replay = own->replays[hash >> 59];
-  replay.panels_ = own->panels.data();
-  return &replay;
+  return &own->replays[hash >> 59];
 }
 
 bool Replay::Matrix::Matches(const Layout& layout) const {
@@ -70,8 +68,9 @@ bool Replay::Run(const Call& call, Engine& engine) {
   const std::byte* right = (transposed_ ? call.a : call.w).data();
   if (packs_right_) {
     right_.data = right;
-    right = panels_;
-    Packer(engine.cache()).PackBlock(right_, right_format_, {panels_, right_panel_bytes_});
+    std::byte* const panels = ThreadState<Table>()->panels.data();  // This replay is in it.
+    right = panels;
+    Packer(engine.cache()).PackBlock(right_, right_format_, {panels, right_panel_bytes_});
   }
   for (uint32_t rest = outputs_; rest != 0; rest &= rest - 1)
     args_.matrices[std::countr_zero(rest)].data = output;

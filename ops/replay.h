@@ -67,7 +67,6 @@ class Replay {
   bool transposed_ = false;
   bool packs_right_ = false;
   uint64_t owner_ = 0;
-  std::byte* panels_ = nullptr;  // Where W is packed. The thread's replays share it.
   float alpha_ = 0;
   float beta_ = 0;
   std::array<Matrix, 3> matrices_;  // A, W and C.

@@ -25,15 +25,20 @@ struct ThreadSlot {
   ThreadSlot* next = nullptr;
 };
 
+// Out of line, so that a warm call saves no registers for it.
+template <typename T>
+[[gnu::noinline]] T* MakeThreadState(ThreadSlot& slot) {
+  if (slot.FreeWithThread()) slot.object = new (std::nothrow) T;
+  return static_cast<T*>(slot.object);
+}
+
 // This thread's T, made at first use. Null if memory has run out or the thread is ending; the
 // caller then does without.
 template <typename T>
 T* ThreadState() {
   constinit thread_local ThreadSlot slot = {[](void* object) { delete static_cast<T*>(object); }};
-  if (slot.object == nullptr) [[unlikely]] {
-    if (!slot.FreeWithThread()) return nullptr;
-    slot.object = new (std::nothrow) T;
-  }
+  if (slot.object == nullptr) [[unlikely]]
+    return MakeThreadState<T>(slot);
   return static_cast<T*>(slot.object);
 }
 

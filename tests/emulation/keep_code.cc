@@ -1,12 +1,16 @@
 // Preloaded into programs under Bochs with AMX on, where a physical page that once held code goes
 // on running that code after it is rewritten. Such pages are never given back, so never reused.
+// It also puts `sttilecfg` into the only encoding that Bochs decodes.
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdarg>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <unordered_set>
 
@@ -36,6 +40,16 @@ void SetAside(void* address, size_t bytes) {
 }
 
 }  // namespace
+
+// Intel encodes `sttilecfg` with VEX.W clear. Bochs faults on that, and wants it set.
+extern "C" int mprotect(void* address, size_t bytes, int protection) noexcept {
+  constexpr std::array<uint8_t, 4> kSttilecfg = {0xC4, 0xE2, 0x79, 0x49};
+  auto* next = static_cast<uint8_t*>(address);
+  uint8_t* const end = (protection & PROT_EXEC) != 0 ? next + bytes : next;
+  while ((next = std::search(next, end, kSttilecfg.begin(), kSttilecfg.end())) != end)
+    next[2] |= 0x80;
+  return static_cast<int>(syscall(SYS_mprotect, address, bytes, protection));
+}
 
 // Kiln publishes code by moving it over the pages of older code. No other thread runs meanwhile.
 extern "C" void* mremap(void* from, size_t bytes, size_t new_bytes, int flags, ...) noexcept {

@@ -7,11 +7,13 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/core/block_formats.h"
 #include "kiln/core/weight_format.h"
+#include "kiln/jit/executable_memory.h"
 #include "kiln/jit/tile_generator.h"
 #include "kiln/ops/engine.h"
 #include "kiln/ops/seeded_problem.h"
@@ -132,17 +134,36 @@ TEST(SevenBitTest, AmxLeavesTheHostsTileConfigurationAsItWas) {
   const Context context({.threads = 1, .isa = Isa::kAmx});
   ASSERT_EQ(EngineOf(context).Family(ProductKind::kInt8).isa, Isa::kAmx);
   using Configuration = std::array<uint8_t, 64>;
-  Configuration own = {1};  // Palette 1, in which tile 0 has 3 rows of 20 bytes.
-  own[16] = 20;
-  own[48] = 3;
-  for (const Configuration& before : {own, Configuration{}}) {
-    asm volatile("ldtilecfg %0" : : "m"(before));
-    for (const ProductKind kind : {ProductKind::kInt8, ProductKind::kFastBF16}) {
-      RunGuardedProblems(kind, context, 6, 40000, /*seven_bit=*/true);
+  // Palette 1, with square tiles, since Bochs exchanges their rows and bytes as it stores them.
+  Configuration own = {1};
+  own[16] = own[48] = 12;
+  own[18] = own[49] = 4;
+  // sttilecfg [rdi]; ret. Bochs can run it only as generated code.
+  constexpr std::array<uint8_t, 6> kStore = {0xC4, 0xE2, 0x79, 0x49, 0x07, 0xC3};
+  ExecutableMemory memory;
+  const auto store_configuration =
+      reinterpret_cast<void (*)(void*)>(const_cast<void*>(ValueOf(memory.Publish(kStore))));
+  const auto invoke = [&](SeededProblem::Call call) {
+    // Bochs may lose the configuration in a system call, and a warm call makes none.
+    absl::Status status = call();
+    for (const Configuration& before : {own, Configuration{}}) {
+      Configuration loaded = {0xFF};
       Configuration after = {0xFF};
-      asm volatile("sttilecfg %0" : "=m"(after));
+      asm volatile("ldtilecfg %0" : : "m"(before));
+      store_configuration(loaded.data());
+      status.Update(call());
+      store_configuration(after.data());
+      EXPECT_EQ(loaded, before);
       EXPECT_EQ(after, before);
     }
+    return status;
+  };
+  std::deque<std::vector<std::byte>> operands;
+  SeededValues random(/*seed=*/1,
+                      [&](int64_t bytes) { return operands.emplace_back(bytes).data(); });
+  for (const ProductKind kind : {ProductKind::kInt8, ProductKind::kFastBF16}) {
+    const SeededProblem problem = {kind, 40000, /*seven_bit=*/true, invoke};
+    for (int i = 0; i < 6; ++i) EXPECT_THAT(problem.Run(random, context).status, IsOk());
   }
 }
 #endif
