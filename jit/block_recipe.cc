@@ -5,8 +5,8 @@
 //     total = fma(f32(sum) * scale of B, scale of A, total)
 //     total = fma(offset of B, offset factor of A, total)       for each block, if it has an offset
 //
-// The sums and the totals wait on the stack, because they are touched at most once a block and the
-// tile can then be twice as large.
+// Of the sums and the totals, whichever is touched once a block stays in registers if the tile
+// leaves room. Otherwise it waits on the stack, so that a tile on 16 registers can be twice as large.
 
 #include <algorithm>
 #include <cstdint>
@@ -23,6 +23,32 @@ namespace {
 
 using enum LaneOp;
 
+// A vector for each accumulator, which outlasts a block.
+class RunningValues {
+ public:
+  RunningValues(Emitter& e, int count, bool in_registers)
+      : e_(e), registers_(e.TakeVecs(in_registers ? count : 0, /*highest=*/true)) {
+    for (int i = 0; i < count && !in_registers; ++i) locals_.push_back(e.NewLocal(e.vector_bytes()));
+  }
+
+  VecSource operator[](int index) const {
+    return registers_.empty() ? VecSource(locals_[index]) : VecSource(registers_[index]);
+  }
+  // Where to compute a new value: in its own register, or else in `spare`.
+  Vec Target(int index, Vec spare) const { return registers_.empty() ? spare : Vec{registers_[index]}; }
+  void Set(int index, Vec value) const {
+    if (registers_.empty())
+      e_.Store(locals_[index], value, 0, e_.vector_bytes());
+    else if (value != Vec{registers_[index]})
+      e_.Lanewise(kCopy, registers_[index], value, value);
+  }
+
+ private:
+  Emitter& e_;
+  std::vector<ScopedVec> registers_;
+  std::vector<Address> locals_;
+};
+
 class BlockRecipe final : public DotRecipe {
  public:
   explicit BlockRecipe(TileFrame& frame)
@@ -32,19 +58,18 @@ class BlockRecipe final : public DotRecipe {
         blocks_(frame.key.blocks),
         activations_(frame.key.activations()),
         in_pairs_(frame.key.kernel_family().recipe == Recipe::kPairDot),
-        totals_(NewLocals(acc_.rows() * acc_.vectors())),
-        sums_(NewLocals(blocks_.span_blocks > 1 ? acc_.rows() * acc_.vectors() : 0)) {}
+        totals_(e_, Count(), blocks_.span_blocks == 1 && HasRoom()),
+        sums_(e_, blocks_.span_blocks > 1 ? Count() : 0, HasRoom()) {}
 
   void BeginSegment() override {
-    ForEachAccumulator([&](Vec acc, int index) { Store(totals_[index], acc); });
+    ForEachAccumulator([&](Vec acc, int index) { totals_.Set(index, acc); });
     if (blocks_.span_blocks == 1) return;
     blocks_left_ = e_.TakeGp();
     BeginSpan();
   }
 
   void EndSegment() override {
-    ForEachAccumulator(
-        [&](Vec acc, int index) { e_.Load(acc, totals_[index], e_.vector_bytes()); });
+    ForEachAccumulator([&](Vec acc, int index) { e_.Lanewise(kCopy, acc, acc, totals_[index]); });
   }
 
   void EmitStep(int step, int steps) override {
@@ -54,12 +79,15 @@ class BlockRecipe final : public DotRecipe {
   }
 
  private:
-  std::vector<Address> NewLocals(int count) {
-    std::vector<Address> locals(count);
-    for (Address& local : locals) local = e_.NewLocal(e_.vector_bytes());
-    return locals;
+  int Count() const { return acc_.rows() * acc_.vectors(); }
+  // A byte dot product holds the tile's shorter side, and streams the other through one register.
+  // Other recipes may hold either side.
+  bool HasRoom() const {
+    const auto [shorter, longer] = std::minmax({acc_.rows(), acc_.vectors()});
+    const bool holds_shorter =
+        f_.key.kernel_family().recipe == Recipe::kByteDot && e_.splat_words() == 1;
+    return e_.free_vecs() >= Count() + (holds_shorter ? shorter : longer) + 1 + f_.SpareVecs();
   }
-  void Store(Address local, Vec value) { e_.Store(local, value, 0, e_.vector_bytes()); }
   int IndexOf(int row, int vector) const { return row * acc_.vectors() + vector; }
 
   void ForEachAccumulator(absl::FunctionRef<void(Vec, int)> visit) {
@@ -72,7 +100,7 @@ class BlockRecipe final : public DotRecipe {
   void BeginSpan() {
     const ScopedVec zero = e_.TakeVec();
     e_.Zero(zero);
-    for (const Address& sum : sums_) Store(sum, zero);
+    for (int i = 0; i < Count(); ++i) sums_.Set(i, zero);
     e_.Set(*blocks_left_, blocks_.span_blocks - 1);
   }
 
@@ -114,7 +142,6 @@ class BlockRecipe final : public DotRecipe {
     e_.Bind(in_span);
   }
 
-  // Leaves the new sums in the accumulators too.
   void AddToSums(int vector) {
     const ScopedVec scale = e_.TakeVec();
     if (blocks_.block_scales)
@@ -127,8 +154,9 @@ class BlockRecipe final : public DotRecipe {
         e_.Lanewise(kMulI32, acc, acc, scale);
       else if (in_pairs_)
         e_.SumPairs(acc, acc, DType::kI16);
-      e_.Lanewise(kAddI32, acc, acc, sums_[IndexOf(row, vector)]);
-      Store(sums_[IndexOf(row, vector)], acc);
+      const int index = IndexOf(row, vector);
+      e_.Lanewise(kAddI32, sums_.Target(index, acc), acc, sums_[index]);
+      sums_.Set(index, sums_.Target(index, acc));
     }
   }
 
@@ -154,11 +182,17 @@ class BlockRecipe final : public DotRecipe {
       e_.Broadcast(factor, f_.a.At(row, 0) + activations_.scale_at());
       for (int i = 0; i < count; ++i) {
         const Vec acc = acc_(row, first + i);
+        const int index = IndexOf(row, first + i);
         if (in_pairs_ && blocks_.span_blocks == 1) e_.SumPairs(acc, acc, DType::kI16);
-        e_.Lanewise(kToF32, acc, acc, acc);
+        const Vec dot = blocks_.span_blocks == 1 ? acc : sums_.Target(index, acc);
+        e_.Lanewise(kToF32, acc, dot, dot);
         e_.Lanewise(kMulF32, acc, acc, scales[i]);
-        e_.Lanewise(kHornerF32, acc, factor, totals_[IndexOf(row, first + i)]);
-        if (!blocks_.has_offset()) Store(totals_[IndexOf(row, first + i)], acc);
+        const Vec total = totals_.Target(index, acc);
+        if (total == acc)
+          e_.Lanewise(kHornerF32, acc, factor, totals_[index]);
+        else
+          e_.Lanewise(kAddProductF32, total, acc, factor);
+        if (!blocks_.has_offset()) totals_.Set(index, total);
       }
     }
     if (blocks_.has_offset()) FoldOffsets(first, scales, factor);
@@ -184,9 +218,10 @@ class BlockRecipe final : public DotRecipe {
         e_.Broadcast(factor, f_.a.At(row, 0) + (block * activations_.block_bytes() +
                                                 activations_.offset_factor_at()));
         for (int i = 0; i < count; ++i) {
-          const Vec acc = acc_(row, first + i);
-          e_.Lanewise(kAddProductF32, acc, offsets[i], factor);
-          if (block == 0) Store(totals_[IndexOf(row, first + i)], acc);
+          const int index = IndexOf(row, first + i);
+          const Vec total = totals_.Target(index, acc_(row, first + i));
+          e_.Lanewise(kAddProductF32, total, offsets[i], factor);
+          if (block == 0) totals_.Set(index, total);
         }
       }
     }
@@ -230,9 +265,9 @@ class BlockRecipe final : public DotRecipe {
   const BlockLayout blocks_;
   const ActivationLayout activations_;
   const bool in_pairs_;  // A lane of the accumulators is two 16-bit sums.
-  const std::vector<Address> totals_;
+  const RunningValues totals_;
   // For spans of several blocks.
-  const std::vector<Address> sums_;
+  const RunningValues sums_;
   std::optional<ScopedGp> blocks_left_;
   std::unique_ptr<DotRecipe> dot_;  // It holds registers, so it lasts for one block.
 };
