@@ -9,7 +9,7 @@ option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(KILN_INSTALL "Add Kiln's files to cmake --install" ${PROJECT_IS_TOP_LEVEL})
-option(KILN_UNITY_BUILD "Compile each folder as one file: faster from scratch, slower after an edit" ON)
+option(KILN_UNITY_BUILD "Compile each top-level folder as one file: faster from scratch, slower after an edit" ON)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -33,7 +33,7 @@ function(kiln_require found debian_package)
 endfunction()
 
 # Instantiating the same templates for every file would take most of the build's time. The price is
-# that private names must differ among the files of a folder.
+# that private names must differ among a target's files under one top-level folder.
 function(kiln_compile_by_folder target)
   if(NOT KILN_UNITY_BUILD)
     return()
@@ -44,8 +44,10 @@ function(kiln_compile_by_folder target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME folder)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${kiln_SOURCE_DIR} OUTPUT_VARIABLE relative)
+    # The back ends give the same private names to different things.
+    string(REGEX MATCH "^(jit/arm|[^/]+)" folder ${relative})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
   endforeach()
 endfunction()
@@ -62,7 +64,7 @@ kiln_require(KILN_CPUINFO_LIBRARY libcpuinfo-dev)
 # Every header is reached as kiln/..., so that no core/ or ops/ lands on a user's include path.
 set(KILN_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${KILN_INCLUDE_DIR}/kiln)
-foreach(path core jit storage ops ops/kiln.h ops/c/kiln_c.h tests bench)
+foreach(path core jit storage ops ops/kiln.h ops/frontends/c/kiln_c.h tests bench)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${KILN_INCLUDE_DIR}/kiln/${name} SYMBOLIC)
 endforeach()
@@ -70,13 +72,13 @@ endforeach()
 # The sources are compiled once, into this archive. The program and the tests link it, since they
 # reach internals; the shared library, which is what users get, is made of it too.
 file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
-list(FILTER kiln_sources EXCLUDE REGEX "/ops/(blas|python)/[^/]*$")
+list(FILTER kiln_sources EXCLUDE REGEX "/ops/frontends/(blas|python)/[^/]*$")
 add_library(kiln STATIC ${kiln_sources})
 set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(kiln PRIVATE -fno-semantic-interposition)
 kiln_compile_by_folder(kiln)
 # Only a shared object links this one.
-set_source_files_properties(jit/wrapped_stderr.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(jit/runtime/wrapped_stderr.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_features(kiln PUBLIC cxx_std_20)
 # Parsing these would otherwise take most of the build's time.
 target_precompile_headers(kiln PRIVATE <algorithm> <array> <cmath> <memory> <optional> <vector>
@@ -96,10 +98,13 @@ target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:
                                                     LINKER:-z,nodelete)
 
 add_subdirectory(ops/install)
-add_subdirectory(ops/blas)
+add_subdirectory(ops/frontends/blas)
 
 if(KILN_BUILD_PYTHON)
-  add_subdirectory(ops/python)
+  add_subdirectory(ops/frontends/python)
+endif()
+if(KILN_BUILD_CLI OR KILN_BUILD_TESTS)
+  add_subdirectory(bench/check)
 endif()
 if(KILN_BUILD_CLI)
   add_subdirectory(bench)

@@ -57,14 +57,16 @@ def check(batch: Batch) -> bool:
 
 
 def batches_of(files: set[Path], build: Path) -> list[Batch]:
-    """Groups the files by target, flags and folder. The largest groups come first."""
-    groups: dict[tuple[tuple[str, ...], str, Path], list[Path]] = {}
+    """Groups the files by target, flags and top-level folder. The largest groups come first."""
+    groups: dict[tuple[tuple[str, ...], str, str], list[Path]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if (file := Path(entry["file"]).resolve()) not in files:
             continue
         files = files - {file}
         _compiler, *flags, _o, output, _c, _source = shlex.split(entry["command"])
-        key = (tuple(flags), output.partition(".dir/")[0], file.parent)
+        # As in CMakeLists.txt, a back end's private names clash with the other's.
+        folder = "arm" if file.parent.name == "arm" else file.relative_to(ROOT).parts[0]
+        key = (tuple(flags), output.partition(".dir/")[0], folder)
         groups.setdefault(key, []).append(file)
     if files:
         raise SystemExit(f"no target compiles {min(files)}")

@@ -4,7 +4,7 @@ add_library(kiln_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
 # The JSON library is slow to optimise. Its diagnostics name the key that a damaged file has wrong.
 set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
                                                             COMPILE_DEFINITIONS JSON_DIAGNOSTICS=1)
-target_link_libraries(kiln_harness PUBLIC kiln)
+target_link_libraries(kiln_harness PUBLIC kiln kiln_check)
 kiln_compile_by_folder(kiln_harness)
 
 add_subdirectory(cli)
@@ -24,7 +24,7 @@ if(NOT benchmark_FOUND)
   return()
 endif()
 
-file(GLOB bench_sources CONFIGURE_DEPENDS *.cc peers/*.cc)
+file(GLOB bench_sources CONFIGURE_DEPENDS suites/*.cc peers/*.cc)
 add_executable(kiln_bench EXCLUDE_FROM_ALL ${bench_sources})
 kiln_compile_by_folder(kiln_bench)
 set_target_properties(kiln_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -8,7 +8,7 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)  # TSan's operator new cannot be r
   list(FILTER support_sources EXCLUDE REGEX counted_allocations)
 endif()
 add_library(kiln_test_support OBJECT ${support_sources})
-target_link_libraries(kiln_test_support PUBLIC kiln GTest::gmock GTest::gtest_main)
+target_link_libraries(kiln_test_support PUBLIC kiln kiln_check GTest::gmock GTest::gtest_main)
 target_precompile_headers(kiln_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>
                           <absl/status/statusor.h> <absl/strings/str_format.h>)
 kiln_compile_by_folder(kiln_test_support)
@@ -21,7 +21,7 @@ endif()
 
 # One program per folder, because each pays for a link and, under Bochs, for a boot.
 foreach(folder core jit storage ops release)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE kiln_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM kiln_test_support)
@@ -32,7 +32,7 @@ set_property(SOURCE release/stored_files_test.cc PROPERTY COMPILE_DEFINITIONS
              KILN_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release/files")
 
 # Too slow for ctest, so it is run by hand.
-add_executable(activation_sweep ops/activation_sweep.cc)
+add_executable(activation_sweep ops/epilogue/activation_sweep.cc)
 target_link_libraries(activation_sweep PRIVATE kiln)
 
 add_test(NAME includes COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}

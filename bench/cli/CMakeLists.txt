@@ -4,7 +4,7 @@ kiln_require(KILN_CLI11_INCLUDE_DIR libcli11-dev)
 find_path(KILN_JSON_INCLUDE_DIR nlohmann/json.hpp PATHS /usr/include CMAKE_FIND_ROOT_PATH_BOTH)
 kiln_require(KILN_JSON_INCLUDE_DIR nlohmann-json3-dev)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.cc)
 add_executable(kiln_cli ${cli_sources})
 set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln
                                           RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -9,9 +9,9 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/bench/cli/commands.h"
-#include "kiln/bench/cli/model_layers.h"
+#include "kiln/bench/cli/commands/commands.h"
 #include "kiln/bench/cli/program.h"
+#include "kiln/bench/cli/workload/model_layers.h"
 #include "kiln/bench/harness/product_type.h"
 
 namespace kiln::cli {

@@ -18,9 +18,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/messages.h"
-#include "kiln/core/status_macros.h"
-#include "kiln/ops/context.h"
-#include "kiln/ops/engine.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/ops/runtime/context.h"
+#include "kiln/ops/runtime/engine.h"
 
 namespace kiln::cli {
 

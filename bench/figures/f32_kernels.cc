@@ -4,9 +4,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/harness/matmul_shape.h"
-#include "kiln/core/status_macros.h"
-#include "kiln/jit/tile_generator.h"
-#include "kiln/ops/planner.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/jit/tile/tile_generator.h"
+#include "kiln/ops/planner/planner.h"
 
 namespace kiln::bench {
 namespace {

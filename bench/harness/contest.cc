@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kiln/bench/harness/threads.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
 
 namespace kiln::bench {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "kiln/ops/conv.h"
+#include "kiln/ops/conv/conv.h"
 
 namespace kiln::bench {
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "kiln/bench/harness/random_values.h"
-#include "kiln/core/block_formats.h"
-#include "kiln/core/element.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/format/quant_formats.h"
+#include "kiln/core/tensor/element.h"
 
 namespace kiln::bench {
 namespace {

@@ -11,7 +11,7 @@
 #include "kiln/bench/harness/conv_problem.h"
 #include "kiln/bench/harness/layer_problem.h"
 #include "kiln/bench/harness/matmul_problem.h"
-#include "kiln/ops/matmul.h"
+#include "kiln/ops/matmul/matmul.h"
 
 namespace kiln::bench {
 

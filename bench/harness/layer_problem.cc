@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/random_values.h"
-#include "kiln/core/element.h"
+#include "kiln/core/tensor/element.h"
 
 namespace kiln::bench {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "kiln/bench/harness/contest.h"
 #include "kiln/bench/harness/layer_weights.h"
-#include "kiln/storage/view.h"
+#include "kiln/storage/tensor/view.h"
 
 namespace kiln::bench {
 

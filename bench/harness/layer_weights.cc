@@ -6,7 +6,7 @@
 
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/random_values.h"
-#include "kiln/core/element.h"
+#include "kiln/core/tensor/element.h"
 
 namespace kiln::bench {
 namespace {

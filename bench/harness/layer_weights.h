@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kiln/bench/harness/product_type.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
 
 namespace kiln::bench {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/random_values.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
 
 namespace kiln::bench {
 namespace {

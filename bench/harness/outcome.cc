@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
 
 namespace kiln::bench {
 namespace {

@@ -8,9 +8,9 @@
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/core/status_macros.h"
-#include "kiln/storage/mappable_file.h"
-#include "kiln/storage/output_place.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/mappable_file.h"
+#include "kiln/core/platform/output_place.h"
 
 namespace kiln::bench {
 namespace {

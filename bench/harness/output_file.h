@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "kiln/storage/atomic_file.h"
+#include "kiln/core/platform/atomic_file.h"
 
 namespace kiln::bench {
 

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/harness/contest.h"
-#include "kiln/ops/matmul.h"
+#include "kiln/ops/matmul/matmul.h"
 
 namespace kiln::bench {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "kiln/bench/harness/memory.h"
-#include "kiln/core/cpu.h"
-#include "kiln/core/status_macros.h"
-#include "kiln/ops/thread_pool.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/cpu.h"
+#include "kiln/ops/runtime/thread_pool.h"
 
 namespace kiln::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "kiln/bench/harness/contest.h"
 #include "kiln/bench/harness/limits.h"
-#include "kiln/ops/context.h"
+#include "kiln/ops/runtime/context.h"
 
 namespace kiln::bench {
 

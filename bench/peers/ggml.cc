@@ -11,7 +11,7 @@
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/threads.h"
 #include "kiln/bench/peers/peers.h"
-#include "kiln/core/cpu.h"
+#include "kiln/core/platform/cpu.h"
 
 namespace kiln::bench {
 namespace {

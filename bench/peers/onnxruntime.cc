@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/bench/cpuid_mask.h"
 #include "kiln/bench/harness/threads.h"
 #include "kiln/bench/peers/peers.h"
-#include "kiln/core/block_formats.h"
+#include "kiln/bench/suites/cpuid_mask.h"
+#include "kiln/core/format/quant_formats.h"
 
 namespace kiln::bench {
 namespace {

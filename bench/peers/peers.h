@@ -12,9 +12,9 @@
 #include "kiln/bench/harness/conv_problem.h"
 #include "kiln/bench/harness/layer_problem.h"
 #include "kiln/bench/harness/matmul_problem.h"
-#include "kiln/core/isa.h"
-#include "kiln/core/panel_format.h"
-#include "kiln/core/status_macros.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/format/panel_format.h"
+#include "kiln/core/platform/isa.h"
 
 namespace kiln::bench {
 

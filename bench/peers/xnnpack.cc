@@ -9,7 +9,7 @@
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/threads.h"
 #include "kiln/bench/peers/peers.h"
-#include "kiln/core/isa_set.h"
+#include "kiln/core/platform/isa_set.h"
 
 namespace kiln::bench {
 namespace {

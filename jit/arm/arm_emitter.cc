@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "kiln/core/arithmetic.h"
+#include "kiln/core/base/arithmetic.h"
 
 namespace kiln {
 namespace {

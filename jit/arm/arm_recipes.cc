@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kiln/jit/arm/arm_emitter.h"
-#include "kiln/jit/dot_recipe.h"
+#include "kiln/jit/tile/dot_recipe.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 #include <bit>
 #include <ranges>
 
-#include "kiln/core/arithmetic.h"
+#include "kiln/core/base/arithmetic.h"
 
 namespace kiln {
 namespace {

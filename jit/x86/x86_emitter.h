@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "kiln/jit/asmjit_emitter.h"
+#include "kiln/jit/emit/asmjit_emitter.h"
 
 namespace kiln {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "kiln/jit/dot_recipe.h"
+#include "kiln/jit/tile/dot_recipe.h"
 #include "kiln/jit/x86/x86_emitter.h"
 
 namespace kiln {

@@ -43,7 +43,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LI
 include(public_headers.cmake)
 kiln_public_headers(${PROJECT_SOURCE_DIR} headers)
 set(include_dir ${CMAKE_INSTALL_INCLUDEDIR}/kiln)
-install(FILES ../kiln.h ../c/kiln_c.h DESTINATION ${include_dir})
+install(FILES ../kiln.h ../frontends/c/kiln_c.h DESTINATION ${include_dir})
 list(REMOVE_ITEM headers ops/kiln.h)
 foreach(header IN LISTS headers)
   cmake_path(GET header PARENT_PATH folder)

@@ -1,6 +1,6 @@
 // What the reference testers leave out, in a program that links no other BLAS.
 
-#include "kiln/ops/blas/blas.h"
+#include "kiln/ops/frontends/blas/blas.h"
 
 #include <gmock/gmock.h>
 

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "kiln/ops/blas/blas.h"
+#include "kiln/ops/frontends/blas/blas.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Stands for a BLAS that accepts more than the reference does. Its routines set the first output
 // to MARK, which differs between the two builds of this file.
 
-#include "kiln/ops/blas/blas.h"
+#include "kiln/ops/frontends/blas/blas.h"
 
 extern "C" {
 

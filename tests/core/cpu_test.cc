@@ -1,4 +1,4 @@
-#include "kiln/core/cpu.h"
+#include "kiln/core/platform/cpu.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "kiln/core/isa.h"
+#include "kiln/core/platform/isa.h"
 #include "kiln/tests/support/status_matchers.h"
 
 namespace kiln {

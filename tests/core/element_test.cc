@@ -1,4 +1,4 @@
-#include "kiln/core/element.h"
+#include "kiln/core/tensor/element.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kiln/core/float16.h"
+#include "kiln/core/tensor/float16.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "kiln/core/fp_mode.h"
+#include "kiln/core/platform/fp_mode.h"
 
 #include <gtest/gtest.h>
 

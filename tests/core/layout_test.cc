@@ -1,4 +1,4 @@
-#include "kiln/core/layout.h"
+#include "kiln/core/tensor/layout.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

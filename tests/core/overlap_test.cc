@@ -1,4 +1,4 @@
-#include "kiln/core/overlap.h"
+#include "kiln/core/tensor/overlap.h"
 
 #include <gtest/gtest.h>
 

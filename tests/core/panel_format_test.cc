@@ -1,10 +1,10 @@
-#include "kiln/core/panel_format.h"
+#include "kiln/core/format/panel_format.h"
 
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "kiln/ops/pack.h"
-#include "kiln/storage/input.h"
+#include "kiln/ops/pack/pack.h"
+#include "kiln/storage/input/input.h"
 #include "kiln/tests/support/status_matchers.h"
 
 namespace kiln {

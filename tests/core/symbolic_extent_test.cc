@@ -1,4 +1,4 @@
-#include "kiln/core/symbolic_extent.h"
+#include "kiln/core/tensor/symbolic_extent.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "kiln/core/tensor_format.h"
+#include "kiln/core/tensor/tensor_format.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/hash/hash.h"
-#include "kiln/core/layout.h"
+#include "kiln/core/tensor/layout.h"
 #include "kiln/tests/support/status_matchers.h"
 
 namespace kiln {

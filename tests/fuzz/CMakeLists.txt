@@ -2,9 +2,8 @@
 if(NOT KILN_BUILD_CLI)
   return()
 endif()
-set(readers cli/array cli/csv cli/input_file cli/html_report cli/npy cli/plot cli/run_tables
-            cli/safetensors cli/shape_list cli/table cli/workload)
-list(TRANSFORM readers REPLACE ".+" "${PROJECT_SOURCE_DIR}/bench/\\0.cc")
+set(cli ${PROJECT_SOURCE_DIR}/bench/cli)
+file(GLOB readers CONFIGURE_DEPENDS ${cli}/files/*.cc ${cli}/report/*.cc ${cli}/workload/workload.cc)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kiln_fuzz EXCLUDE_FROM_ALL ${sources} ${readers} ../support/guarded_buffer.cc)
 target_include_directories(kiln_fuzz SYSTEM PRIVATE ${KILN_JSON_INCLUDE_DIR})

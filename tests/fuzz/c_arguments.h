@@ -12,7 +12,7 @@
 
 #include "absl/strings/string_view.h"
 #include "kiln/kiln_c.h"
-#include "kiln/ops/c/options.h"
+#include "kiln/ops/frontends/c/options.h"
 #include "kiln/tests/support/guarded_buffer.h"
 
 namespace kiln::fuzz {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/ops/pack_op.h"
+#include "kiln/ops/pack/pack_op.h"
 #include "kiln/tests/support/random_layout.h"
 #include "kiln/tests/support/status_matchers.h"
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "kiln/jit/executable_memory.h"
+#include "kiln/jit/runtime/executable_memory.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -8,12 +8,12 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
-#include "kiln/core/block_formats.h"
-#include "kiln/ops/engine.h"
-#include "kiln/ops/reference.h"
-#include "kiln/ops/thread_pool.h"
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/bench/check/reference.h"
+#include "kiln/core/format/quant_formats.h"
+#include "kiln/ops/runtime/engine.h"
+#include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/support/child_process.h"
+#include "kiln/tests/support/fixtures.h"
 #include "kiln/tests/support/guarded_buffer.h"
 #include "kiln/tests/support/resident_bytes.h"
 #include "kiln/tests/support/serial_executor.h"

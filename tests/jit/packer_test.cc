@@ -3,10 +3,10 @@
 #include <deque>
 #include <vector>
 
-#include "kiln/core/element.h"
-#include "kiln/ops/pack.h"
-#include "kiln/ops/seeded_values.h"
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/bench/check/seeded_values.h"
+#include "kiln/core/tensor/element.h"
+#include "kiln/ops/pack/pack.h"
+#include "kiln/tests/support/fixtures.h"
 #include "kiln/tests/support/guarded_buffer.h"
 #include "kiln/tests/support/isas.h"
 #include "kiln/tests/support/status_matchers.h"

@@ -10,7 +10,7 @@
 #include <map>
 #include <set>
 
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 

@@ -11,7 +11,7 @@
 #include <numeric>
 #include <vector>
 
-#include "kiln/ops/relayout.h"
+#include "kiln/ops/pack/relayout.h"
 #include "kiln/tests/support/status_matchers.h"
 
 namespace kiln {

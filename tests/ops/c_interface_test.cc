@@ -6,11 +6,11 @@
 #include <thread>
 #include <vector>
 
-#include "kiln/core/element.h"
+#include "kiln/core/tensor/element.h"
 #include "kiln/kiln.h"
 #include "kiln/kiln_c.h"
-#include "kiln/ops/c/boundary.h"
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/ops/frontends/c/boundary.h"
+#include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 namespace {

@@ -9,16 +9,16 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
+#include "kiln/bench/check/reference.h"
+#include "kiln/bench/check/seeded_problem.h"
 #include "kiln/kiln.h"
 #include "kiln/kiln_c.h"
-#include "kiln/ops/engine.h"
-#include "kiln/ops/reference.h"
-#include "kiln/ops/seeded_problem.h"
-#include "kiln/ops/tuning_file.h"
-#include "kiln/ops/tuning_search.h"
-#include "kiln/ops/tuning_table.h"
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/ops/runtime/engine.h"
+#include "kiln/ops/tuning/tuning_file.h"
+#include "kiln/ops/tuning/tuning_search.h"
+#include "kiln/ops/tuning/tuning_table.h"
 #include "kiln/tests/support/child_process.h"
+#include "kiln/tests/support/fixtures.h"
 #include "kiln/tests/support/guarded_buffer.h"
 
 namespace kiln {

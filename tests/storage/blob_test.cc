@@ -1,4 +1,4 @@
-#include "kiln/storage/blob.h"
+#include "kiln/storage/tensor/blob.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

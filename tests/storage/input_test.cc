@@ -6,9 +6,9 @@
 #include <stdexcept>
 
 #include "absl/strings/str_format.h"
-#include "kiln/core/element.h"
-#include "kiln/core/fp_mode.h"
-#include "kiln/tests/ops/fixtures.h"
+#include "kiln/core/platform/fp_mode.h"
+#include "kiln/core/tensor/element.h"
+#include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "kiln/storage/tensor.h"
+#include "kiln/storage/tensor/tensor.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/core/element.h"
-#include "kiln/storage/block_quantized_storage.h"
-#include "kiln/storage/mapped_file_storage.h"
-#include "kiln/storage/storage.h"
+#include "kiln/core/tensor/element.h"
+#include "kiln/storage/tensor/block_quantized_storage.h"
+#include "kiln/storage/tensor/mapped_file_storage.h"
+#include "kiln/storage/tensor/storage.h"
 #include "kiln/tests/support/random_layout.h"
 #include "kiln/tests/support/status_matchers.h"
 

@@ -1,4 +1,4 @@
-#include "kiln/storage/view.h"
+#include "kiln/storage/tensor/view.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-#include "kiln/core/element.h"
+#include "kiln/core/tensor/element.h"
 #include "kiln/tests/support/random_layout.h"
 #include "kiln/tests/support/status_matchers.h"
 

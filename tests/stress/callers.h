@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "kiln/ops/seeded_problem.h"
+#include "kiln/bench/check/seeded_problem.h"
 #include "kiln/tests/support/counted_allocations.h"
 #include "kiln/tests/support/status_matchers.h"
 

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "absl/functional/function_ref.h"
-#include "kiln/ops/matmul.h"
+#include "kiln/ops/matmul/matmul.h"
 
 namespace kiln {
 namespace {

@@ -11,8 +11,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kiln/bench/check/seeded_problem.h"
 #include "kiln/kiln.h"
-#include "kiln/ops/seeded_problem.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/restrictions.h"
 #include "kiln/tests/support/status_matchers.h"

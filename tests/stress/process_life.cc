@@ -14,7 +14,7 @@
 
 #include "kiln/kiln.h"
 #include "kiln/kiln_c.h"
-#include "kiln/ops/blas/blas.h"
+#include "kiln/ops/frontends/blas/blas.h"
 
 namespace {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kiln/kiln.h"
-#include "kiln/ops/thread_pool.h"
+#include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/stress/callers.h"
 #include "kiln/tests/support/isas.h"
 

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kiln/kiln.h"
-#include "kiln/ops/thread_pool.h"
+#include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/stress/callers.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/restrictions.h"

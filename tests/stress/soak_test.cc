@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "kiln/jit/kernel_cache.h"
+#include "kiln/jit/runtime/kernel_cache.h"
 #include "kiln/tests/stress/callers.h"
 #include "kiln/tests/support/resident_bytes.h"
 

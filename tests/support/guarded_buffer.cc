@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "kiln/core/arithmetic.h"
+#include "kiln/core/base/arithmetic.h"
 
 namespace kiln {
 

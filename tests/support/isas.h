@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "kiln/core/cpu.h"
-#include "kiln/core/kernel_family.h"
-#include "kiln/ops/context.h"
-#include "kiln/ops/engine.h"
+#include "kiln/core/kernel/kernel_family.h"
+#include "kiln/core/platform/cpu.h"
+#include "kiln/ops/runtime/context.h"
+#include "kiln/ops/runtime/engine.h"
 
 namespace kiln {
 

@@ -5,8 +5,8 @@
 #include <random>
 #include <vector>
 
-#include "kiln/core/dtype.h"
-#include "kiln/core/layout.h"
+#include "kiln/core/tensor/dtype.h"
+#include "kiln/core/tensor/layout.h"
 
 namespace kiln {
 

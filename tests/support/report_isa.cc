@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "kiln/ops/context.h"
+#include "kiln/ops/runtime/context.h"
 
 namespace kiln {
 namespace {

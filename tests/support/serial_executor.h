@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kiln/ops/executor.h"
+#include "kiln/ops/runtime/executor.h"
 
 namespace kiln {
 

@@ -1,0 +1,44 @@
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "kiln/bench/cli/commands/commands.h"
+#include "kiln/bench/cli/workload/workload.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/storage/tensor/tensor.h"
+
+namespace kiln::cli {
+namespace {
+
+absl::StatusOr<Description> DescribeLayer(const Context& context, const Workload& workload,
+                                          bool transpose_w) {
+  const bench::ProductType& type = workload.type;
+  const auto* conv = std::get_if<bench::ConvShape>(&workload.shape);
+  if (conv == nullptr) {
+    KILN_ASSIGN_OR_RETURN(const NullOperands operands, NullOperandsOf(workload, transpose_w));
+    return DescribeMatMul(context, operands.a, operands.w, operands.c, type.options());
+  }
+  if (transpose_w)
+    return absl::InvalidArgumentError("--transpose-w does not apply to convolutions");
+  KILN_RETURN_IF_ERROR(workload.Validate());
+  const TensorView image(nullptr, Layout::Strided(type.a, conv->ImageExtents(), {}));
+  const MutableView output(nullptr, Layout::Strided(type.c(), conv->OutputExtents(), {}));
+  KILN_ASSIGN_OR_RETURN(const Tensor filter, Tensor::Zeros(type.w, conv->FilterExtents()));
+  if (workload.one_shot)
+    return DescribeConv(context, image, *filter.View(), output, conv->options());
+  KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context, *filter.View(), conv->options()));
+  return plan.Describe(image, output);
+}
+
+}  // namespace
+
+absl::Status RunDump(const Context& context, const DumpArguments& arguments) {
+  Workload workload = {.one_shot = arguments.one_shot || arguments.transpose_w};
+  KILN_ASSIGN_OR_RETURN(workload.shape, ParseAnyShape(arguments.shape));
+  KILN_ASSIGN_OR_RETURN(workload.type, bench::ParseProductType(arguments.type));
+  KILN_ASSIGN_OR_RETURN(const Description description,
+                        DescribeLayer(context, workload, arguments.transpose_w));
+  absl::PrintF("%s\n\n%s", absl::StripTrailingAsciiWhitespace(description.summary),
+               description.listing);
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::cli

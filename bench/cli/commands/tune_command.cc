@@ -1,0 +1,101 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <variant>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/bench/cli/commands/commands.h"
+#include "kiln/bench/cli/messages.h"
+#include "kiln/bench/cli/progress_bar.h"
+#include "kiln/bench/cli/report/table.h"
+#include "kiln/bench/harness/output_file.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/output_place.h"
+#include "kiln/ops/tuning/tuner.h"
+
+namespace kiln::cli {
+namespace {
+
+absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
+  const bench::ProductType& type = workload.type;
+  if (const auto* conv = std::get_if<bench::ConvShape>(&workload.shape)) {
+    return TuningProblem::OfConv(Layout::Strided(type.a, conv->ImageExtents(), {}),
+                                 Layout::Strided(type.w, conv->FilterExtents(), {}),
+                                 Layout::Strided(type.c(), conv->OutputExtents(), {}),
+                                 conv->options());
+  }
+  KILN_ASSIGN_OR_RETURN(const NullOperands operands, NullOperandsOf(workload));
+  return TuningProblem::OfMatMul(operands.a, operands.w, operands.c, type.options());
+}
+
+Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {
+  const auto figure = [&](double value) {
+    return result.default_seconds > 0 ? absl::StrFormat("%.2f", value) : "";
+  };
+  return {{"case", workload.Name()},
+          {"candidates", absl::StrFormat("%d", result.candidates)},
+          {"default, us", figure(1e6 * result.default_seconds)},
+          {"tuned, us", figure(1e6 * result.tuned_seconds)},
+          {"gain", figure(result.default_seconds / result.tuned_seconds)},
+          {"choice", result.candidates > 0 ? result.choice : "not tuned: it needs more --seconds"}};
+}
+
+bool IsNamedPipe(const std::string& path) {
+  const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
+  return place.ok() && place->is_named_pipe();
+}
+
+}  // namespace
+
+absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
+                        ChosenWorkloads(context, arguments.choice));
+  // Each result is written as it is found, so a pipe must stay open between them.
+  std::string output = arguments.output;
+  int pipe = -1;
+  if (IsNamedPipe(output)) {
+    pipe = open(output.c_str(), O_WRONLY | O_CLOEXEC);
+    if (pipe < 0) return About(output, OutputError(errno));
+    output = absl::StrCat("/dev/fd/", pipe);
+  }
+  const absl::Cleanup close_pipe = [pipe] {
+    if (pipe >= 0) close(pipe);
+  };
+  constexpr int kSteps = 100;
+  ProgressBar bar("tuning", kSteps);
+  int shown = 0;
+  double finished = 0;
+  Table table;
+  for (const bool cold : {false, true}) {
+    std::vector<Workload> some = workloads;
+    std::erase_if(some, [&](const Workload& workload) { return workload.cold != cold; });
+    if (some.empty()) continue;
+    std::vector<TuningProblem> problems;
+    for (const Workload& workload : some) {
+      KILN_ASSIGN_OR_RETURN(const TuningProblem problem, TuningProblemOf(workload));
+      problems.push_back(problem);
+    }
+    const double share = static_cast<double>(some.size()) / static_cast<double>(workloads.size());
+    const auto show = [&](double done) {
+      const auto steps = static_cast<int>(kSteps * (finished + share * done));
+      if (steps > shown) bar.Advance(steps - shown);
+      shown = std::max(shown, steps);
+      return true;
+    };
+    KILN_ASSIGN_OR_RETURN(const std::vector<TuneResult> results,
+                          Tune(context, problems, {arguments.seconds * share, cold, output, show}));
+    for (size_t i = 0; i < some.size(); ++i) table.Add(RowOfTuning(some[i], results[i]));
+    finished += share;
+  }
+  bar.Clear();
+  absl::FPrintF(bench::StreamForSummary(arguments.output), "%s", table.Markdown());
+  std::fflush(stdout);
+  if (arguments.output.empty()) Note("nothing was saved. Add -o FILE to keep the results");
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::cli

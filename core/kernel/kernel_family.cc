@@ -1,0 +1,99 @@
+#include "kiln/core/kernel/kernel_family.h"
+
+#include <algorithm>
+
+namespace kiln {
+namespace {
+
+using enum ProductKind;
+using enum Recipe;
+using enum Isa;
+constexpr DType F32 = DType::kF32, BF16 = DType::kBF16, I16 = DType::kI16, I8 = DType::kI8,
+                U8 = DType::kU8;
+
+// clang-format off
+// name, kind, ISA, recipe, types of A and B, lanes, most rows for 1, 2, ... panels, usual panels
+constexpr auto kFamilies = std::to_array<KernelFamily>({
+  {"f32-avx512",         kF32,          kAvx512,     kFma,         F32,  F32,  16, {8, 8, 8, 6, 4, 4, 3, 3}, 4},
+  {"f32-avx2",           kF32,          kAvx2,       kFma,         F32,  F32,   8, {6, 3, 2, 1, 1, 1},       1},
+  {"f32-neon",           kF32,          kNeon,       kFma,         F32,  F32,   4, {6, 3, 2, 1},             1},
+  {"f32-portable",       kF32,          kPortable,   kCompiledIn,  F32,  F32,   8, {6, 1, 1, 1},             1},
+  {"depthwise-avx512",   kDepthwiseF32, kAvx512,     kLanewiseFma, F32,  F32,  16, {8, 8, 8, 6},             4},
+  {"depthwise-avx2",     kDepthwiseF32, kAvx2,       kLanewiseFma, F32,  F32,   8, {6, 3},                   2},
+  {"depthwise-neon",     kDepthwiseF32, kNeon,       kLanewiseFma, F32,  F32,   4, {6, 3},                   1},
+  {"depthwise-portable", kDepthwiseF32, kPortable,   kCompiledIn,  F32,  F32,   8, {6},                      1},
+  {"int8-amx",           kInt8,         kAmx,        kTileMatrix,  U8,   I8,   16, {32, 32},                 2},
+  {"int8-avx512vnni",    kInt8,         kAvx512Vnni, kByteDot,     U8,   I8,   16, {8, 8, 8, 6, 4, 4, 3, 3}, 4},
+  {"int8-avxvnni",       kInt8,         kAvxVnni,    kByteDot,     U8,   I8,    8, {6, 3, 2, 1, 1, 1},       1},
+  {"int8-avx512",        kInt8,         kAvx512,     kWideningDot, I16,  I8,   16, {8, 8, 8, 6},             4},
+  {"int8-avx2",          kInt8,         kAvx2,       kWideningDot, I16,  I8,    8, {6, 2, 1, 1},             1},
+  {"int8-i8mm",          kInt8,         kI8mm,       kByteMatrix,  I8,   I8,    4, {6, 3, 2, 1},             1},
+  {"int8-dotprod",       kInt8,         kDotprod,    kByteDot,     I8,   I8,    4, {6, 3, 2, 1},             1},
+  {"int8-neon",          kInt8,         kNeon,       kWideningDot, I16,  I8,    4, {5, 2},                   1},
+  {"int8-portable",      kInt8,         kPortable,   kCompiledIn,  I16,  I8,    8, {8},                      1},
+  {"narrow-avx512vnni",  kNarrowBlocks, kAvx512Vnni, kByteDot,     I8,   U8,   16, {8, 6, 4, 3},             2},
+  {"narrow-avxvnni",     kNarrowBlocks, kAvxVnni,    kByteDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
+  {"narrow-avx512",      kNarrowBlocks, kAvx512,     kPairDot,     I8,   U8,   16, {8, 8, 7, 6},             4},
+  {"narrow-avx2",        kNarrowBlocks, kAvx2,       kPairDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
+  {"narrow-dotprod",     kNarrowBlocks, kDotprod,    kByteDot,     I8,   I8,    4, {5, 2, 1, 1},             1},
+  {"narrow-neon",        kNarrowBlocks, kNeon,       kWideningDot, I16,  I8,    4, {4, 2},                   1},
+  {"narrow-portable",    kNarrowBlocks, kPortable,   kCompiledIn,  I16,  U8,    8, {16},                     1},
+  {"byte-avx512vnni",    kByteBlocks,   kAvx512Vnni, kByteDot,     I8,   U8,   16, {8, 6, 4, 3},             2},
+  {"byte-avxvnni",       kByteBlocks,   kAvxVnni,    kByteDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
+  {"byte-avx512",        kByteBlocks,   kAvx512,     kWideningDot, I16,  U8,   16, {8, 8, 7, 6},             4},
+  {"byte-avx2",          kByteBlocks,   kAvx2,       kWideningDot, I16,  U8,    8, {6, 2, 1, 1},             1},
+  {"byte-dotprod",       kByteBlocks,   kDotprod,    kByteDot,     I8,   I8,    4, {5, 2, 1, 1},             1},
+  {"byte-neon",          kByteBlocks,   kNeon,       kWideningDot, I16,  I8,    4, {4, 2},                   1},
+  {"byte-portable",      kByteBlocks,   kPortable,   kCompiledIn,  I16,  U8,    8, {16},                     1},
+  {"bf16-amx",           kFastBF16,     kAmx,        kTileMatrix,  BF16, BF16, 16, {32, 32},                 2},
+  {"bf16-avx512",        kFastBF16,     kAvx512Bf16, kBF16Dot,     BF16, BF16, 16, {8, 8, 8, 6, 4, 4, 3, 3}, 4},
+  {"bf16-neon",          kFastBF16,     kI8mm,       kBF16Dot,     BF16, BF16,  4, {6, 3, 2, 1},             1},
+});
+// clang-format on
+
+// Brings a source of at most 8 bits into the range of an 8-bit stored type.
+int ShiftBetween(DType source, DType stored) {
+  if (stored == DType::kU8 && IsSigned(source)) return -128;
+  return stored == DType::kI8 && source == DType::kU8 ? 128 : 0;
+}
+
+}  // namespace
+
+PanelFormat KernelFamily::FormatOfA(DType source, int width) const {
+  PanelFormat format = {
+      .dtype = a_type, .width = width, .depth_group = depth_group(), .alignment = 64};
+  format.shift = ShiftBetween(source, a_type);
+  if (a_type == DType::kI16) format.order = CellOrder::kEvenThenOdd;
+  if (recipe == kTileMatrix) format.depth_multiple = 16 * depth_group();
+  return format;
+}
+
+PanelFormat FormatOfFloatWeights(DType stored) {
+  return {.dtype = stored,
+          .width = kPanelWidth,
+          .depth_group = stored == BF16 ? 2 : 1,
+          .alignment = stored == DType::kF16 ? 32 : 64};
+}
+
+PanelFormat FormatOfWeights(ProductKind kind, DType source) {
+  if (kind != kInt8) return FormatOfFloatWeights(kind == kFastBF16 ? BF16 : F32);
+  // A matrix instruction takes 64 depths at a time.
+  return {.dtype = DType::kI8,
+          .width = kPanelWidth,
+          .depth_group = 4,
+          .depth_multiple = 64,
+          .alignment = 64,
+          .shift = ShiftBetween(source, DType::kI8),
+          .sums = true};
+}
+
+absl::Span<const KernelFamily> KernelFamilies() { return kFamilies; }
+
+const KernelFamily& SelectFamily(ProductKind kind, IsaSet usable) {
+  const auto* found = std::ranges::find_if(kFamilies, [&](const KernelFamily& family) {
+    return family.kind == kind && usable.Has(family.isa);
+  });
+  return found != kFamilies.end() ? *found : SelectFamily(kF32, usable);
+}
+
+}  // namespace kiln

@@ -1,0 +1,85 @@
+#ifndef KILN_CORE_KERNEL_KERNEL_FAMILY_H_
+#define KILN_CORE_KERNEL_KERNEL_FAMILY_H_
+
+#include <array>
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "kiln/core/format/panel_format.h"
+#include "kiln/core/format/quant_formats.h"
+#include "kiln/core/platform/cpu.h"
+#include "kiln/core/platform/isa.h"
+#include "kiln/core/tensor/dtype.h"
+
+namespace kiln {
+
+// Floating-point sums restart from zero every this many depths.
+inline constexpr int kRunDepth = 256;
+inline constexpr int kMaxTileRows = 32;
+inline constexpr int kMaxTilePanels = 8;
+
+// What is computed. Every family of one kind gives the same bits, but for the last.
+enum class ProductKind : uint8_t {
+  kF32,
+  kDepthwiseF32,  // Column j of C sums over its own column of A: A has a third index.
+  kInt8,
+  kNarrowBlocks,  // Block-quantised weights of at most 6 bits, and activations quantised to match.
+  kByteBlocks,    // The same with 8-bit weights.
+  kFastBF16,      // Native bf16 dot products, for fast_math.
+};
+
+constexpr bool IsBlockKind(ProductKind kind) {
+  return kind == ProductKind::kNarrowBlocks || kind == ProductKind::kByteBlocks;
+}
+
+// The instructions that compute it.
+enum class Recipe : uint8_t {
+  kCompiledIn,
+  kFma,
+  kLanewiseFma,
+  kWideningDot,  // Widens 8-bit weights to 16 bits, where there is no exact 8-bit dot product.
+  kPairDot,  // Sums pairs of products in 16 bits, which a block of narrow codes cannot overflow.
+  kByteDot,
+  kBF16Dot,
+  kByteMatrix,
+  kTileMatrix,
+};
+
+struct KernelFamily {
+  const char* name;
+  ProductKind kind;
+  Isa isa;
+  Recipe recipe;
+  DType a_type;  // As the instructions take A,
+  DType b_type;  // and B.
+  int lanes;     // Columns in a vector.
+  // At index p, the most rows that a tile p + 1 panels wide has registers for.
+  std::array<uint8_t, kMaxTilePanels> max_rows;
+  int panels;  // The width of the tile for large products.
+
+  bool multiplies_f32() const { return a_type == DType::kF32; }
+  bool yields_floats() const { return kind != ProductKind::kInt8; }
+  int depth_group() const { return 4 / BytesOf(b_type); }
+  int a_step_bytes() const { return depth_group() * BytesOf(a_type); }
+  // How many vectors one of B becomes before it is multiplied.
+  int decoded_parts() const { return recipe == Recipe::kWideningDot ? 2 : 1; }
+  // How the kernel wants `width` rows of an A of type `source`, when it cannot read them in place.
+  PanelFormat FormatOfA(DType source, int width) const;
+};
+
+// The layout of packed weights of type `source`. It does not depend on the ISA.
+PanelFormat FormatOfWeights(ProductKind kind, DType source);
+PanelFormat FormatOfFloatWeights(DType stored);
+
+// The one table behind dispatch, tests and `kiln check`. Within a kind, the best come first.
+absl::Span<const KernelFamily> KernelFamilies();
+// Only native instructions serve kFastBF16. Without them, this gives a family of kF32.
+const KernelFamily& SelectFamily(ProductKind kind, IsaSet usable);
+
+inline uint8_t IndexOf(const KernelFamily& family) {
+  return static_cast<uint8_t>(&family - KernelFamilies().data());
+}
+
+}  // namespace kiln
+
+#endif  // KILN_CORE_KERNEL_KERNEL_FAMILY_H_

@@ -1,0 +1,60 @@
+#include "kiln/core/kernel/tile_abi.h"
+
+#include <type_traits>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/core/base/string_printf.h"
+#include "kiln/core/kernel/lane_program.h"
+
+namespace kiln {
+
+static_assert(std::has_unique_object_representations_v<TileKey>);
+
+int64_t TileKey::BytesOfB(int64_t depth) const {
+  if (blocks.empty()) return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
+  // Part of a span has its share of the header.
+  return CeilDiv(depth, blocks.block_depth) * blocks.span_bytes() / blocks.span_blocks;
+}
+
+int64_t TileKey::DecodedBytes(int64_t depth) const {
+  const KernelFamily& row = kernel_family();
+  const int64_t per_step = int64_t{row.decoded_parts()} * sums_row_bytes();
+  if (blocks.empty()) return CeilDiv(depth, row.depth_group()) * per_step;
+  return CeilDiv(depth, blocks.block_depth) *
+         (unroll * per_step + (blocks.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
+}
+
+ActivationLayout TileKey::activations() const {
+  const KernelFamily& row = kernel_family();
+  // Instructions that take B as signed get 8-bit codes less 128.
+  const int start_factor = (blocks.bits == 8 && IsSigned(row.b_type) ? 128 : 0) - blocks.zero;
+  return {static_cast<int16_t>(start_factor),
+          blocks.block_depth,
+          blocks.span_blocks,
+          row.a_type,
+          row.recipe == Recipe::kPairDot && start_factor != 0,
+          blocks.has_offset()};
+}
+
+std::string TileKey::ToString() const {
+  const KernelFamily& row = kernel_family();
+  std::string text =
+      StringPrintf("%s %dx%d k=%s%s", row.name, rows, cols,
+                   steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
+                   gathered ? " gathered" : "");
+  if (across) absl::StrAppend(&text, " across");
+  if (a_stored != DType::kF32) absl::StrAppend(&text, " a=", DTypeName(a_stored));
+  if (!blocks.empty())
+    text += StringPrintf(" w=%d-bit/%d", blocks.bits, blocks.span_depth());
+  else if (b_stored != DType::kF32)
+    absl::StrAppend(&text, " w=", DTypeName(b_stored));
+  if (decoding != Decoding::kEveryTile)
+    absl::StrAppend(&text, decoding == Decoding::kToScratch ? " decoder" : " decoded");
+  for (int i = 0; i < epilogue.step_count; ++i)
+    absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
+  if (epilogue.matrix_count > 0)
+    absl::StrAppend(&text, " -> ", DTypeName(epilogue.matrices[0].dtype));
+  return text;
+}
+
+}  // namespace kiln

@@ -1,0 +1,199 @@
+#ifndef KILN_CORE_KERNEL_TILE_ABI_H_
+#define KILN_CORE_KERNEL_TILE_ABI_H_
+
+// The contract of a tile kernel, generated or compiled in. It computes a column of tiles of C:
+//
+//                    +-------+
+//                    |   B   |  `cols` columns, from one or more panels
+//                    +-------+
+//      +---------+   +-------+
+//      | A rows  |   | tile  |  `rows` rows each, TileArgs::tiles of them
+//      | A rows  |   | tile  |
+//      +---------+   +-------+
+//
+// or, if its key says `across`, a row of them. Depth is walked in steps of one depth group. B is
+// the right operand: W, unless the planner has transposed the product.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "kiln/core/kernel/epilogue_op.h"
+#include "kiln/core/kernel/kernel_family.h"
+#include "kiln/core/kernel/pack_abi.h"
+#include "kiln/core/kernel/quantizer_abi.h"
+#include "kiln/core/tensor/dtype.h"
+
+namespace kiln {
+
+inline constexpr int kMaxEpilogueSteps = 24;
+// The output, and the operands of the steps.
+inline constexpr int kMaxMatrices = 28;
+
+// How the output, or an operand of a step, lies in memory. Its strides are arguments.
+struct MatrixShape {
+  enum class Spacing : uint8_t { kSame, kAdjacent, kStrided };
+
+  DType dtype = DType::kF32;
+  Spacing rows = Spacing::kSame;
+  Spacing columns = Spacing::kSame;
+
+  bool rows_differ() const { return rows != Spacing::kSame; }
+};
+
+// Element (i, j) is at data + i * row_bytes + j * col_bytes.
+struct MatrixRef {
+  const std::byte* data;
+  int64_t row_bytes;
+  int64_t col_bytes;
+};
+
+// An epilogue's structure, without its values.
+struct EpilogueKey {
+  struct Step {
+    EpilogueOp op = EpilogueOp::kAdd;
+    uint8_t operands = 0;  // Takes this many of the matrices, in order.
+  };
+
+  uint8_t step_count = 0;
+  uint8_t matrix_count = 0;  // Zero means no epilogue: finished sums go to TileArgs::sums.
+  std::array<Step, kMaxEpilogueSteps> steps{};
+  std::array<MatrixShape, kMaxMatrices> matrices{};  // The first is the output.
+
+  friend bool operator==(const EpilogueKey& a, const EpilogueKey& b) {
+    return std::memcmp(&a, &b, sizeof(a)) == 0;
+  }
+};
+
+// A tile kernel's whole specification. It has no padding, so it is compared and hashed as bytes.
+struct TileKey {
+  // In place of a baked distance: the kernel takes it from its arguments.
+  static constexpr int16_t kAtRunTime = 0;
+  // Narrow weights are widened, or taken out of their nibbles, before they are multiplied. Where
+  // many tiles read a strip of B, a kernel of no rows does that for them all, into scratch.
+  enum class Decoding : uint8_t { kEveryTile, kToScratch, kFromScratch };
+
+  uint8_t family = 0;  // An index into KernelFamilies().
+  uint8_t rows = 0;
+  uint8_t cols = 0;
+  bool segmented = false;  // Walks TileArgs::segments. If not, the depth is one run from a and b.
+  bool gathered = false;   // Takes its rows from TileArgs::gathered.
+  bool b_padded = false;   // B may be read in whole panels, past `cols`.
+  bool across = false;     // Each tile lies to the right of the last, not below it.
+  uint8_t unroll = 4;      // Steps per turn of the depth loop.
+  uint8_t prefetch_lines = 0;    // Of each panel of B, per turn and stream.
+  DType a_stored = DType::kF32;  // A depthwise family also reads floats and integers of fewer bits.
+  DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
+  Decoding decoding = Decoding::kEveryTile;
+  BlockLayout blocks;  // If B is block-quantised, a turn is one block.
+
+  int16_t prefetch_streams = 1;
+  int16_t steps =
+      kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
+  int16_t a_row_bytes = kAtRunTime;
+  int16_t a_step_bytes = kAtRunTime;
+  int16_t b_panel_bytes = kAtRunTime;
+  int16_t b_step_bytes = kAtRunTime;
+  EpilogueKey epilogue;
+
+  const KernelFamily& kernel_family() const { return KernelFamilies()[family]; }
+  int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
+  // TileArgs::sums holds a tile row by row, this far apart.
+  int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
+  // Whether B is f32 that is read where it lies, with each column contiguous.
+  bool b_by_columns() const { return b_step_bytes == sizeof(float); }
+  // Whether a tile may be left and taken up again in the middle of a run.
+  bool may_suspend() const { return b_step_bytes == kAtRunTime || !blocks.empty(); }
+  // How far the kernel moves through a panel of B for this much depth.
+  int64_t BytesOfB(int64_t depth) const;
+  // Of TileArgs::decoded, for this much depth.
+  int64_t DecodedBytes(int64_t depth) const;
+  // How a kernel of block-quantised weights reads A.
+  ActivationLayout activations() const;
+  std::string ToString() const;
+};
+
+// A stretch of depth that is evenly spaced in both operands. The flags say what happens to the
+// accumulators, in this order, and so fix the order of sums however the depth is cut up.
+struct Segment {
+  // kResume and kSuspend need a key that may_suspend().
+  static constexpr int32_t kResume = 1;     // Before the first segment: load the open run.
+  static constexpr int32_t kAddTotal = 2;   // Add the total of the earlier runs.
+  static constexpr int32_t kFinish = 4;     // Run the epilogue, and end the tile.
+  static constexpr int32_t kSaveTotal = 8;  // Store as the new total, and restart from zero.
+  static constexpr int32_t kSuspend = 16;   // Store as the open run.
+  static constexpr int32_t kLast = 32;      // End the tile. The last segment always has it.
+
+  int64_t a_offset;  // In bytes.
+  int64_t b_offset;
+  int64_t steps;
+  int64_t flags;
+};
+
+struct GatheredRow {
+  int64_t a_offset;  // In bytes.
+  int64_t row;       // Of the output.
+};
+
+struct TileArgs {
+  const std::byte* a;
+  int64_t a_row_bytes;
+  int64_t a_step_bytes;
+  int64_t a_tile_bytes;
+  const GatheredRow* gathered;
+
+  const std::byte* b;
+  int64_t b_panel_bytes;
+  int64_t b_step_bytes;
+  int64_t b_tile_bytes;  // If `across`.
+  int64_t b_col_bytes;   // If b_by_columns().
+  // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
+  // weights ends with a row of scales, and one of offsets if it has them.
+  std::byte* decoded;
+
+  const Segment* segments;
+  int64_t tiles;  // At least one.
+  int64_t row;    // Where the first tile lies in the output and the epilogue's operands.
+  int64_t col;
+
+  std::byte* sums;          // The totals of the first tile.
+  int64_t sums_tile_bytes;  // To those of the next; zero if they need not outlive the call.
+  int64_t open_run_bytes;   // From a tile's totals to its open run.
+
+  // B is prefetched at an offset from where it is being read, which changes after each turn of the
+  // depth loop and after each tile. That spreads the next slice evenly over the tiles of this one.
+  // A slice is fetched as several streams, because memory serves those faster than one.
+  int64_t prefetch_offset;
+  int64_t prefetch_stream_bytes;
+  int64_t prefetch_turn_bytes;
+  int64_t prefetch_tile_bytes;
+
+  std::array<MatrixRef, kMaxMatrices> matrices;
+
+  // Taken off each element if a_stored is an integer. Each fills a vector, to save a register.
+  std::array<float, kPanelWidth> a_zero_point;
+  std::array<float, kPanelWidth> b_zero_point;
+};
+
+using TileFunction = void (*)(const TileArgs*);
+
+// What serves a key. It may be less than the key asks for; portable code makes up the difference.
+struct TileKernel {
+  TileFunction function = nullptr;  // Null leaves the sums to the compiled-in kernel.
+  bool has_epilogue = false;
+  bool segmented = false;
+};
+
+class KernelProvider : public PackerProvider {
+ public:
+  // The result lasts as long as the provider.
+  virtual const TileKernel& FindTile(const TileKey& key) = 0;
+  // Null where there is no generated one.
+  virtual PackFunction FindQuantizer(const QuantizerKey& key) = 0;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_CORE_KERNEL_TILE_ABI_H_

@@ -1,0 +1,212 @@
+#include "kiln/jit/runtime/kernel_cache.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/hash/hash.h"
+#include "kiln/core/base/arithmetic.h"
+#include "kiln/core/platform/environment.h"
+#include "kiln/jit/pack/pack_generator.h"
+#include "kiln/jit/pack/quantizer_generator.h"
+#include "kiln/jit/runtime/perf_map.h"
+#include "kiln/jit/tile/tile_generator.h"
+
+namespace kiln {
+namespace {
+
+constexpr pid_t kUnclaimed = -1;
+constexpr pid_t kDone = 0;
+constexpr TileKernel kCompiledIn;
+
+// The kinds of key differ in length, so they cannot collide.
+template <typename Key>
+absl::string_view BytesOfKey(const Key& key) {
+  static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey));
+  return {reinterpret_cast<const char*>(&key), sizeof(key)};
+}
+
+std::string NameOfKey(absl::string_view bytes) {
+  const auto name = [&](auto key) {
+    std::memcpy(&key, bytes.data(), sizeof(key));
+    return key.ToString();
+  };
+  if (bytes.size() == sizeof(TileKey)) return name(TileKey());
+  return bytes.size() == sizeof(PackKey) ? name(PackKey()) : name(QuantizerKey());
+}
+
+// Serves every k, at nearly the same speed.
+TileKey ForAnyDepth(TileKey key) {
+  key.segmented = true;
+  key.steps = TileKey::kAtRunTime;
+  return key;
+}
+
+// Keeps only what decides the sums of one tile, so that few such keys exist.
+TileKey Generalize(TileKey key) {
+  key = ForAnyDepth(key);
+  key.across = false;
+  if (key.blocks.empty()) key.unroll = TileKey().unroll;
+  key.prefetch_lines = 0;
+  key.prefetch_streams = 1;
+  key.decoding = TileKey::Decoding::kEveryTile;
+  key.epilogue = {};
+  const KernelFamily& family = key.kernel_family();
+  if (key.b_padded && family.kind != ProductKind::kDepthwiseF32)
+    key.cols = key.panels() * kPanelWidth;
+  if (!key.b_padded && !key.b_by_columns()) key.b_step_bytes = TileKey::kAtRunTime;
+  if (family.kind == ProductKind::kDepthwiseF32 ||
+      (family.multiplies_f32() && key.a_step_bytes != family.a_step_bytes()))
+    key.a_step_bytes = TileKey::kAtRunTime;
+  return key;
+}
+
+}  // namespace
+
+struct KernelCache::Entry {
+  std::string key;
+  TileKernel kernel;  // A packer is kept here too, under a tile's function type.
+  Entry* next = nullptr;
+  // The process that is generating the kernel. A forked child takes over from its parent.
+  std::atomic<pid_t> generator = kUnclaimed;
+  // Generated but not yet published, so that trying again costs only a system call.
+  std::atomic<Code*> unpublished = nullptr;
+};
+
+KernelCache::~KernelCache() {
+  for (const std::atomic<Entry*>& bucket : buckets_) {
+    for (Entry* entry = bucket; entry != nullptr;) {
+      delete entry->unpublished;
+      delete std::exchange(entry, entry->next);
+    }
+  }
+}
+
+KernelCache::KernelCache(Isa isa, int64_t budget_bytes)
+    : isa_(isa),
+      exact_limit_(budget_bytes - budget_bytes / 4),
+      budget_bytes_(budget_bytes),
+      reserve_limit_(std::min(budget_bytes, INT64_MAX - kReserveBytes) + kReserveBytes) {}
+
+const TileKernel& KernelCache::FindTile(const TileKey& key) {
+  if (key.kernel_family().recipe == Recipe::kCompiledIn) return kCompiledIn;
+  const auto find = [&](const TileKey& wanted, int64_t limit_bytes) {
+    return Find(BytesOfKey(wanted), limit_bytes,
+                {nullptr, wanted.epilogue.matrix_count > 0, wanted.segmented},
+                [&] { return GenerateTile(wanted); });
+  };
+  const TileKernel* kernel = find(key, exact_limit_);
+  if (kernel == nullptr) kernel = find(ForAnyDepth(key), budget_bytes_);
+  // Without a decoder, each tile decodes for itself.
+  if (kernel == nullptr && key.decoding != TileKey::Decoding::kToScratch)
+    kernel = find(Generalize(key), reserve_limit_);
+  return kernel != nullptr ? *kernel : kCompiledIn;
+}
+
+PackFunction KernelCache::FindPacker(const PackKey& key) {
+  return FindPackFunction(BytesOfKey(key), key.depth_tail,
+                          [&] { return GeneratePacker(isa_, key); });
+}
+
+PackFunction KernelCache::FindQuantizer(const QuantizerKey& key) {
+  return FindPackFunction(BytesOfKey(key), key.depth_tail,
+                          [&] { return GenerateQuantizer(isa_, key); });
+}
+
+PackFunction KernelCache::FindPackFunction(absl::string_view key, int depth_tail,
+                                           Generator generate) {
+  if (isa_ == Isa::kPortable) return nullptr;
+  const TileKernel* kernel =
+      Find(key, depth_tail == 0 ? reserve_limit_ : budget_bytes_, {}, generate);
+  return kernel != nullptr ? reinterpret_cast<PackFunction>(kernel->function) : nullptr;
+}
+
+const TileKernel* KernelCache::Find(absl::string_view key, int64_t limit_bytes, TileKernel traits,
+                                    Generator generate) try {
+  std::atomic<Entry*>& bucket = buckets_[absl::Hash<absl::string_view>()(key) % buckets_.size()];
+  std::unique_ptr<Entry> fresh;
+  Entry* entry = nullptr;
+  for (Entry* head = bucket.load(); entry == nullptr;) {
+    entry = head;
+    while (entry != nullptr && entry->key != key) entry = entry->next;
+    if (entry != nullptr) {
+      CountHit();
+      break;
+    }
+    if (bytes_ >= limit_bytes) return nullptr;
+    if (fresh == nullptr) fresh.reset(new Entry{std::string(key), traits});
+    fresh->next = head;
+    if (bucket.compare_exchange_strong(head, fresh.get())) entry = fresh.release();
+  }
+  while (entry->generator != kDone) {
+    if (!Complete(*entry, generate)) return &kCompiledInForNow;
+  }
+  return entry->kernel.function != nullptr ? &entry->kernel : nullptr;
+} catch (const std::bad_alloc&) {
+  return &kCompiledInForNow;
+}
+
+// Generates the entry's kernel, or waits a moment for the thread that is doing so. If memory runs
+// out, it returns false or throws, and leaves the entry for a later call.
+bool KernelCache::Complete(Entry& entry, Generator generate) {
+  pid_t holder = entry.generator;
+  if (holder == kDone) return true;
+  if (holder == getpid() || !entry.generator.compare_exchange_strong(holder, getpid())) {
+    std::this_thread::sleep_for(std::chrono::microseconds(10));
+    return true;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  pid_t outcome = kUnclaimed;
+  const absl::Cleanup finish = [&] {
+    compile_nanoseconds_ +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    entry.generator = outcome;
+  };
+  if (entry.unpublished == nullptr) {
+    errno = 0;
+    absl::StatusOr<Code> generated = generate();
+    // asmjit calls malloc, whose failure comes out as any of several errors.
+    if (!generated.ok() && errno == ENOMEM) return false;
+    if (generated.ok()) entry.unpublished = new Code(*std::move(generated));
+  }
+  if (const Code* code = entry.unpublished; code != nullptr) {
+    // Nothing may throw once the code is published.
+    const std::string name = IsSwitchedOn("KILN_PERF_MAP") ? NameOfKey(entry.key) : "";
+    const absl::StatusOr<const void*> address = memory_.Publish(code->bytes);
+    if (absl::IsResourceExhausted(address.status())) return false;
+    if (address.ok()) {
+      const uintptr_t function = reinterpret_cast<uintptr_t>(*address) + code->entry;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): code is not an object, so has no pointer cast.
+      entry.kernel.function = reinterpret_cast<TileFunction>(function);
+      bytes_ += RoundUp(std::ssize(code->bytes), ExecutableMemory::kAlignment);
+      if (!name.empty()) AddToPerfMap(*address, code->bytes.size(), name);
+    }
+    delete entry.unpublished.exchange(nullptr);
+  }
+  ++(entry.kernel.function != nullptr ? kernels_ : failures_);
+  outcome = kDone;
+  return true;
+}
+
+void KernelCache::CountHit() {
+  static std::atomic<size_t> threads_seen = 0;
+  thread_local const size_t thread_number = threads_seen++;
+  hits_[thread_number % hits_.size()].value.fetch_add(1, std::memory_order_relaxed);
+}
+
+KernelCache::Stats KernelCache::stats() const {
+  int64_t hits = 0;
+  for (const Counter& counter : hits_) hits += counter.value;
+  return {hits, kernels_, bytes_, compile_nanoseconds_, failures_};
+}
+
+}  // namespace kiln

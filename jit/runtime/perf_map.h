@@ -1,0 +1,16 @@
+#ifndef KILN_JIT_RUNTIME_PERF_MAP_H_
+#define KILN_JIT_RUNTIME_PERF_MAP_H_
+
+#include <cstddef>
+
+#include "absl/strings/string_view.h"
+
+namespace kiln {
+
+// Adds a line to /tmp/perf-PID.map, where perf looks for the names of generated code. If that
+// fails, the code only stays nameless.
+void AddToPerfMap(const void* code, size_t bytes, absl::string_view name);
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_RUNTIME_PERF_MAP_H_

@@ -1,0 +1,210 @@
+#include "kiln/jit/tile/dot_recipe.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "kiln/jit/emit/element_access.h"
+#include "kiln/jit/emit/tracked_vec.h"
+
+namespace kiln {
+namespace {
+
+// Each step multiplies one 32-bit word of each row of A by every vector of B. The shorter side
+// stays in registers while the longer streams past it, so a 6x2 tile needs 12 + 2 + 1 registers and
+// fits in AVX2's sixteen.
+class OuterProduct final : public DotRecipe {
+ public:
+  explicit OuterProduct(TileFrame& frame)
+      : f_(frame),
+        e_(frame.e),
+        family_(frame.key.kernel_family()),
+        hold_a_(e_.splat_words() > 1 || f_.acc.rows() < f_.acc.vectors()),
+        held_(e_.TakeVecs(hold_a_ ? f_.acc.rows() : f_.acc.vectors())),
+        streamed_(e_.TakeVecs(std::clamp(e_.free_vecs() - f_.SpareVecs(), 1, 2))) {}
+
+  void EmitStep(int step, int steps) override {
+    if (hold_a_)
+      EmitHoldingA(step, steps);
+    else
+      EmitHoldingB(step);
+  }
+
+ private:
+  void EmitHoldingA(int step, int steps) {
+    const int words = f_.a.baked_step_bytes() == 4 ? e_.splat_words() : 1;
+    for (int row = 0; row < f_.acc.rows() && step % words == 0; ++row) {
+      e_.LoadSplats(held_[row], f_.a.At(row, step), std::min(words, steps - step));
+    }
+    // With a second register, each load comes a vector early, which an in-order core needs.
+    const int ahead = static_cast<int>(streamed_.size()) - 1;
+    for (int vector = -ahead; vector < f_.acc.vectors(); ++vector) {
+      if (vector + ahead < f_.acc.vectors())
+        f_.LoadB(Streamed(vector + ahead), vector + ahead, step);
+      for (int row = 0; row < f_.acc.rows() && vector >= 0; ++row) {
+        Accumulate(step, f_.acc(row, vector), Streamed(vector), held_[row], step % words);
+      }
+    }
+  }
+
+  void EmitHoldingB(int step) {
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) f_.LoadB(held_[vector], vector, step);
+    for (int row = 0; row < f_.acc.rows(); ++row) {
+      e_.LoadSplats(Streamed(row), f_.a.At(row, step), 1);
+      if (family_.recipe == Recipe::kPairDot) {
+        AddProducts(f_, row, held_, Streamed(row), DType::kU8, step == 0);
+        continue;
+      }
+      for (int vector = 0; vector < f_.acc.vectors(); ++vector)
+        Accumulate(step, f_.acc(row, vector), held_[vector], Streamed(row), 0);
+    }
+  }
+
+  void Accumulate(int step, Vec acc, Vec b, Vec a, int word) {
+    if (step == 0 && f_.starts_from_products)
+      e_.MultiplyPairs(acc, b, a, family_.b_type);
+    else
+      e_.Accumulate(family_, acc, b, a, word);
+  }
+
+  Vec Streamed(int index) const { return streamed_[index % streamed_.size()]; }
+
+  TileFrame& f_;
+  Emitter& e_;
+  const KernelFamily& family_;
+  bool hold_a_;
+  std::vector<ScopedVec> held_;
+  std::vector<ScopedVec> streamed_;
+};
+
+// Depthwise convolution: each column has its own A, so A is loaded as vectors, like B.
+class LanewiseProduct final : public DotRecipe {
+ public:
+  explicit LanewiseProduct(TileFrame& frame) : f_(frame), e_(frame.e), type_(frame.key.a_stored) {}
+
+  void EmitStep(int step, int /*steps*/) override {
+    const ScopedVec b = e_.TakeVec();
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+      f_.LoadB(b, vector, step);
+      Subtract(b, offsetof(TileArgs, b_zero_point));
+      for (int row = 0; row < f_.acc.rows(); ++row) {
+        const Address a = f_.a.At(row, step) + int64_t{vector} * e_.lanes() * BytesOf(type_);
+        if (type_ == DType::kF32 && f_.acc.ColumnsIn(vector) == e_.lanes()) {
+          e_.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, a);
+          continue;
+        }
+        const ScopedVec values = e_.TakeVec();
+        LoadLanes(e_, values, {type_, a, f_.acc.ColumnsIn(vector)}, /*as_float=*/true);
+        Subtract(values, offsetof(TileArgs, a_zero_point));
+        e_.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, values);
+      }
+    }
+  }
+
+ private:
+  void Subtract(Vec d, size_t zero_point) {
+    if (!IsFloat(type_)) e_.Lanewise(LaneOp::kSubF32, d, d, e_.Argument(zero_point));
+  }
+
+  TileFrame& f_;
+  Emitter& e_;
+  DType type_;
+};
+
+// For a few rows of A and a B whose columns are contiguous, which is not worth packing. The sums
+// run along k in each lane, so four depths of each column are transposed in registers.
+class TransposingProduct final : public DotRecipe {
+ public:
+  explicit TransposingProduct(TileFrame& frame) : f_(frame), e_(frame.e) {}
+
+  // One vector takes all the turn's steps, to use up its cache lines before others evict them.
+  void EmitStep(int step, int steps) override {
+    if (step != 0) return;
+    const int at_once = kSquare * std::max(1, (e_.free_vecs() - 2) / kSquare);
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+      for (int first = 0; first < steps; first += at_once)
+        EmitSquares(vector, first, std::min(steps, first + at_once));
+    }
+  }
+
+ private:
+  static constexpr int kSquare = kBlockBytes / 4;
+
+  void EmitSquares(int vector, int first, int end) {
+    std::vector<std::vector<TrackedVec>> squares(CeilDiv(end - first, kSquare));
+    const Address stride = e_.Argument(offsetof(TileArgs, b_col_bytes));
+    const ScopedGp column = e_.TakeGp();
+    e_.Set(column, int64_t{vector} * e_.lanes());
+    e_.Multiply(column, stride);
+    e_.Add(column, f_.b.pointer(0));
+    for (int lane = 0; lane < std::max(kSquare, f_.acc.ColumnsIn(vector)); ++lane) {
+      for (int step = first; step < end; step += kSquare) {
+        std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
+        if (lane < kSquare) square.push_back({e_.TakeVec()});
+        const int depths = lane < f_.acc.ColumnsIn(vector) ? std::min(kSquare, end - step) : 0;
+        LoadBlock(square[lane % kSquare].vec, lane / kSquare, {column, int64_t{4} * step}, depths);
+      }
+      e_.Add(column, stride);
+    }
+    for (int step = first; step < end; ++step) {
+      std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
+      if (step % kSquare == 0) Interleave(e_, square, /*unit=*/1, /*element_bytes=*/4);
+      const ScopedVec a = e_.TakeVec();
+      for (int row = 0; row < f_.acc.rows(); ++row) {
+        e_.LoadSplats(a, f_.a.Ahead(row, step, column), 1);
+        e_.Accumulate(f_.key.kernel_family(), f_.acc(row, vector), square[step % kSquare].vec, a,
+                      0);
+      }
+    }
+  }
+
+  void LoadBlock(Vec d, int block, Address source, int depths) {
+    if (depths == 0) {
+      e_.Zero(d);
+    } else if (block == 0) {
+      e_.Load(d, source, 4 * depths);
+    } else if (depths == kSquare) {
+      e_.InsertBlock(d, block, source);
+    } else {
+      const ScopedVec part = e_.TakeVec();
+      e_.Load(part, source, 4 * depths);
+      e_.InsertBlock(d, block, part);
+    }
+  }
+
+  TileFrame& f_;
+  Emitter& e_;
+};
+
+}  // namespace
+
+// Two multiplications and then two additions keep a Zen core's pipes fuller than one of each does.
+void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec a, DType type,
+                 bool first_step) {
+  Emitter& e = frame.e;
+  const int vectors = frame.acc.vectors();
+  if (first_step && frame.starts_from_products) {
+    for (int vector = 0; vector < vectors; ++vector)
+      e.MultiplyPairs(frame.acc(row, vector), b[vector], a, type);
+    return;
+  }
+  const ScopedVec product = e.TakeVec();
+  for (int vector = 0; vector < vectors; ++vector) {
+    const bool last_two = vector + 2 == vectors;
+    e.MultiplyPairs(product, b[vector], a, type);
+    if (last_two) e.MultiplyPairs(a, b[vector + 1], a, type);
+    e.AddElements(frame.acc(row, vector), product, 2 * BytesOf(type));
+    if (last_two) e.AddElements(frame.acc(row, ++vector), a, 2 * BytesOf(type));
+  }
+}
+
+std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
+  const Recipe recipe = frame.key.kernel_family().recipe;
+  if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
+  if (frame.key.b_by_columns()) return std::make_unique<TransposingProduct>(frame);
+  if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)
+    return frame.e.NewOwnRecipe(recipe, frame);
+  return std::make_unique<OuterProduct>(frame);
+}
+
+}  // namespace kiln

@@ -1,0 +1,21 @@
+#ifndef KILN_JIT_TILE_EPILOGUE_GENERATOR_H_
+#define KILN_JIT_TILE_EPILOGUE_GENERATOR_H_
+
+#include "kiln/core/kernel/tile_abi.h"
+#include "kiln/jit/emit/emitter.h"
+#include "kiln/jit/tile/tile_frame.h"
+
+namespace kiln {
+
+// Where a kernel keeps the current tile's place in the output.
+struct TilePlace {
+  Address row;  // Its first row or, if it is gathered, the address of its first GatheredRow.
+  Address col;
+};
+
+// Emits the key's epilogue on a tile's finished sums, and the store to the output.
+void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TilePlace place);
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_TILE_EPILOGUE_GENERATOR_H_

@@ -1,0 +1,148 @@
+#include "kiln/jit/tile/tile_frame.h"
+
+#include <cstddef>
+
+#include "kiln/jit/emit/element_access.h"
+
+namespace kiln {
+
+DepthCursor::DepthCursor(Emitter& e, int lines, Distance line, Distance step)
+    : e_(e), line_(line), step_(step) {
+  const int count = line.baked == TileKey::kAtRunTime ? lines : 1;
+  pointers_.reserve(count);
+  for (int i = 0; i < count; ++i) pointers_.push_back(e.TakeGp());
+}
+
+void DepthCursor::SpreadFromFirst() {
+  for (size_t i = 1; i < pointers_.size(); ++i) {
+    e_.Set(pointers_[i], pointers_[i - 1]);
+    e_.Add(pointers_[i], line_.argument);
+  }
+}
+
+Address DepthCursor::At(int line, int step) const {
+  return {pointers_[line_.baked == TileKey::kAtRunTime ? line : 0],
+          line * line_.baked + step * step_.baked};
+}
+
+Address DepthCursor::Ahead(int line, int step, Gp scratch) {
+  const Address address = At(line, step);
+  if (step_.baked != TileKey::kAtRunTime) return address;
+  e_.Set(scratch, step);
+  e_.Multiply(scratch, step_.argument);
+  e_.Add(scratch, address.base);
+  return {scratch, address.offset};
+}
+
+void DepthCursor::AfterStep() {
+  if (step_.baked != TileKey::kAtRunTime) return;
+  for (const ScopedGp& pointer : pointers_) e_.Add(pointer, step_.argument);
+}
+
+void DepthCursor::Advance(int64_t bytes) {
+  if (bytes == 0) return;
+  for (const ScopedGp& pointer : pointers_) e_.Add(pointer, bytes);
+}
+
+TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators,
+                     Gp decoded)
+    : e(emitter),
+      key(tile_key),
+      acc(accumulators),
+      a(e, std::max<int>(key.rows, 1),
+        {key.a_row_bytes, e.Argument(offsetof(TileArgs, a_row_bytes))},
+        {key.a_step_bytes, e.Argument(offsetof(TileArgs, a_step_bytes))}),
+      b(e, key.panels(), {key.b_panel_bytes, e.Argument(offsetof(TileArgs, b_panel_bytes))},
+        {key.b_step_bytes, e.Argument(offsetof(TileArgs, b_step_bytes))}),
+      decoded_(decoded) {}
+
+void TileFrame::AfterTurn(int steps) {
+  const bool plain = key.blocks.empty();
+  a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
+  const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
+  // The block recipe passes a header that serves several blocks.
+  b.Advance(key.blocks.span_blocks == 1 ? key.BytesOfB(depth) : key.blocks.block_bytes());
+  if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
+}
+
+void TileFrame::Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode) {
+  const Address kept = {decoded_, index * key.sums_row_bytes() + vector * e.vector_bytes()};
+  if (decodes())
+    decode();
+  else
+    e.Load(d, kept, e.vector_bytes());
+  if (key.decoding == TileKey::Decoding::kToScratch) e.Store(kept, d, 0, e.vector_bytes());
+}
+
+Address TileFrame::FieldOfB(int vector, int at, int bytes) const {
+  const int col = vector * e.lanes();
+  return b.At(col / kPanelWidth, 0) + (at + col % kPanelWidth * bytes);
+}
+
+int TileFrame::SpareVecs() const {
+  if (!key.blocks.empty()) return 3;
+  return key.b_stored == DType::kBF16 ? 1 : 0;
+}
+
+void TileFrame::LoadB(Vec d, int vector, int step) {
+  if (key.kernel_family().decoded_parts() == 1)
+    Decode(d, vector, step, [&] { LoadStoredB(d, vector, step); });
+  else
+    LoadStoredB(d, vector, step);
+}
+
+void TileFrame::LoadStoredB(Vec d, int vector, int step) {
+  const int step_at = step * key.b_step_bytes;
+  if (!key.blocks.empty()) {
+    LoadCodes(d, vector, step);
+  } else if (key.b_stored == DType::kF16) {
+    LoadLanes(e, d, {DType::kF16, FieldOfB(vector, step_at, 2), e.lanes()}, /*as_float=*/true);
+  } else if (key.b_stored == DType::kBF16) {
+    // Two depths share a word, and a turn starts at the first of them.
+    e.Load(d, FieldOfB(vector, step / 2 * kPanelStepBytes, 4), e.vector_bytes());
+    if (step % 2 == 0)
+      e.Lanewise(LaneOp::kShiftLeft, d, d, VecSource::Splat(16));
+    else
+      e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF0000));
+  } else {
+    e.Load(d, FieldOfB(vector, step_at, 4),
+           key.b_padded ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
+  }
+}
+
+uint32_t TileFrame::CodeConstant() const {
+  if (!decodes()) return 0;
+  if (key.blocks.bits < 8) return CodePackingOf(key.blocks.bits).pieces[0].mask;
+  return IsSigned(key.kernel_family().b_type) ? 0x80808080 : 0;
+}
+
+void TileFrame::LoadCodes(Vec d, int vector, int step) {
+  const auto word = [&](int index) {
+    return FieldOfB(vector, key.blocks.header_bytes() + key.blocks.WordAt(step, index), 4);
+  };
+  const auto constant = [&](uint32_t bits) {
+    return code_constant && bits == CodeConstant() ? VecSource(*code_constant)
+                                                   : VecSource::Splat(bits);
+  };
+  if (key.blocks.bits == 8) {
+    e.Load(d, word(0), e.vector_bytes());
+    if (CodeConstant() != 0) e.Lanewise(LaneOp::kXor, d, d, constant(CodeConstant()));
+    return;
+  }
+  const CodePacking packing = CodePackingOf(key.blocks.bits);
+  std::optional<ScopedVec> further;
+  bool first = true;
+  for (const CodePacking::Piece& piece : packing.pieces) {
+    if (piece.mask == 0 || piece.step != step % packing.steps) continue;
+    if (!first && !further) further = e.TakeVec();
+    const Vec part = first ? d : *further;
+    e.Load(part, word(piece.word), e.vector_bytes());
+    if (piece.shift != 0)
+      e.Lanewise(LaneOp::kShiftRightLogical, part, part, VecSource::Splat(piece.shift));
+    e.Lanewise(LaneOp::kAnd, part, part, constant(piece.mask));
+    if (!first) e.Lanewise(LaneOp::kOr, d, d, part);
+    first = false;
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,110 @@
+#ifndef KILN_JIT_TILE_TILE_FRAME_H_
+#define KILN_JIT_TILE_TILE_FRAME_H_
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kiln/core/base/arithmetic.h"
+#include "kiln/core/kernel/tile_abi.h"
+#include "kiln/jit/emit/emitter.h"
+
+namespace kiln {
+
+// A tile's accumulators: for each row, its columns in vectors of 32-bit lanes.
+class Accumulators {
+ public:
+  Accumulators(Emitter& e, int rows, int cols)
+      : rows_(rows),
+        cols_(cols),
+        lanes_(e.lanes()),
+        vectors_(static_cast<int>(CeilDiv(cols, lanes_))),
+        vecs_(e.TakeVecs(rows * vectors_, /*highest=*/true)) {}
+
+  int rows() const { return rows_; }
+  int vectors() const { return vectors_; }
+  // How many of a vector's lanes are real columns.
+  int ColumnsIn(int vector) const { return std::min(lanes_, cols_ - vector * lanes_); }
+  Vec operator()(int row, int vector) const { return vecs_[row * vectors_ + vector]; }
+
+ private:
+  int rows_;
+  int cols_;
+  int lanes_;
+  int vectors_;
+  std::vector<ScopedVec> vecs_;
+};
+
+// The pointers that walk one operand's lines (rows of A, panels of B) through the depth loop. A
+// distance that the key bakes becomes an offset; one that it leaves open costs a register for each
+// line, or an addition for each step.
+class DepthCursor {
+ public:
+  struct Distance {
+    int baked;
+    Address argument;
+  };
+
+  DepthCursor(Emitter& e, int lines, Distance line, Distance step);
+
+  // The register of a line that has its own. Line 0 always has.
+  Gp pointer(int line) const { return pointers_[line]; }
+  // Points the other lines at where they lie from line 0.
+  void SpreadFromFirst();
+
+  Address At(int line, int step) const;
+  // The same for any step of this turn, before the first AfterStep. It may use `scratch`.
+  Address Ahead(int line, int step, Gp scratch);
+  int baked_step_bytes() const { return step_.baked; }
+  void AfterStep();
+  void Advance(int64_t bytes);
+
+ private:
+  Emitter& e_;
+  Distance line_;
+  Distance step_;
+  std::vector<ScopedGp> pointers_;
+};
+
+// What a dot recipe works with.
+class TileFrame {
+ public:
+  TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulators& accumulators,
+            Gp decoded);
+
+  // Loads the part of B that belongs to one vector of columns, as the family's instructions take
+  // it. A family with two decoded parts gets the one vector that they are made from.
+  void LoadB(Vec d, int vector, int step);
+  // Puts in d a vector that is made from B alone: by `decode`, or from where the strip's decoder
+  // left it. `index` is its row, within this turn, of TileArgs::decoded.
+  void Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode);
+  bool decodes() const { return key.decoding != TileKey::Decoding::kFromScratch; }
+  // How many registers a recipe should leave free for LoadB, if it can.
+  int SpareVecs() const;
+  void AfterTurn(int steps);
+
+  // Where a vector's columns start in a field of block-quantised weights, `at` bytes from B's
+  // pointers, that has `bytes` bytes a column. The pointers stay a header short of each block.
+  Address FieldOfB(int vector, int at, int bytes) const;
+  // The constant that LoadB needs most for quantised codes, or zero if it needs none.
+  uint32_t CodeConstant() const;
+
+  Emitter& e;
+  const TileKey& key;
+  const Accumulators& acc;
+  DepthCursor a;
+  DepthCursor b;
+  bool starts_from_products = false;  // Step 0 sets the accumulators, instead of adding to them.
+  std::optional<ScopedVec> code_constant;  // Holds it, where there is a register to spare.
+
+ private:
+  void LoadStoredB(Vec d, int vector, int step);
+  void LoadCodes(Vec d, int vector, int step);
+
+  Gp decoded_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_JIT_TILE_TILE_FRAME_H_

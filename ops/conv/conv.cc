@@ -1,0 +1,380 @@
+#include "kiln/ops/conv/conv.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <type_traits>
+
+#include "absl/strings/str_join.h"
+#include "kiln/core/base/out_of_memory.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/base/string_printf.h"
+#include "kiln/core/platform/fp_mode.h"
+#include "kiln/ops/conv/conv_shape.h"
+#include "kiln/ops/epilogue/operand_store.h"
+#include "kiln/ops/gemm/gemm_call.h"
+#include "kiln/ops/gemm/placeholders.h"
+#include "kiln/ops/gemm/scheduler.h"
+#include "kiln/ops/gemm/zero_point_steps.h"
+#include "kiln/ops/pack/relayout.h"
+#include "kiln/ops/runtime/engine.h"
+#include "kiln/ops/tuning/tuning_problem.h"
+#include "kiln/ops/tuning/tuning_table.h"
+#include "kiln/storage/image/staged_image.h"
+#include "kiln/storage/tensor/blob.h"
+
+namespace kiln {
+namespace {
+
+// A filter as a matrix with a line for each output channel, in whichever form is at hand.
+struct FilterLines {
+  Layout layout;
+  Side side;
+  int64_t group_stride = 0;  // In the units of the side's origin.
+};
+
+struct ConvCall {
+  const TensorView& input;
+  const FilterLines& filter;
+  const MutableView& output;
+  const ConvOptions& options;
+  absl::Span<const TensorView> operands;
+  bool dry = false;  // The views may be null.
+};
+
+Side VirtualSide(const ImagePatches& patches) {
+  Side side = {{.dtype = patches.dtype(),
+                .lines = patches.lines(),
+                .depth = patches.depth(),
+                .line_stride = 1},
+               InputKind::kVirtual};
+  side.source = &patches;
+  return side;
+}
+
+// With more outputs for each channel, an ordinary product for each fills its vectors well enough.
+bool IsDepthwise(const Layout& filter, const ConvOptions& options) {
+  return options.groups > 1 && filter.extents[0] > 0 && filter.extents[0] / options.groups <= 4 &&
+         filter.extents[ConvAxes(filter.rank, options.order).channel] == 1;
+}
+
+// Whether an f32 kernel is faster on a staged copy of this image than on its packed patches.
+bool GainsByStaging(const ImagePatches::Geometry& g, int64_t group_outputs) {
+  const bool adjacent = g.channel_stride == 1;
+  if (!IsFloat(g.dtype) || (adjacent && g.dtype == DType::kF32) ||
+      !StagedImage::Suits(g, StagedImage::Reader::kDense))
+    return false;
+  const auto& [z, y, x] = g.windows;
+  const int64_t taps = z.taps * y.taps * x.taps;
+  if (adjacent) return taps > 1;
+  // Without staging the product is transposed: pixels fill the lanes, and are stored together. That
+  // wins unless their patches are costly to gather, or the last vector of few pixels is part empty.
+  if (taps > 1 || x.stride > 1) return taps * g.channels * x.stride >= group_outputs;
+  return g.groups == 1 && Range{17, 64}.Contains(z.input * y.input * x.input);
+}
+
+// Where the taps and channels are evenly spaced, the filter is a plain matrix.
+FilterLines LinesOfFilter(const TensorView& filter, const ImagePatches& patches,
+                          const ConvOptions& options) {
+  const int64_t lines_per_group = filter.extent(0) / options.groups;
+  const ConvAxes axes(filter.rank(), options.order);
+  int64_t depth = 1;
+  int64_t depth_stride = 1;
+  for (int i = axes.spatial_count; i >= 0; --i) {
+    const int axis = i == axes.spatial_count ? axes.channel : axes.first_spatial + i;
+    if (filter.extent(axis) == 1) continue;
+    if (depth == 1) depth_stride = filter.stride(axis);
+    if (filter.stride(axis) != depth * depth_stride)
+      return {filter.layout(), VirtualSide(patches), lines_per_group};
+    depth *= filter.extent(axis);
+  }
+  return {
+      filter.layout(),
+      {{filter.dtype(), filter.data(), 0, filter.extent(0), depth, filter.stride(0), depth_stride}},
+      lines_per_group * filter.stride(0)};
+}
+
+// Tells the product how the image's lines move along the output's axes. Returns the distance
+// between groups.
+int64_t PlaceImage(const ConvCall& call, const ImagePatches::Geometry& g,
+                   const ImagePatches& patches, Product& product) {
+  const ConvAxes axes(call.input.rank(), call.options.order);
+  // With one tap, no padding and no stride, the image is itself the matrix.
+  const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 && !product.staged_image &&
+                         std::ranges::all_of(g.windows, [](const Window& w) {
+                           return w.taps == 1 && w.stride == 1 && w.output == w.input;
+                         });
+  int64_t lines = 1;
+  for (int axis = call.output.rank() - 1; axis >= 0; --axis) {
+    if (axis == axes.channel) continue;
+    product.axis(axis).strides[Product::kLeft] = is_matrix ? call.input.stride(axis) : lines;
+    lines *= call.output.extent(axis);
+  }
+  product.left = is_matrix ? Side{{.dtype = g.dtype,
+                                   .data = g.data,
+                                   .depth = g.channels,
+                                   .depth_stride = g.channel_stride}}
+                           : VirtualSide(patches);
+  return is_matrix ? g.channels * g.channel_stride : lines;
+}
+
+// Checks the call, and hands its product to `use`.
+template <typename Use>
+auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
+    -> std::invoke_result_t<Use, Engine&, Product&> {
+  const ConvOptions& options = call.options;
+  const Layout& filter = call.filter.layout;
+  KILN_RETURN_IF_ERROR(context.status());
+  KILN_ASSIGN_OR_RETURN(ImagePatches::Geometry g, PatchesOfImage(call.input, filter, options));
+  KILN_RETURN_IF_ERROR(call.output.layout().Validate());
+  if (const Layout shape = OutputShape(g, filter, options.order);
+      call.output.layout().shape() != shape.shape()) {
+    return absl::InvalidArgumentError(StringPrintf(
+        "Conv: the output is %s, but the input %s and the filter %s need it to be [%s].",
+        call.output.layout().ToString(), call.input.layout().ToString(), filter.ToString(),
+        absl::StrJoin(shape.shape(), ",")));
+  }
+  const Operand& zero_point = options.quantization.a_zero_point;
+  if (!zero_point.is_scalar() || options.quantization.quantize_activations.value_or(false)) {
+    return absl::InvalidArgumentError(
+        "Conv: the image's zero point must be a scalar, and only MatMul can quantise activations.");
+  }
+  g.padding = static_cast<uint8_t>(
+      static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar(), 255.0))));
+
+  ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
+  // One run of products of bytes is exact in f32.
+  const bool exact = kind == ProductKind::kInt8 && call.filter.side.depth <= kRunDepth &&
+                     options.quantization.w_zero_point.is_scalar();
+  const int64_t group_outputs = filter.extents[0] / options.groups;
+  std::optional<StagedImage> staged;
+  if (IsDepthwise(filter, options) && (IsFloat(g.dtype) || exact) &&
+      (g.channel_stride == 1 || StagedImage::Suits(g, StagedImage::Reader::kDepthwise)) &&
+      (group_outputs == 1 || call.filter.side.kind == InputKind::kStrided)) {
+    kind = ProductKind::kDepthwiseF32;
+    g.groups = 1;  // The kernel steps through the channels itself.
+    if (g.channel_stride != 1) staged.emplace(g, StagedImage::Reader::kDepthwise);
+  } else if (kind == ProductKind::kF32 && GainsByStaging(g, group_outputs)) {
+    staged.emplace(g, StagedImage::Reader::kDense);
+  }
+  const ImagePatches patches = staged ? staged->patches() : ImagePatches(g);
+  Product product("Conv", kind, call.output, ConvAxes(filter.rank, options.order).channel);
+  if (staged) product.staged_image = &*staged;
+  const int64_t image_group_stride = PlaceImage(call, g, patches, product);
+  product.right = call.filter.side;
+  if (!call.dry) {
+    KILN_RETURN_IF_ERROR(product.CheckOutput());
+    KILN_RETURN_IF_ERROR(product.CheckApart("the input", call.input.data(), call.input.layout()));
+  }
+  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), options.quantization, call.operands,
+                                            product, WeightBatches::kNone));
+  {
+    const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
+    KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  }
+  if (g.groups > 1) {
+    product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride,
+                         /*interleaved=*/false);
+  } else if (kind == ProductKind::kDepthwiseF32 && group_outputs > 1) {
+    product.SplitColumns(group_outputs, 0, product.right.line_stride, /*interleaved=*/true);
+    product.right.line_stride *= group_outputs;
+  }
+  KILN_RETURN_IF_ERROR(product.Finish(call.operands));
+  return use(EngineOf(context), product);
+}
+
+// The same for a filter that is not packed.
+template <typename Use>
+auto WithOneShotProduct(const Context& context, const TensorView& input, const TensorView& filter,
+                        const MutableView& output, const ConvOptions& options, bool dry, Use use)
+    -> std::invoke_result_t<Use, Engine&, Product&> try {
+  KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
+  const ImagePatches patches(PatchesOfFilter(filter, options.order));
+  return WithConvProduct(
+      context, {input, LinesOfFilter(filter, patches, options), output, options, {}, dry}, use);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::StatusOr<Description> DescribeAndList(Engine& engine, Product& product) {
+  return DescribeProduct(engine, product, /*with_listing=*/true);
+}
+
+}  // namespace
+
+absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
+                  const MutableView& output, const ConvOptions& options,
+                  const Resources& resources) {
+  return WithOneShotProduct(
+      context, input, filter, output, options, /*dry=*/false,
+      [&](Engine& engine, Product& product) -> absl::Status {
+        KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
+        if (engine.tunings().recording())
+          RecordConv(engine, input.layout(), filter.layout(), output.layout(), options,
+                     /*one_shot=*/true, resources.shares);
+        return RunProduct(engine, product, resources);
+      });
+}
+
+absl::StatusOr<int64_t> ConvScratchBytes(const Context& context, const TensorView& input,
+                                         const TensorView& filter, const MutableView& output,
+                                         const ConvOptions& options, int shares) {
+  return WithOneShotProduct(context, input, filter, output, options, /*dry=*/true,
+                            [&](Engine& engine, Product& product) {
+                              return ProductScratchBytes(engine, product, shares);
+                            });
+}
+
+absl::StatusOr<Description> DescribeConv(const Context& context, const TensorView& input,
+                                         const TensorView& filter, const MutableView& output,
+                                         const ConvOptions& options) {
+  return WithOneShotProduct(context, input, filter, output, options, /*dry=*/true, DescribeAndList);
+}
+
+struct [[gnu::visibility("hidden")]] ConvPlan::State {
+  // Each group is a packed matrix of its own. A depthwise filter is one panel as wide as all
+  // the channels, which serves both the depthwise kernel and, for other layouts, one product a
+  // channel.
+  absl::Status Pack(const TensorView& source);
+
+  Context context;
+  ConvOptions options;
+  OperandStore operands;
+  Blob memory;
+  std::vector<PackedMatrix> groups;
+  FilterLines filter;
+};
+
+absl::Status ConvPlan::State::Pack(const TensorView& source) {
+  const ImagePatches patches(PatchesOfFilter(source, options.order));
+  filter = LinesOfFilter(source, patches, options);
+  const int64_t depth = filter.side.depth;
+  const int64_t channels = source.extent(0);
+  const ProductKind kind = FitsInByte(source.dtype()) ? ProductKind::kInt8 : ProductKind::kF32;
+  if (IsDepthwise(source.layout(), options)) {
+    const DType type = kind == ProductKind::kInt8 ? source.dtype() : DType::kF32;
+    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(BytesOf(type) * channels * depth));
+    // The filter's own axes, with the output channel made the innermost.
+    Layout dense = {type, source.rank(), {}, source.layout().extents, {1}};
+    for (int64_t axis = source.rank() - 1, stride = channels; axis > 0;
+         stride *= dense.extents[axis--])
+      dense.strides[axis] = stride;
+    filter.side = {{type, memory.data(), 0, channels, depth, 1, channels}};
+    filter.group_stride = channels / options.groups;
+    return Relayout(source, {memory.data(), dense});
+  }
+
+  const PanelFormat format = FormatOfWeights(kind, source.dtype());
+  const int64_t lines = channels / options.groups;
+  KILN_ASSIGN_OR_RETURN(const PackedView shape,
+                        PackedView::At(nullptr, format, source.dtype(), lines, depth));
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(shape.total_bytes(), options.groups, &bytes))
+    return absl::InvalidArgumentError("PlanConv: the packed filter's size overflows.");
+  KILN_ASSIGN_OR_RETURN(memory, Blob::Zeros(bytes));
+  Side side = filter.side;
+  for (int64_t group = 0; group < options.groups; ++group, side.origin += filter.group_stride) {
+    std::byte* data = memory.data() + group * shape.total_bytes();
+    KILN_ASSIGN_OR_RETURN(const PackedView packed,
+                          PackedView::At(data, format, source.dtype(), lines, depth));
+    KILN_RETURN_IF_ERROR(side.Fill({format,
+                                    {0, lines},
+                                    {0, depth},
+                                    {data, packed.panel_bytes, const_cast<int32_t*>(packed.sums)},
+                                    Packer(context.packers())}));
+    groups.emplace_back(packed, nullptr);
+  }
+  filter.side = {{.dtype = source.dtype(), .lines = lines, .depth = depth},
+                 InputKind::kPacked,
+                 &groups.front().view(),
+                 groups.data()};
+  filter.group_stride = 1;
+  return absl::OkStatus();
+}
+
+absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
+                           absl::Span<const TensorView> operands, const Resources& resources) const
+    try {
+  return WithConvProduct(
+      state_->context, {input, state_->filter, output, state_->options, operands},
+      [&](Engine& engine, Product& product) {
+        if (engine.tunings().recording()) {
+          RecordConv(engine, input.layout(), state_->filter.layout, output.layout(),
+                     state_->options, /*one_shot=*/false, resources.shares);
+        }
+        return RunProduct(engine, product, resources);
+      });
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::StatusOr<int64_t> ConvPlan::ScratchBytes(const TensorView& input, const MutableView& output,
+                                               absl::Span<const TensorView> operands,
+                                               int shares) const {
+  return WithOperandValues(operands, [&](absl::Span<const TensorView> values) {
+    return WithConvProduct(state_->context,
+                           {input, state_->filter, output, state_->options, values, /*dry=*/true},
+                           [&](Engine& engine, Product& product) {
+                             return ProductScratchBytes(engine, product, shares);
+                           });
+  });
+}
+
+absl::Status ConvPlan::WarmUp(const TensorView& input, const MutableView& output,
+                              absl::Span<const TensorView> operands,
+                              const Resources& resources) const {
+  return WarmUpPlan(*this, input, output, operands, resources);
+}
+
+absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const MutableView& output,
+                                               absl::Span<const TensorView> operands) const {
+  return WithOperandValues(operands, [&](absl::Span<const TensorView> values) {
+    return WithConvProduct(state_->context,
+                           {input, state_->filter, output, state_->options, values, /*dry=*/true},
+                           DescribeAndList);
+  });
+}
+
+int64_t ConvPlan::packed_bytes() const { return state_->memory.size(); }
+
+absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
+  const Side& side = state_->filter.side;
+  Layout layout = {side.dtype, state_->filter.layout.rank, {}, state_->filter.layout.extents};
+  // Its lines are the output channels, and its depth runs over (tap, channel).
+  const auto as_filter = [&](const std::byte* data, int64_t line_stride, int64_t stride) {
+    const ConvAxes axes(layout.rank, state_->options.order);
+    for (int i = axes.spatial_count; i >= 0; --i) {
+      const int axis = i == axes.spatial_count ? axes.channel : axes.first_spatial + i;
+      layout.strides[axis] = std::exchange(stride, stride * layout.extents[axis]);
+    }
+    layout.strides[0] = line_stride;
+    return TensorView(data, layout);
+  };
+  if (state_->groups.empty())
+    return Relayout(as_filter(side.data, side.line_stride, side.depth_stride), filter);
+
+  layout.dtype = DType::kF32;  // Which holds whatever was packed.
+  const Layout group = {layout.dtype, 2, {}, {side.lines, side.depth}, {side.depth, 1}};
+  const int64_t group_bytes = side.lines * side.depth * BytesOf(layout.dtype);
+  KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(group_bytes * state_->options.groups));
+  for (int64_t i = 0; i < state_->options.groups; ++i)
+    KILN_RETURN_IF_ERROR(state_->groups[i].UnpackLines({lines.data() + i * group_bytes, group}));
+  return Relayout(as_filter(lines.data(), side.depth, 1), filter);
+}
+
+absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
+                                  const ConvOptions& options) try {
+  KILN_RETURN_IF_ERROR(context.status());
+  KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
+  if (filter.data() == nullptr && !filter.layout().HasZeroExtent())
+    return absl::InvalidArgumentError("PlanConv: the filter is null.");
+  auto state = std::make_shared<ConvPlan::State>(ConvPlan::State{context, options});
+  KILN_RETURN_IF_ERROR(state->operands.Adopt("PlanConv", filter.extent(0), state->options.epilogue,
+                                             state->options.quantization));
+  KILN_RETURN_IF_ERROR(EngineOf(context).RunTasks(1, [&](int) { return state->Pack(filter); }));
+  return ConvPlan(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+}  // namespace kiln

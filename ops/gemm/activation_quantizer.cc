@@ -1,0 +1,58 @@
+#include "kiln/ops/gemm/activation_quantizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kiln/core/base/status_macros.h"
+
+namespace kiln {
+namespace {
+
+// Stays in L1 between being written and being quantised.
+constexpr int64_t kStagedRows = 16;
+constexpr int64_t kStagedDepth = 256;
+
+// The rows are contiguous floats.
+void QuantizeRows(const StridedLines& rows, const ActivationLayout& layout, PanelTarget target,
+                  KernelProvider& kernels) {
+  const QuantizerKey key = {layout, rows.dtype,
+                            static_cast<uint8_t>(rows.depth % layout.span_depth())};
+  const PackArgs args = {.source = rows.At(0, 0),
+                         .source_panel_bytes = rows.line_stride * BytesOf(rows.dtype),
+                         .packed = target.data,
+                         .packed_panel_bytes = target.panel_bytes,
+                         .panels = rows.lines,
+                         .depth = rows.depth};
+  if (const PackFunction quantize = kernels.FindQuantizer(key))
+    quantize(&args);
+  else
+    QuantizePortably(key, args);
+}
+
+}  // namespace
+
+absl::Status QuantizeActivations(const Side& a, Range rows, Range depth,
+                                 const ActivationLayout& layout, PanelTarget target,
+                                 KernelProvider& kernels) {
+  if (depth.empty()) return absl::OkStatus();
+  if (a.kind == InputKind::kStrided && IsFloat(a.dtype) && a.depth_stride == 1) {
+    QuantizeRows(a.Segment(rows, depth), layout, target, kernels);
+    return absl::OkStatus();
+  }
+  alignas(kCacheLineBytes) std::array<std::byte, 4 * kStagedRows * kStagedDepth> staged;
+  for (int64_t row = rows.begin; row < rows.end; row += kStagedRows) {
+    for (int64_t k = depth.begin; k < depth.end; k += kStagedDepth) {
+      const Range some_rows = {row, std::min(rows.end, row + kStagedRows)};
+      const Range some_depth = {k, std::min(depth.end, k + kStagedDepth)};
+      const int64_t stride = some_depth.size();
+      KILN_RETURN_IF_ERROR(a.Fill(
+          {PanelFormat(), some_rows, some_depth, {staged.data(), 4 * stride}, Packer(kernels)}));
+      std::byte* out = target.data + (row - rows.begin) * target.panel_bytes;
+      QuantizeRows({DType::kF32, staged.data(), 0, some_rows.size(), stride, stride, 1}, layout,
+                   {out + layout.RowBytes(k - depth.begin), target.panel_bytes}, kernels);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

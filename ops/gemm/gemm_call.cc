@@ -1,0 +1,309 @@
+#include "kiln/ops/gemm/gemm_call.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/base/string_printf.h"
+#include "kiln/core/kernel/lane_program.h"
+#include "kiln/core/tensor/overlap.h"
+#include "kiln/ops/epilogue/operand_values.h"
+
+namespace kiln {
+namespace {
+
+using Spacing = MatrixShape::Spacing;
+
+Spacing SpacingOf(int64_t stride_bytes, DType type) {
+  if (stride_bytes == 0) return Spacing::kSame;
+  return stride_bytes == BytesOf(type) ? Spacing::kAdjacent : Spacing::kStrided;
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only what is used of the arrays is set.
+Product::Product(const char* call, ProductKind product_kind, const MutableView& output,
+                 int column_axis)
+    : kind(product_kind),
+      call_(call),
+      output_(output),
+      column_axis_(column_axis),
+      on_float_(kind != ProductKind::kInt8),
+      axis_count_(output.rank()) {
+  for (int i = 0; i < axis_count_; ++i) {
+    axes_[i].extent = output.extent(i);
+    axes_[i].strides[kLeft] = axes_[i].strides[kRight] = 0;
+  }
+  AddMatrix(output.data(), output.layout());
+}
+
+absl::Status Product::Invalid(absl::string_view message) const {
+  return absl::InvalidArgumentError(absl::StrCat(call_, ": ", message));
+}
+
+absl::Status Product::CheckOutput() const {
+  if (output_.data() == nullptr && !output_.layout().HasZeroExtent())
+    return Invalid("the output is null.");
+  if (IsSubByte(output_.dtype()) || FindSelfOverlap(output_.layout()) == Overlap::kNo)
+    return absl::OkStatus();
+  return Invalid(StringPrintf(
+      "the strides of the output, %s, put several results in one place. Give each element its own.",
+      output_.layout().ToString()));
+}
+
+absl::Status Product::CheckApart(const char* name, const void* data, const Layout& layout) const {
+  if (data == nullptr && !layout.HasZeroExtent()) return Invalid(absl::StrCat(name, " is null."));
+  const Overlap overlap = FindOverlap(output_.data(), output_.layout(), data, layout);
+  if (overlap == Overlap::kNo) return absl::OkStatus();
+  return Invalid(StringPrintf(
+      "the output, %s at %p, %s elements with %s, %s at %p. Write the result to separate memory.",
+      output_.layout().ToString(), output_.data(),
+      overlap == Overlap::kYes ? "shares" : "may share", name, layout.ToString(), data));
+}
+
+absl::Status Product::CheckApart(const char* name, const Side& side, const Layout& layout) const {
+  if (side.kind == InputKind::kVirtual || side.depth == 0) return absl::OkStatus();
+  if (side.kind == InputKind::kStrided) return CheckApart(name, side.data, layout);
+  // Packed data is a run of bytes for each matrix of the batch.
+  Layout bytes = layout;
+  bytes.dtype = DType::kU8;
+  bytes.extents[--bytes.rank - 1] = side.packed->data_bytes();
+  bytes.strides[bytes.rank - 1] = 1;
+  return side.batch != nullptr ? absl::OkStatus() : CheckApart(name, side.data, bytes);
+}
+
+// The layout is known to broadcast against the output.
+void Product::AddMatrix(const std::byte* data, const Layout& layout) {
+  const int index = epilogue.matrix_count++;
+  const int missing = output_.rank() - layout.rank;
+  for (int i = 0; i < output_.rank(); ++i) {
+    const int own = layout.rank == 1 ? (i == column_axis_ ? 0 : -1) : i - missing;
+    axes_[i].strides[kFirstMatrix + index] =
+        own >= 0 && layout.extents[own] > 1 ? layout.strides[own] * BytesOf(layout.dtype) : 0;
+  }
+  matrices_[index].data = data;
+  epilogue.matrices[index].dtype = layout.dtype;
+}
+
+absl::Status Product::AddOperand(const Operand& operand, absl::Span<const TensorView> operands) {
+  if (operand.is_scalar()) {
+    const double value = operand.scalar();
+    if (!on_float_ && !(value == std::trunc(value) && value >= INT32_MIN && value <= INT32_MAX)) {
+      return Invalid(StringPrintf(
+          "an epilogue step on i32 sums has the operand %g. Use an integer, or dequantise first.",
+          value));
+    }
+    uint32_t& bits = scalars_[epilogue.matrix_count];
+    bits = on_float_ ? std::bit_cast<uint32_t>(static_cast<float>(value))
+                     : static_cast<int32_t>(value);
+    AddMatrix(reinterpret_cast<const std::byte*>(&bits),
+              {.dtype = on_float_ ? DType::kF32 : DType::kI32});
+    return absl::OkStatus();
+  }
+  if (operand.is_per_call()) {
+    KILN_ASSIGN_OR_RETURN(const Operand resolved, Resolve(operand, operands));
+    return AddOperand(resolved, {});
+  }
+  const TensorView& view = operand.view();
+  const Layout& layout = view.layout();
+  KILN_RETURN_IF_ERROR(layout.Validate());
+  bool fits = layout.rank >= 1 && layout.rank <= output_.rank();
+  for (int i = 0; i < layout.rank && fits; ++i) {
+    const int64_t wanted =
+        output_.extent(layout.rank == 1 ? column_axis_ : i + output_.rank() - layout.rank);
+    fits = layout.extents[i] == wanted || layout.extents[i] == 1;
+  }
+  if (!fits) {
+    return Invalid(StringPrintf(
+        "the epilogue's operand %s does not broadcast against the output, %s. A bias needs %d "
+        "values.",
+        layout.ToString(), output_.layout().ToString(), output_.extent(column_axis_)));
+  }
+  if (IsSubByte(layout.dtype) || (!on_float_ && IsFloat(layout.dtype))) {
+    return Invalid(StringPrintf("an epilogue step on %s values cannot take the operand %s.%s",
+                                on_float_ ? "f32" : "i32", layout.ToString(),
+                                on_float_ ? "" : " Use i32, or dequantise first."));
+  }
+  if (view.data() != output_.data() || layout != output_.layout()) {
+    KILN_RETURN_IF_ERROR(CheckApart("an operand of the epilogue", view.data(), layout));
+  }
+  AddMatrix(view.data(), layout);
+  return absl::OkStatus();
+}
+
+absl::Status Product::AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
+                              absl::Span<const TensorView> operands) {
+  if (op == EpilogueOp::kToFloat && on_float_) return absl::OkStatus();
+  if (ProgramOf(op, on_float_).empty()) {
+    return Invalid(StringPrintf("the epilogue's step \"%s\" cannot work on %s values.%s",
+                                EpilogueOpName(op), on_float_ ? "f32" : "i32",
+                                on_float_ ? "" : " Dequantise first."));
+  }
+  const int64_t count = std::ssize(step_operands);
+  if (epilogue.step_count == kMaxEpilogueSteps || epilogue.matrix_count + count > kMaxMatrices) {
+    return Invalid(
+        StringPrintf("the epilogue is longer than the limit of %d steps and %d operands.",
+                     kMaxEpilogueSteps, kMaxMatrices - 1));
+  }
+  for (const Operand& operand : step_operands) KILN_RETURN_IF_ERROR(AddOperand(operand, operands));
+  epilogue.steps[epilogue.step_count++] = {op, static_cast<uint8_t>(count)};
+  on_float_ = YieldsFloat(op, on_float_);
+  return absl::OkStatus();
+}
+
+absl::Status Product::AddLineStep(EpilogueOp op, LineTerm term, const Operand* second) {
+  line_terms[epilogue.matrix_count] = term;
+  return second != nullptr ? AddStep(op, {0.0, *second}) : AddStep(op, {0.0});
+}
+
+absl::StatusOr<Operand> Product::Resolve(const Operand& operand,
+                                         absl::Span<const TensorView> operands) {
+  if (!operand.is_per_call()) return operand;
+  if (operand.index() >= 0 && operand.index() < std::ssize(operands)) {
+    if (std::ranges::count(used_operands_, operand.index()) == 0)
+      used_operands_.push_back(operand.index());
+    return Operand(operands[operand.index()]);
+  }
+  if (operand.index() < 0) return Invalid("the index of a per-call operand is negative.");
+  return Invalid(StringPrintf(
+      "the options need %d per-call operand%s, but the call has %d. Only a plan's run takes any.",
+      int64_t{operand.index()} + 1, operand.index() == 0 ? "" : "s", operands.size()));
+}
+
+absl::Status Product::CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands) {
+  const Operand& operand = step.operands[0];
+  if (step.role == EpilogueStep::Role::kScale && operand.is_per_call()) {
+    KILN_ASSIGN_OR_RETURN(const Operand scale, Resolve(operand, operands));
+    return CheckScale("Dequantize's scale", scale);
+  }
+  if (step.role != EpilogueStep::Role::kZeroPoint) return absl::OkStatus();
+  const DType type = output_.dtype();
+  if (IsFloat(type) || BitsOf(type) > 16)
+    return Invalid(StringPrintf("Requantize needs an integer output of 8 or 16 bits, not %s.",
+                                DTypeName(type)));
+  const auto zero_point = static_cast<int64_t>(operand.scalar());
+  if (zero_point >= MinOf(type) && zero_point <= MaxOf(type)) return absl::OkStatus();
+  return Invalid(StringPrintf("y_zero_point is %d, but must be in %d..%d, the range of %s.",
+                              zero_point, MinOf(type), MaxOf(type), DTypeName(type)));
+}
+
+absl::Status Product::AddSteps(const Epilogue& steps, absl::Span<const TensorView> operands) {
+  if (!steps.status().ok()) return Invalid(steps.status().message());
+  for (const EpilogueStep& step : StepsOf(steps)) {
+    if (step.role != EpilogueStep::Role::kPlain) KILN_RETURN_IF_ERROR(CheckRole(step, operands));
+    KILN_RETURN_IF_ERROR(AddStep(step.op, {step.operands.data(), step.operand_count}, operands));
+  }
+  return absl::OkStatus();
+}
+
+void Product::SplitColumns(int64_t groups, int64_t left_stride, int64_t right_stride,
+                           bool interleaved) {
+  Axis& columns = axes_[column_axis_];
+  Axis& group = axes_[axis_count_++];
+  columns.extent /= groups;
+  group.extent = groups;
+  group.strides[kLeft] = left_stride;
+  group.strides[kRight] = right_stride;
+  for (int i = kFirstMatrix; i < kFirstMatrix + epilogue.matrix_count; ++i) {
+    group.strides[i] = columns.strides[i] * (interleaved ? 1 : columns.extent);
+    if (interleaved) columns.strides[i] *= groups;
+  }
+}
+
+bool Product::ContinuesRows(const Axis& rows, const Axis& outer) const {
+  if (left.kind == InputKind::kPacked || outer.strides[kRight] != 0) return false;
+  if (rows.extent == 1) return left.kind == InputKind::kStrided || outer.strides[kLeft] == 1;
+  for (int i = 0; i < kFirstMatrix + epilogue.matrix_count; ++i) {
+    if (outer.strides[i] != rows.strides[i] * rows.extent) return false;
+  }
+  return true;
+}
+
+absl::Status Product::CheckAllUsed(absl::Span<const TensorView> operands) const {
+  for (int64_t i = 0; i < std::ssize(operands); ++i) {
+    const bool empty_place = operands[i].data() == nullptr && operands[i].rank() == 0;
+    if (empty_place || std::ranges::count(used_operands_, i) != 0) continue;
+    return Invalid(StringPrintf(
+        "the call passes operands[%d], but no step or zero point of the plan uses it. Name it as "
+        "PerCall{%d} or, in C, as per_call = %d.",
+        i, i, i + 1));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Product::Finish(absl::Span<const TensorView> operands) {
+  if (used_operands_.size() != operands.size()) KILN_RETURN_IF_ERROR(CheckAllUsed(operands));
+  const DType type = output_.dtype();
+  if (IsFloat(type)) KILN_RETURN_IF_ERROR(AddStep(EpilogueOp::kToFloat, {}));
+  if (IsFloat(type) != on_float_ || IsSubByte(type)) {
+    return Invalid(StringPrintf(
+        "the output is %s, but the result is %s.", DTypeName(type),
+        on_float_ ? "a float. Use f32, f16 or bf16" : "an integer. Use a type of whole bytes"));
+  }
+  const int used = kFirstMatrix + epilogue.matrix_count;
+  const int row_axis = output_.rank() - (column_axis_ == output_.rank() - 1 ? 2 : 1);
+  const Axis& columns = axes_[column_axis_];
+  Axis& rows = axes_[row_axis];
+  for (int i = row_axis - 1; i >= 0; --i) {
+    Axis& outer = axes_[i];
+    if (i == column_axis_ || outer.extent == 1) continue;
+    if (!ContinuesRows(rows, outer)) break;
+    if (rows.extent == 1) std::copy_n(outer.strides.begin(), used, rows.strides.begin());
+    rows.extent *= std::exchange(outer.extent, 1);
+  }
+  left.data = OrNowhere(left.data);
+  right.data = OrNowhere(right.data);
+  left.lines = rows.extent;
+  left.line_stride = rows.strides[kLeft];
+  right.lines = columns.extent;
+  for (int i = 0; i < epilogue.matrix_count; ++i) {
+    MatrixShape& shape = epilogue.matrices[i];
+    matrices_[i].row_bytes = rows.strides[kFirstMatrix + i];
+    matrices_[i].col_bytes = columns.strides[kFirstMatrix + i];
+    if (line_terms[i] != LineTerm::kNone) {
+      (line_terms[i] == LineTerm::kRightSums ? matrices_[i].col_bytes : matrices_[i].row_bytes) = 4;
+    }
+    shape.rows = SpacingOf(matrices_[i].row_bytes, shape.dtype);
+    shape.columns = SpacingOf(matrices_[i].col_bytes, shape.dtype);
+  }
+
+  int kept = 0;
+  for (int i = 0; i < axis_count_; ++i) {
+    if (i == row_axis || i == column_axis_ || axes_[i].extent == 1) continue;
+    batch_count_ *= axes_[i].extent;
+    axes_[kept].extent = axes_[i].extent;
+    for (int j = 0; j < used; ++j) axes_[kept].strides[j] = axes_[i].strides[j];
+    ++kept;
+  }
+  axis_count_ = kept;
+  return absl::OkStatus();
+}
+
+void Product::Transpose() {
+  std::swap(left, right);
+  for (int i = 0; i < axis_count_; ++i)
+    std::swap(axes_[i].strides[kLeft], axes_[i].strides[kRight]);
+  for (int i = 0; i < epilogue.matrix_count; ++i)
+    std::swap(matrices_[i].row_bytes, matrices_[i].col_bytes);
+}
+
+void Product::Locate(int64_t index, Side& left_side, Side& right_side,
+                     std::array<MatrixRef, kMaxMatrices>& refs) const {
+  left_side.origin = left.origin;
+  right_side.origin = right.origin;
+  for (int i = 0; i < epilogue.matrix_count; ++i) refs[i] = matrices_[i];
+  for (int i = axis_count_ - 1; i >= 0; --i) {
+    const Axis& batch = axes_[i];
+    const int64_t position = index % batch.extent;
+    index /= batch.extent;
+    left_side.origin += position * batch.strides[kLeft];
+    right_side.origin += position * batch.strides[kRight];
+    for (int j = 0; j < epilogue.matrix_count; ++j)
+      refs[j].data += position * batch.strides[kFirstMatrix + j];
+  }
+}
+
+}  // namespace kiln

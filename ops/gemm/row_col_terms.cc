@@ -1,0 +1,77 @@
+#include "kiln/ops/gemm/row_col_terms.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "kiln/core/portable/target.h"
+#include "kiln/core/tensor/element.h"
+
+namespace kiln {
+namespace {
+
+// Without its sign, a float's bits order as its magnitude does, with NaN above all.
+template <typename Bits>
+float LargestMagnitude(const StridedLines& a, int64_t row) {
+  constexpr int64_t kBytes = sizeof(Bits);
+  constexpr int64_t kAtOnce = 128 / kBytes;
+  const std::byte* data = a.At(row, 0);
+  const auto magnitude = [&](int64_t offset) {
+    Bits bits;
+    std::memcpy(&bits, data + offset * kBytes, kBytes);
+    return static_cast<Bits>(bits & std::numeric_limits<Bits>::max());
+  };
+  Bits largest = 0;
+  RunVectorized([&](auto /*target*/) {
+    std::array<Bits, kAtOnce> lanes{};
+    int64_t k = 0;
+    for (; a.depth_stride == 1 && k + kAtOnce <= a.depth; k += kAtOnce) {
+      for (int64_t i = 0; i < kAtOnce; ++i) lanes[i] = std::max(lanes[i], magnitude(k + i));
+    }
+    for (const Bits lane : lanes) largest = std::max(largest, lane);
+    for (; k < a.depth; ++k) largest = std::max(largest, magnitude(k * a.depth_stride));
+  });
+  return static_cast<float>(ReadElement(reinterpret_cast<const std::byte*>(&largest), a.dtype, 0));
+}
+
+}  // namespace
+
+void LineTerms::Begin(const Side& left, const Side& right, Range rows, Range cols,
+                      std::array<MatrixRef, kMaxMatrices>& matrices) const {
+  const int zero_points = product_.left_zero_points;
+  for (int64_t i = 0; i < rows.size() && schedule_.left_format.sums; ++i) {
+    int64_t offset = product_.left_offset;
+    if (zero_points != 0) {
+      const MatrixRef& ref = matrices[zero_points];
+      offset -= static_cast<int64_t>(ReadElement(ref.data + (rows.begin + i) * ref.row_bytes,
+                                                 product_.epilogue.matrices[zero_points].dtype, 0));
+    }
+    left_sums_[i] = static_cast<int32_t>(offset * left.depth);
+  }
+  for (int64_t i = 0; i < rows.size() && quantizes(); ++i) {
+    const int64_t row = rows.begin + i;
+    const float largest = BytesOf(left.dtype) == 4 ? LargestMagnitude<int32_t>(left, row)
+                                                   : LargestMagnitude<int16_t>(left, row);
+    // A row that is zero, or nearly, becomes zeros. One that is not finite makes its outputs NaN.
+    const float multiplier = 127 / largest;
+    multipliers()[i] = std::isfinite(multiplier) ? multiplier : 0;
+    scales()[i] = std::isfinite(largest) ? largest / 127 : NAN;
+  }
+  const bool prepacked = schedule_.right == Access::kPanels;
+  if (schedule_.right_format.sums && !prepacked) std::fill_n(right_sums(), cols.size(), 0);
+
+  // Kernels index by the product's rows and columns, not the block's.
+  for (int i = 0; i < product_.epilogue.matrix_count; ++i) {
+    const Product::LineTerm term = product_.line_terms[i];
+    const auto point = [&](const void* values, int64_t first) {
+      matrices[i].data = static_cast<const std::byte*>(values) - 4 * first;
+    };
+    if (term == Product::LineTerm::kLeftSums) point(left_sums_, rows.begin);
+    if (term == Product::LineTerm::kLeftScales) point(scales(), rows.begin);
+    if (term == Product::LineTerm::kRightSums)
+      point(prepacked ? right.Packed().sums : right_sums(), prepacked ? 0 : cols.begin);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,128 @@
+#include "kiln/ops/tuning/tuning_table.h"
+
+#include <pthread.h>
+
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/core/base/status_macros.h"
+#include "kiln/core/format/quant_formats.h"
+#include "kiln/ops/tuning/tuning_file.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMostRecorded = 4096;
+
+// For changing any table. A fork waits for it, so that the child finds it free and the tables
+// whole.
+std::mutex tables_mutex;
+
+[[gnu::constructor]] void HoldTablesAcrossForks() {
+  const auto unlock = [] { tables_mutex.unlock(); };
+  pthread_atfork([] { tables_mutex.lock(); }, unlock, unlock);
+}
+
+template <size_t kSize, typename... Arguments>
+std::array<char, kSize> Printed(const absl::FormatSpec<Arguments...>& format,
+                                const Arguments&... arguments) {
+  std::array<char, kSize> text = {};
+  absl::SNPrintF(text.data(), kSize, format, arguments...);
+  return text;
+}
+
+std::array<char, 64> SideName(const SideShape& side) {
+  const char* type = DTypeName(side.dtype);
+  if (!side.blocks.empty()) return Printed<64>("%s", BlocksName(side.blocks).data());
+  if (side.kind == InputKind::kPacked) return Printed<64>("%s/panels,%d", type, side.panels.width);
+  if (side.kind == InputKind::kVirtual)
+    return Printed<64>("%s/virtual,%d", type, side.depth_stride);
+  return Printed<64>("%s/%d,%d", type, side.line_stride, side.depth_stride);
+}
+
+}  // namespace
+
+std::array<char, 32> BlocksName(const BlockLayout& blocks) {
+  for (auto type = WeightType::kQ4_0; GgmlBlockBytes(type) != 0;
+       type = static_cast<WeightType>(static_cast<int>(type) + 1)) {
+    if (BlockLayoutOf({type}) == blocks) return Printed<32>("%s", WeightTypeName(type));
+  }
+  return Printed<32>("nbits%d/%d%s", blocks.bits, blocks.span_depth(),
+                     blocks.has_offset() ? ",offset" : "");
+}
+
+std::array<char, 320> TuningKey(const Problem& problem, const KernelFamily& family, int threads) {
+  const bool scattered = problem.epilogue.matrices[0].columns == MatrixShape::Spacing::kStrided;
+  return Printed<320>("%s %s%dx%dx%d a=%s w=%s c=%s threads=%d", family.name,
+                      problem.batch > 1 ? Printed<24>("%dx", problem.batch).data() : "",
+                      problem.left.lines, problem.right.lines, problem.depth,
+                      SideName(problem.left).data(), SideName(problem.right).data(),
+                      scattered ? "strided" : "rows", threads);
+}
+
+absl::Status TuningTable::Load(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const TuningsByCpu all, ReadTuningFile(path));
+  for (const auto& [cpu, entries] : all) {
+    if (cpu != TuningCpuName()) {
+      absl::StrAppend(&ignored_, " Ignored ", entries.size(), " for another CPU (", cpu, ").");
+      continue;
+    }
+    for (const auto& [key, entry] : entries) Add(key, entry.tuning);
+  }
+  newest_loaded_ = newest_;
+  return absl::OkStatus();
+}
+
+const TuningTable::Entry* TuningTable::Search(const Entry* newest, const Problem& problem,
+                                              const KernelFamily& family, int threads) {
+  if (newest == nullptr) return nullptr;
+  const auto text = TuningKey(problem, family, threads);
+  const absl::string_view key = text.data();
+  while (newest != nullptr && newest->key != key) newest = newest->older;
+  return newest;
+}
+
+Tuning TuningTable::Find(const Problem& problem, const KernelFamily& family, int threads,
+                         bool only_loaded) {
+  if (trial_) {
+    trial_->planned = problem;
+    return trial_->tuning;
+  }
+  const Entry* entry =
+      Search(only_loaded ? newest_loaded_ : newest_.load(), problem, family, threads);
+  return entry != nullptr ? entry->tuning : Tuning();
+}
+
+std::string TuningTable::Describe(const Problem& problem, const KernelFamily& family, int threads,
+                                  bool only_loaded) const {
+  if (newest_ == nullptr && ignored_.empty()) return "";
+  const Entry* entry =
+      Search(only_loaded ? newest_loaded_ : newest_.load(), problem, family, threads);
+  return absl::StrCat(
+      " Tuning: ", entry != nullptr ? TuningText(entry->tuning) : "none for this problem", ".",
+      ignored_);
+}
+
+void TuningTable::Add(const std::string& key, const Tuning& tuning) {
+  const std::lock_guard lock(tables_mutex);
+  newest_ = &entries_.emplace_back(Entry{key, tuning, newest_});
+}
+
+void TuningTable::Record(const TuningProblem& problem) {
+  const std::string name = problem.ToString();
+  const std::lock_guard lock(tables_mutex);
+  if (recording_ && recorded_.size() < kMostRecorded) recorded_.try_emplace(name, problem);
+}
+
+std::vector<TuningProblem> TuningTable::StopRecording() {
+  const std::lock_guard lock(tables_mutex);
+  recording_ = false;
+  std::vector<TuningProblem> problems;
+  problems.reserve(recorded_.size());
+  for (const auto& [name, problem] : recorded_) problems.push_back(problem);
+  recorded_.clear();
+  return problems;
+}
+
+}  // namespace kiln

@@ -1,0 +1,68 @@
+#ifndef KILN_STORAGE_IMAGE_STAGED_IMAGE_H_
+#define KILN_STORAGE_IMAGE_STAGED_IMAGE_H_
+
+#include <cstdint>
+
+#include "kiln/storage/image/image_patches.h"
+#include "kiln/storage/packed/packer.h"
+
+namespace kiln {
+
+// Kernels read an image in place only if a pixel's channels are adjacent, and of a type that they
+// take. Otherwise they read a copy of the band of pixels at hand, in panels of channels:
+//
+//     | pixel 0: c0 .. c15 | pixel 1: c0 .. c15 | ...  | pixel 0: c16 .. c31 | ...
+//
+// That copies a pixel about once, where packing the patches copies it once for each tap.
+class StagedImage {
+ public:
+  enum class Reader : uint8_t {
+    kDepthwise,  // A channel in each lane: a copy has the channels of the columns at hand.
+    kDense,      // Sums over a group's channels: a copy has them all, as f32.
+  };
+
+  // The lines that a copy serves, and the offset in patches() of its first byte.
+  struct Band {
+    Range lines;
+    int64_t first_byte = 0;
+  };
+
+  struct Size {
+    int64_t pixels = 0;  // The most that a band has.
+    int64_t panel_bytes = 0;
+    int64_t panels = 0;  // Zero means one for each 16 columns.
+
+    friend bool operator==(const Size&, const Size&) = default;
+  };
+
+  // False if the image is empty, or one patch spans too many pixels to be worth copying.
+  static bool Suits(const ImagePatches::Geometry& image, Reader reader);
+
+  // For a depthwise reader, the image is one group of one channel: the first.
+  StagedImage(const ImagePatches::Geometry& image, Reader reader);
+
+  // As if all the pixels had been copied. Only their offsets mean anything.
+  const ImagePatches& patches() const { return patches_; }
+  const Size& size() const { return size_; }
+
+  // Those that the product's columns `cols` read.
+  Range ChannelsFor(Range cols) const {
+    return size_.panels == 0 ? cols : Range{0, image_.channels};
+  }
+  // Copies what as many of `lines` read as there is room for, which is at least the first.
+  Band Copy(Range lines, Range channels, std::byte* copy, const Packer& packer) const;
+
+ private:
+  int64_t PixelBytes() const { return int64_t{format_.width} * BytesOf(format_.dtype); }
+  ImagePatches::Geometry GeometryOfCopy() const;
+  Range PixelsUnder(Range lines) const;
+
+  ImagePatches::Geometry image_;
+  PanelFormat format_;
+  Size size_;
+  ImagePatches patches_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_STORAGE_IMAGE_STAGED_IMAGE_H_

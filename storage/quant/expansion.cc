@@ -1,0 +1,90 @@
+#include "kiln/storage/quant/expansion.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kiln/core/format/quant_formats.h"
+#include "kiln/core/portable/quant_decoder.h"
+#include "kiln/core/portable/target.h"
+#include "kiln/core/tensor/element.h"
+
+namespace kiln {
+namespace {
+
+template <int kBits, bool kHasMinimum>
+void ExpandPanel(const BlockLayout& layout, const std::byte* span, int64_t depth, std::byte* out) {
+  BlockDecoder<kBits> block(layout, span);
+  // The caller comes back for the depth that follows. A step's share of it includes some scales.
+  const std::byte* next = span + layout.PanelBytes(depth);
+  constexpr int kStepBytes = (kBits + 1) * kPanelStepBytes / 8;
+  for (int64_t first = 0; first < depth; first += layout.block_depth) {
+    block.Advance();
+    const int count = static_cast<int>(std::min<int64_t>(layout.block_depth, depth - first));
+    // Copies, which the stores below cannot be taken to change.
+    const auto scale = block.scale;
+    const auto zero = block.zero;
+    const auto minimum = block.minimum;
+    block.ForEachStep([&](int step, const Columns<uint32_t>& codes) {
+      __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
+      next += kStepBytes;
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte, out += kPanelStepBytes) {
+        if (4 * step + byte >= count) return;
+#pragma GCC unroll 16
+        for (int j = 0; j < kPanelWidth; ++j) {
+          const auto code = static_cast<float>(static_cast<int32_t>(codes[j] >> 8 * byte & 0xFF));
+          float weight = (code - zero[j]) * scale[j];
+          if (kHasMinimum) weight -= minimum[j];
+          std::memcpy(out + 4 * j, &weight, 4);
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
+void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target) {
+  const std::byte* first = packed.data + packed.blocks.PanelBytes(depth.begin);
+  WithCodeBits(packed.blocks, [&](auto bits) {
+    RunVectorized([&](auto /*target*/) {
+      for (int64_t i = 0; i < panels.size(); ++i) {
+        const std::byte* span = first + (panels.begin + i) * packed.panel_bytes;
+        std::byte* out = target.data + i * target.panel_bytes;
+        if (packed.blocks.offset == BlockLayout::Offset::kMinimum)
+          ExpandPanel<bits, true>(packed.blocks, span, depth.size(), out);
+        else
+          ExpandPanel<bits, false>(packed.blocks, span, depth.size(), out);
+      }
+    });
+  });
+}
+
+void UnpackQuantized(const PackedView& packed, Range lines, Range depth,
+                     const MutableView& values) {
+  std::array<std::array<float, kPanelWidth>, kMaxSpanDepth> expanded;
+  const int64_t line_stride = values.stride(0);
+  const int64_t depth_stride = values.stride(1);
+  for (int64_t panel = lines.begin / kPanelWidth; panel * kPanelWidth < lines.end; ++panel) {
+    for (int64_t first = depth.begin - depth.begin % kMaxSpanDepth; first < depth.end;
+         first += kMaxSpanDepth) {
+      const int64_t end = std::min(depth.end, first + kMaxSpanDepth);
+      ExpandBlocks(packed, {panel, panel + 1}, {first, end},
+                   {reinterpret_cast<std::byte*>(&expanded), 0});
+      for (int64_t x = std::max(lines.begin, panel * kPanelWidth);
+           x < std::min(lines.end, (panel + 1) * kPanelWidth); ++x) {
+        for (int64_t k = std::max(first, depth.begin); k < end; ++k) {
+          const float weight = expanded[k - first][x % kPanelWidth];
+          const int64_t offset = (x - lines.begin) * line_stride + (k - depth.begin) * depth_stride;
+          if (values.dtype() == DType::kF32)
+            std::memcpy(values.data() + 4 * offset, &weight, 4);
+          else
+            WriteElement(values.data(), values.dtype(), offset, weight);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace kiln
