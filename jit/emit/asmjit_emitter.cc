@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 
 #include "absl/strings/str_cat.h"
 
@@ -9,10 +10,11 @@ namespace kiln {
 
 void AsmjitEmitter::Start(asmjit::Arch arch, asmjit::BaseAssembler& assembler, bool with_listing) {
   assembler_ = &assembler;
-  code_.init(asmjit::Environment(arch));
+  // These two fail only for lack of memory, and tell no error handler.
+  if (code_.init(asmjit::Environment(arch)) != asmjit::kErrorOk) throw std::bad_alloc();
   code_.setErrorHandler(this);
   if (with_listing) code_.setLogger(&logger_);
-  code_.attach(assembler_);
+  if (code_.attach(assembler_) != asmjit::kErrorOk) throw std::bad_alloc();
   assembler_->addEncodingOptions(asmjit::EncodingOptions::kOptimizedAlign);
   body_ = NewLabel();
   Bind(body_);

@@ -20,6 +20,7 @@
 namespace {
 
 int64_t mocked_page_bytes = 0;
+int64_t mallocs_before_failure = -1;  // Only that one fails.
 int remaps_per_failure = 0;
 enum class MemoryFiles : uint8_t { kAny, kOnlySealed, kBeforeSeals };
 MemoryFiles memory_files = MemoryFiles::kAny;
@@ -28,6 +29,14 @@ MemoryFiles memory_files = MemoryFiles::kAny;
 
 // NOLINTBEGIN: the C library chose these names and types.
 extern "C" {
+
+void* __libc_malloc(size_t bytes);
+
+void* malloc(size_t bytes) noexcept {
+  if (mallocs_before_failure < 0 || mallocs_before_failure-- > 0) return __libc_malloc(bytes);
+  errno = ENOMEM;
+  return nullptr;
+}
 
 long sysconf(int name) noexcept {
   return name == _SC_PAGESIZE && mocked_page_bytes != 0 ? mocked_page_bytes : __sysconf(name);
@@ -120,6 +129,33 @@ TEST_F(MockedHostTest, EveryKernelComesBackAfterMappingsHaveFailed) {
           << recovered << " of " << kernels << " with period " << period;
     }
   }
+}
+
+// Unlike operator new, malloc also serves the assembler.
+TEST_F(MockedHostTest, EveryKernelComesBackAfterAnyMallocHasFailed) {
+  constexpr int64_t kSize = 20;
+  const std::vector<float> ones(kSize * kSize, 1);
+  const TensorView a = View(ones.data(), kSize, kSize);
+  const auto multiply = [&](const Context& context, int64_t mallocs, bool* failed = nullptr) {
+    std::vector<float> c(ones.size());
+    mallocs_before_failure = mallocs;
+    const absl::Status status = MatMul(context, a, a.Transposed(), View(c.data(), kSize, kSize));
+    const bool one_failed = std::exchange(mallocs_before_failure, -1) < 0;
+    if (failed != nullptr) *failed = one_failed;
+    EXPECT_THAT(status, IsOk());
+    EXPECT_THAT(c, testing::Each(kSize));
+    return context.cache_stats().kernels;
+  };
+  const int64_t kernels = multiply(Context({.threads = 1}), -1);
+  int delays = 0;
+  bool failed = true;
+  for (int64_t mallocs = 0; failed; ++mallocs) {
+    const Context context({.threads = 1});
+    delays += multiply(context, mallocs, &failed) < kernels ? 1 : 0;
+    EXPECT_GE(multiply(context, -1), kernels) << "after " << mallocs << " mallocs";
+    EXPECT_EQ(context.cache_stats().failures, 0) << "after " << mallocs << " mallocs";
+  }
+  EXPECT_GT(delays, 0);
 }
 
 }  // namespace
