@@ -9,6 +9,8 @@ from program import PROGRAM, ProgramTest, checkpoint
 
 RESTRICTED = str(PROGRAM.parent / "tests/cli/restricted")
 
+RELEASE_FILES = Path(__file__).parents[1] / "release" / "files"
+
 
 class HostTest(ProgramTest):
     def available(self, *wrapper: str) -> Sequence[str]:
@@ -81,7 +83,8 @@ class RestrictedHostTest(HostTest):
 
 class InterruptedWriteTest(HostTest):
     # Any file will do as an old output, and the tuner must be able to read it.
-    OLD = b"kiln-tuning 1\ncpu Another\n" + b"".join(
+    old: bytes
+    OLD_TUNINGS = b"kiln-tuning 1\ncpu Another\n" + b"".join(
         b"f32 %dx1x1 a= w= c= threads=1 -> default\n" % m for m in range(300)
     )
 
@@ -91,19 +94,26 @@ class InterruptedWriteTest(HostTest):
         self.save("w.npy", w)
         self.write("m.safetensors", checkpoint({"w": w}))
         (self.dir / "out").mkdir(exist_ok=True)
-        self.write("out/file", self.OLD)
-        for command in ("matmul w.npy w.npy", "pack m.safetensors", "tune 4x16x16 --seconds=0.1"):
+        # An output replaces only a file of its own kind.
+        old_files = {
+            "matmul w.npy w.npy": b"\x93NUMPY",
+            "pack m.safetensors": (RELEASE_FILES / "weights-1.kiln").read_bytes()[:64],
+            "tune 4x16x16 --seconds=0.1": self.OLD_TUNINGS,
+        }
+        for command, old in old_files.items():
+            self.old = old
+            self.write("out/file", self.old)
             yield [*command.split(), "-o", "out/file"]
 
     def expect_only_the_old_file(self, folder: str) -> None:
         files = {path.name: path.read_bytes() for path in (self.dir / folder).iterdir()}
-        self.assertEqual(files, {"file": self.OLD})
+        self.assertEqual(files, {"file": self.old})
 
     def test_a_disk_that_fills_leaves_the_old_file(self) -> None:
         # There is room for the old file and the start of the new one.
         full_disk = self.with_own_mounts(f"""
             exec 3<out/file
-            mount -t tmpfs -o size={len(self.OLD) + os.sysconf("SC_PAGESIZE")} none out
+            mount -t tmpfs -o size=$(($(wc -c <out/file) + {os.sysconf("SC_PAGESIZE")})) none out
             cat <&3 >out/file
             trap 'rm -rf after; cp -r out after' EXIT
             "$@"
@@ -121,4 +131,4 @@ class InterruptedWriteTest(HostTest):
                 with self.subTest(moment=moment, command=command):
                     result = self.kiln(*command, wrapper=self.restricted(moment))
                     self.assertEqual(result.returncode, -signal.SIGSYS)
-                    self.assertEqual((self.dir / "out/file").read_bytes(), self.OLD)
+                    self.assertEqual((self.dir / "out/file").read_bytes(), self.old)
