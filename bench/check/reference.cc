@@ -88,7 +88,7 @@ float QuantizeRow(absl::Span<float> row) {
 
 // One column of block-quantised weights.
 struct QuantizedColumn {
-  QuantizedColumn(const PackedView& w, int64_t column) : layout(w.blocks) {
+  QuantizedColumn(const PackedView& w, int64_t column) : layout(w.quant) {
     const std::byte* panel = w.data + column / kPanelWidth * w.panel_bytes;
     ColumnSpan span{};
     for (int64_t k = 0; k < w.depth; k += layout.span_depth()) {
@@ -124,7 +124,7 @@ struct QuantizedColumn {
       }
       total = std::fma(static_cast<float>(sum) * span_scales[span], scales[span], total);
       for (int64_t i = own.begin; i < own.end && layout.has_offset(); ++i) {
-        const float offset = layout.offset == BlockLayout::Offset::kMinimum
+        const float offset = layout.offset == QuantLayout::Offset::kMinimum
                                  ? blocks[i].minimum
                                  : blocks[i].zero * blocks[i].scale;
         const float codes_sum = std::accumulate(a + depths_of(i).begin, a + depths_of(i).end, 0.0F);
@@ -134,7 +134,7 @@ struct QuantizedColumn {
     return total;
   }
 
-  BlockLayout layout;
+  QuantLayout layout;
   std::vector<float> codes;
   std::vector<ColumnSpan::Terms> blocks;
   std::vector<double> block_scales;
@@ -160,7 +160,7 @@ float FloatStep(EpilogueOp op, float x, float p, float q) {
     default: {
       LaneSlots slots{};
       slots[0][0] = std::bit_cast<uint32_t>(x);
-      Interpret(ProgramOf(op, /*on_float=*/true), slots, 1);
+      Interpret(LaneProgramOf(op, /*on_float=*/true), slots, 1);
       return std::bit_cast<float>(slots[0][0]);
     }
   }
@@ -257,7 +257,7 @@ void ReferenceMatMul(const TensorView& a, const PackedWeights& w, const MutableV
                      const MatMulOptions& options, absl::Span<const TensorView> operands) {
   const bool quantizes = options.quantization.quantize_activations.value_or(true);
   const int64_t depth = options.alpha == 0 ? 0 : a.cols();
-  const int64_t span_depth = w.view().blocks.span_depth();
+  const int64_t span_depth = w.view().quant.span_depth();
   std::vector<float> rows = RowsOf(a, depth);
   std::vector<float> scales;
   for (int64_t i = 0; i < c.rows() && quantizes; ++i) {

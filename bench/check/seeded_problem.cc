@@ -110,7 +110,7 @@ class Draw {
   Outcome BlockMatMul() {
     const WeightFormat format = BlockFormat();
     auto [m, n, k] = Sizes(9000);
-    if (!IsNBits(format.type)) k = RoundUp(k, BlockLayoutOf(format).span_depth());
+    if (!IsNBits(format.type)) k = RoundUp(k, QuantLayoutOf(format).span_depth());
     // Rounding K up may have multiplied the work, and the values to draw.
     while (m * n > 1 && std::max(m * n / 4, m + n) * k > problem_.max_work) (m > n ? m : n) /= 2;
     const PackedWeights w = BlockWeights(format, n, k);
@@ -122,7 +122,8 @@ class Draw {
       WriteElement(a.data(), a.dtype(), row * a.stride(0) + depth * a.stride(1),
                    Pick(std::array<double, 3>{NAN, -INFINITY, 3e4}));
     }
-    MatMulOptions options = {.quantization = {.quantize_activations = IsBlockKind(problem_.kind)}};
+    MatMulOptions options = {
+        .quantization = {.quantize_activations = TraitsOf(problem_.kind).quantized}};
     DrawAlphaAndBeta(options);
     const MutableView c = Output(options.epilogue, /*is_float=*/true, {m, n}, n);
     return Compare(
@@ -220,7 +221,7 @@ class Draw {
   WeightFormat BlockFormat() {
     using enum WeightType;
     const bool bytes =
-        IsBlockKind(problem_.kind) ? problem_.kind == ProductKind::kByteBlocks : r_.OneIn(3);
+        TraitsOf(problem_.kind).quantized ? problem_.kind == ProductKind::kByteBlocks : r_.OneIn(3);
     WeightFormat format;
     format.type =
         bytes ? Pick(std::array{kQ8_0, kNBits8}) : Pick(std::array{kQ4_0, kQ4_K, kQ6_K, kNBits4});
@@ -232,7 +233,7 @@ class Draw {
 
   // Any bits will do, but for the floats. Codes are sometimes all at one extreme.
   PackedWeights BlockWeights(const WeightFormat& format, int64_t n, int64_t k) {
-    const BlockLayout layout = BlockLayoutOf(format);
+    const QuantLayout layout = QuantLayoutOf(format);
     const absl::Span<std::byte> data = r_.Bytes(*PackedWeightsBytes(format, n, k));
     if (r_.OneIn(4)) std::ranges::fill(data, r_.OneIn(2) ? std::byte{0} : std::byte{0xFF});
     for (size_t span = 0; span < data.size(); span += layout.span_bytes()) {
@@ -346,7 +347,7 @@ class Draw {
 
 Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {
   Draw draw(*this, random, context);
-  if (IsBlockKind(kind) || (kind == ProductKind::kF32 && random.OneIn(12)))
+  if (TraitsOf(kind).quantized || (kind == ProductKind::kF32 && random.OneIn(12)))
     return draw.BlockMatMul();
   if (kind == ProductKind::kFastBF16) return draw.MatMul();
   return kind == ProductKind::kDepthwiseF32 || random.OneIn(3) ? draw.Conv() : draw.MatMul();

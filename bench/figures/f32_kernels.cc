@@ -12,16 +12,16 @@ namespace kiln::bench {
 namespace {
 
 Problem ProblemOf(const MatMulShape& shape, bool prepacked) {
-  Problem problem = {.left = {.lines = shape.m, .line_stride = shape.k, .depth_stride = 1},
-                     .right = {.lines = shape.n, .line_stride = 1, .depth_stride = shape.n},
+  Problem problem = {.lhs = {.lines = shape.m, .line_stride = shape.k, .depth_stride = 1},
+                     .rhs = {.lines = shape.n, .line_stride = 1, .depth_stride = shape.n},
                      .depth = shape.k,
                      .epilogue = {.matrix_count = 1}};
   problem.epilogue.matrices[0] = {.rows = MatrixShape::Spacing::kStrided,
                                   .columns = MatrixShape::Spacing::kAdjacent};
   if (prepacked) {
-    problem.right = {.kind = InputKind::kPacked,
-                     .panels = {.width = kPanelWidth, .depth_group = 1, .depth_multiple = 1},
-                     .lines = shape.n};
+    problem.rhs = {.form = OperandForm::kPanels,
+                   .panels = {.width = kPanelWidth, .depth_group = 1, .depth_multiple = 1},
+                   .lines = shape.n};
   }
   return problem;
 }
@@ -34,7 +34,8 @@ absl::Status Print(absl::string_view isa_name, absl::Span<char*> shapes) {
   for (const bool prepacked : {true, false}) {
     for (const char* text : shapes) {
       KILN_ASSIGN_OR_RETURN(const MatMulShape shape, ParseMatMulShape(text));
-      const TileKey key = Plan(ProblemOf(shape, prepacked), family, server, /*threads=*/1).tile;
+      const TileKey key =
+          ChooseSchedule(ProblemOf(shape, prepacked), family, server, /*threads=*/1).tile;
       KILN_ASSIGN_OR_RETURN(const Code code, GenerateTile(key));
       const absl::string_view bytes(reinterpret_cast<const char*>(code.bytes.data()),
                                     code.bytes.size());

@@ -21,7 +21,6 @@ absl::StatusOr<Contest> BakedAgainstRunTime(const Context& context, int k) {
   TileKey key = {.family = IndexOf(family),
                  .rows = family.max_rows[family.panels - 1],
                  .cols = static_cast<uint8_t>(family.panels * kPanelWidth),
-                 .b_padded = true,
                  .a_step_bytes = sizeof(float),
                  .b_step_bytes = kPanelWidth * sizeof(float)};
   const int64_t m = kTiles * key.rows;

@@ -9,7 +9,6 @@
 namespace kiln {
 
 // Their header is installed, because a PackedView holds a layout.
-using internal::BlockLayout;
 using internal::CodePacking;
 using internal::CodePackingOf;
 using internal::kMaxBlockDepth;
@@ -17,6 +16,7 @@ using internal::kMaxSpanBlocks;
 using internal::kMaxSpanDepth;
 using internal::kPanelStepBytes;
 using internal::kPanelWidth;
+using internal::QuantLayout;
 
 constexpr bool IsNBits(WeightType type) {
   return type == WeightType::kNBits4 || type == WeightType::kNBits8;
@@ -24,7 +24,7 @@ constexpr bool IsNBits(WeightType type) {
 // The size of one of ggml's blocks, or zero if the type is not ggml's.
 int GgmlBlockBytes(WeightType type);
 // Of a valid format. Empty unless the type is block-quantised.
-BlockLayout BlockLayoutOf(const WeightFormat& format);
+QuantLayout QuantLayoutOf(const WeightFormat& format);
 
 // With the fields that its type does not use at their defaults.
 WeightFormat Normalized(const WeightFormat& format);

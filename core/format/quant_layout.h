@@ -64,7 +64,7 @@ constexpr CodePacking CodePackingOf(int bits) {
 }
 
 // It has no padding, so that keys can hold it.
-struct BlockLayout {
+struct QuantLayout {
   enum class Offset : uint8_t { kNone, kMinimum, kZeroPoint };
 
   uint8_t bits = 0;  // Of a code. Zero for weights that are not block-quantised.
@@ -102,7 +102,7 @@ struct BlockLayout {
     return CeilDiv(depth, span_depth()) * span_bytes();
   }
 
-  friend bool operator==(const BlockLayout&, const BlockLayout&) = default;
+  friend bool operator==(const QuantLayout&, const QuantLayout&) = default;
 };
 
 }  // namespace kiln::internal

@@ -13,12 +13,12 @@
 namespace kiln {
 namespace {
 
-using Offset = BlockLayout::Offset;
+using Offset = QuantLayout::Offset;
 
 struct TypeRow {
   const char* name;
   int ggml_block_bytes = 0;
-  BlockLayout layout = {};
+  QuantLayout layout = {};
 };
 
 // In the order of the enumeration.
@@ -80,8 +80,8 @@ absl::StatusOr<WeightType> ParseWeightType(absl::string_view name) {
 
 int GgmlBlockBytes(WeightType type) { return RowOf(type).ggml_block_bytes; }
 
-BlockLayout BlockLayoutOf(const WeightFormat& format) {
-  BlockLayout layout = RowOf(format.type).layout;
+QuantLayout QuantLayoutOf(const WeightFormat& format) {
+  QuantLayout layout = RowOf(format.type).layout;
   if (!IsNBits(format.type)) return layout;
   layout.block_depth = std::min(format.block_size, kMaxBlockDepth);
   layout.span_blocks = format.block_size / layout.block_depth;

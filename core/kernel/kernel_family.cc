@@ -68,6 +68,16 @@ PanelFormat KernelFamily::FormatOfA(DType source, int width) const {
   return format;
 }
 
+const KernelFamily& KernelFamily::ForDepth(int64_t depth) const {
+  // A matrix instruction takes 16 steps at a time, and only int8 panels are padded for that.
+  if (recipe != kTileMatrix || kind == kInt8 || depth % (16 * depth_group()) == 0) return *this;
+  IsaSet lesser;
+  for (const Isa other : kAllIsas) {
+    if (other != isa && Includes(isa, other)) lesser.Add(other);
+  }
+  return SelectFamily(kind, lesser);
+}
+
 PanelFormat FormatOfFloatWeights(DType stored) {
   return {.dtype = stored,
           .width = kPanelWidth,

@@ -1,38 +1,24 @@
 #ifndef KILN_CORE_KERNEL_KERNEL_FAMILY_H_
 #define KILN_CORE_KERNEL_KERNEL_FAMILY_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
 #include "absl/types/span.h"
 #include "kiln/core/format/panel_format.h"
 #include "kiln/core/format/quant_formats.h"
+#include "kiln/core/kernel/product_kind.h"
 #include "kiln/core/platform/cpu.h"
 #include "kiln/core/platform/isa.h"
 #include "kiln/core/tensor/dtype.h"
 
 namespace kiln {
 
-// Floating-point sums restart from zero every this many depths.
-inline constexpr int kRunDepth = 256;
 inline constexpr int kMaxTileRows = 32;
 inline constexpr int kMaxTilePanels = 8;
 
-// What is computed. Every family of one kind gives the same bits, but for the last.
-enum class ProductKind : uint8_t {
-  kF32,
-  kDepthwiseF32,  // Column j of C sums over its own column of A: A has a third index.
-  kInt8,
-  kNarrowBlocks,  // Block-quantised weights of at most 6 bits, and activations quantised to match.
-  kByteBlocks,    // The same with 8-bit weights.
-  kFastBF16,      // Native bf16 dot products, for fast_math.
-};
-
-constexpr bool IsBlockKind(ProductKind kind) {
-  return kind == ProductKind::kNarrowBlocks || kind == ProductKind::kByteBlocks;
-}
-
-// The instructions that compute it.
+// The instructions that compute a product.
 enum class Recipe : uint8_t {
   kCompiledIn,
   kFma,
@@ -58,14 +44,22 @@ struct KernelFamily {
   int panels;  // The width of the tile for large products.
 
   bool multiplies_f32() const { return a_type == DType::kF32; }
-  bool yields_floats() const { return kind != ProductKind::kInt8; }
+  bool yields_floats() const { return TraitsOf(kind).yields_floats; }
+  int most_panels() const { return std::ranges::find(max_rows, 0) - max_rows.begin(); }
   int depth_group() const { return 4 / BytesOf(b_type); }
   int a_step_bytes() const { return depth_group() * BytesOf(a_type); }
   // How many vectors one of B becomes before it is multiplied.
   int decoded_parts() const { return recipe == Recipe::kWideningDot ? 2 : 1; }
   // How the kernel wants `width` rows of an A of type `source`, when it cannot read them in place.
   PanelFormat FormatOfA(DType source, int width) const;
+  // This family or, if it cannot take that depth, the best lesser one of its kind.
+  const KernelFamily& ForDepth(int64_t depth) const;
 };
+
+// The kind that multiplies such weights by quantised activations.
+constexpr ProductKind KindOfQuantized(const QuantLayout& weights) {
+  return weights.bits == 8 ? ProductKind::kByteBlocks : ProductKind::kNarrowBlocks;
+}
 
 // The layout of packed weights of type `source`. It does not depend on the ISA.
 PanelFormat FormatOfWeights(ProductKind kind, DType source);

@@ -166,7 +166,7 @@ constexpr auto kSteps = std::to_array<StepDefinition>({
 
 }  // namespace
 
-std::span<const LaneInstruction> ProgramOf(EpilogueOp op, bool on_float) {
+std::span<const LaneInstruction> LaneProgramOf(EpilogueOp op, bool on_float) {
   const StepDefinition& step = kSteps[static_cast<size_t>(op)];
   return on_float ? step.on_float : step.on_integer;
 }

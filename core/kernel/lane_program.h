@@ -50,7 +50,7 @@ struct LaneInstruction {
 
 // The one definition of an epilogue step. The JIT emits it and the compiled-in epilogue interprets
 // it, so the two cannot drift apart. Empty if the step does not apply to that kind of value.
-std::span<const LaneInstruction> ProgramOf(EpilogueOp op, bool on_float);
+std::span<const LaneInstruction> LaneProgramOf(EpilogueOp op, bool on_float);
 
 // Whether the value is f32 after the step.
 constexpr bool YieldsFloat(EpilogueOp op, bool on_float) {

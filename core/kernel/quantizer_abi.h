@@ -36,6 +36,8 @@ struct ActivationLayout {
   int64_t RowBytes(int64_t depth) const {
     return CeilDiv(depth, span_depth()) * span_blocks * block_bytes();
   }
+
+  friend bool operator==(const ActivationLayout&, const ActivationLayout&) = default;
 };
 
 // A packer that quantises contiguous rows of floats. To PackArgs, each row is a panel. The key has

@@ -10,30 +10,42 @@ namespace kiln {
 
 static_assert(std::has_unique_object_representations_v<TileKey>);
 
+bool TileKey::CanDecodeOnce() const {
+  const KernelFamily& row = kernel_family();
+  const bool narrow = row.decoded_parts() > 1 || (quantized() && quant.bits < 8);
+  // Each row and each panel has a pointer, and spans of several blocks also need a counter.
+  const int most_pointers = quant.span_blocks > 1 ? 9 : 10;
+  return narrow && row.recipe != Recipe::kCompiledIn && panels() <= row.panels &&
+         rows + panels() <= most_pointers;
+}
+
+int64_t TileKey::BytesOfA(int64_t depth) const {
+  return quantized() ? activations().RowBytes(depth) : depth * BytesOf(kernel_family().a_type);
+}
+
 int64_t TileKey::BytesOfB(int64_t depth) const {
-  if (blocks.empty()) return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
+  if (!quantized()) return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
   // Part of a span has its share of the header.
-  return CeilDiv(depth, blocks.block_depth) * blocks.span_bytes() / blocks.span_blocks;
+  return CeilDiv(depth, quant.block_depth) * quant.span_bytes() / quant.span_blocks;
 }
 
 int64_t TileKey::DecodedBytes(int64_t depth) const {
   const KernelFamily& row = kernel_family();
   const int64_t per_step = int64_t{row.decoded_parts()} * sums_row_bytes();
-  if (blocks.empty()) return CeilDiv(depth, row.depth_group()) * per_step;
-  return CeilDiv(depth, blocks.block_depth) *
-         (unroll * per_step + (blocks.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
+  if (!quantized()) return CeilDiv(depth, row.depth_group()) * per_step;
+  return CeilDiv(depth, quant.block_depth) *
+         (unroll * per_step + (quant.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
 }
 
-ActivationLayout TileKey::activations() const {
-  const KernelFamily& row = kernel_family();
+ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& weights) {
   // Instructions that take B as signed get 8-bit codes less 128.
-  const int start_factor = (blocks.bits == 8 && IsSigned(row.b_type) ? 128 : 0) - blocks.zero;
+  const int start_factor = (weights.bits == 8 && IsSigned(family.b_type) ? 128 : 0) - weights.zero;
   return {static_cast<int16_t>(start_factor),
-          blocks.block_depth,
-          blocks.span_blocks,
-          row.a_type,
-          row.recipe == Recipe::kPairDot && start_factor != 0,
-          blocks.has_offset()};
+          weights.block_depth,
+          weights.span_blocks,
+          family.a_type,
+          family.recipe == Recipe::kPairDot && start_factor != 0,
+          weights.has_offset()};
 }
 
 std::string TileKey::ToString() const {
@@ -44,8 +56,8 @@ std::string TileKey::ToString() const {
                    gathered ? " gathered" : "");
   if (across) absl::StrAppend(&text, " across");
   if (a_stored != DType::kF32) absl::StrAppend(&text, " a=", DTypeName(a_stored));
-  if (!blocks.empty())
-    text += StringPrintf(" w=%d-bit/%d", blocks.bits, blocks.span_depth());
+  if (quantized())
+    text += StringPrintf(" w=%d-bit/%d", quant.bits, quant.span_depth());
   else if (b_stored != DType::kF32)
     absl::StrAppend(&text, " w=", DTypeName(b_stored));
   if (decoding != Decoding::kEveryTile)

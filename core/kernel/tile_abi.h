@@ -1,7 +1,7 @@
 #ifndef KILN_CORE_KERNEL_TILE_ABI_H_
 #define KILN_CORE_KERNEL_TILE_ABI_H_
 
-// The contract of a tile kernel, generated or compiled in. It computes a column of tiles of C:
+// The contract of a microkernel, generated or compiled in. It computes a column of tiles of C:
 //
 //                    +-------+
 //                    |   B   |  `cols` columns, from one or more panels
@@ -11,8 +11,8 @@
 //      | A rows  |   | tile  |
 //      +---------+   +-------+
 //
-// or, if its key says `across`, a row of them. Depth is walked in steps of one depth group. B is
-// the right operand: W, unless the planner has transposed the product.
+// or, if its key says `across`, a row of them. Depth is walked in steps of one depth group. A is
+// the LHS and B the RHS, which is the caller's W unless the planner has transposed the product.
 
 #include <array>
 #include <cstddef>
@@ -67,7 +67,10 @@ struct EpilogueKey {
   }
 };
 
-// A tile kernel's whole specification. It has no padding, so it is compared and hashed as bytes.
+// How a family's kernels read A, to multiply it by such block-quantised weights.
+ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& weights);
+
+// A microkernel's whole specification. It has no padding, so it is compared and hashed as bytes.
 struct TileKey {
   // In place of a baked distance: the kernel takes it from its arguments.
   static constexpr int16_t kAtRunTime = 0;
@@ -75,21 +78,29 @@ struct TileKey {
   // many tiles read a strip of B, a kernel of no rows does that for them all, into scratch.
   enum class Decoding : uint8_t { kEveryTile, kToScratch, kFromScratch };
 
+  enum class BLayout : uint8_t {
+    kPanels,     // Packed, so it may be read in whole panels, past `cols`.
+    kQuantized,  // Panels of block-quantised weights, as `quant` says. A turn is one block.
+    kRows,       // A plain f32 matrix with contiguous rows.
+    kColumns,    // One with contiguous columns, which are transposed in registers.
+  };
+
   uint8_t family = 0;  // An index into KernelFamilies().
   uint8_t rows = 0;
   uint8_t cols = 0;
   bool segmented = false;  // Walks TileArgs::segments. If not, the depth is one run from a and b.
   bool gathered = false;   // Takes its rows from TileArgs::gathered.
-  bool b_padded = false;   // B may be read in whole panels, past `cols`.
-  bool across = false;     // Each tile lies to the right of the last, not below it.
-  uint8_t unroll = 4;      // Steps per turn of the depth loop.
+  bool suspends = false;   // May be left and taken up again in the middle of a run.
+  BLayout b_layout = BLayout::kPanels;
+  bool across = false;           // Each tile lies to the right of the last, not below it.
+  uint8_t unroll = 4;            // Steps per turn of the depth loop.
   uint8_t prefetch_lines = 0;    // Of each panel of B, per turn and stream.
   DType a_stored = DType::kF32;  // A depthwise family also reads floats and integers of fewer bits.
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
   Decoding decoding = Decoding::kEveryTile;
-  BlockLayout blocks;  // If B is block-quantised, a turn is one block.
+  QuantLayout quant;
 
-  int16_t prefetch_streams = 1;
+  uint8_t prefetch_streams = 1;
   int16_t steps =
       kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
   int16_t a_row_bytes = kAtRunTime;
@@ -99,26 +110,26 @@ struct TileKey {
   EpilogueKey epilogue;
 
   const KernelFamily& kernel_family() const { return KernelFamilies()[family]; }
+  const KindTraits& traits() const { return TraitsOf(kernel_family().kind); }
+  bool quantized() const { return b_layout == BLayout::kQuantized; }
   int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
   // TileArgs::sums holds a tile row by row, this far apart.
   int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
-  // Whether B is f32 that is read where it lies, with each column contiguous.
-  bool b_by_columns() const { return b_step_bytes == sizeof(float); }
-  // Whether a tile may be left and taken up again in the middle of a run.
-  bool may_suspend() const { return b_step_bytes == kAtRunTime || !blocks.empty(); }
-  // How far the kernel moves through a panel of B for this much depth.
+  // Whether a decoder has work to do, and the tile has a register left to point at its output.
+  bool CanDecodeOnce() const;
+  // How far the kernel moves through a plain row of A, or a panel of B, for this much depth.
+  int64_t BytesOfA(int64_t depth) const;
   int64_t BytesOfB(int64_t depth) const;
   // Of TileArgs::decoded, for this much depth.
   int64_t DecodedBytes(int64_t depth) const;
-  // How a kernel of block-quantised weights reads A.
-  ActivationLayout activations() const;
+  ActivationLayout activations() const { return ActivationsFor(kernel_family(), quant); }
   std::string ToString() const;
 };
 
 // A stretch of depth that is evenly spaced in both operands. The flags say what happens to the
 // accumulators, in this order, and so fix the order of sums however the depth is cut up.
 struct Segment {
-  // kResume and kSuspend need a key that may_suspend().
+  // kResume and kSuspend need a key that `suspends`.
   static constexpr int32_t kResume = 1;     // Before the first segment: load the open run.
   static constexpr int32_t kAddTotal = 2;   // Add the total of the earlier runs.
   static constexpr int32_t kFinish = 4;     // Run the epilogue, and end the tile.
@@ -148,7 +159,7 @@ struct TileArgs {
   int64_t b_panel_bytes;
   int64_t b_step_bytes;
   int64_t b_tile_bytes;  // If `across`.
-  int64_t b_col_bytes;   // If b_by_columns().
+  int64_t b_col_bytes;   // For BLayout::kColumns.
   // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
   // weights ends with a row of scales, and one of offsets if it has them.
   std::byte* decoded;

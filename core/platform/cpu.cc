@@ -87,11 +87,11 @@ IsaSet DetectIsas(bool cpuinfo_works) {
   return isas;
 }
 
-// Zen 5 does, and Zen 3 does not.
-bool PrefersOneStream() {
+Microarchitecture DetectMicroarchitecture() {
   const uint32_t signature = Cpuid(1, 0).eax;
   const uint32_t family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
-  return Cpuid(0, 0).ebx == signature_AMD_ebx && family >= 0x1A;
+  const bool zen5 = Cpuid(0, 0).ebx == signature_AMD_ebx && family >= 0x1A;
+  return zen5 ? Microarchitecture::kZen5 : Microarchitecture::kGeneric;
 }
 
 #elif defined(__aarch64__)
@@ -127,7 +127,7 @@ CpuFacts DetectCpu() {
   const bool cpuinfo_works = CanOpen("/proc/cpuinfo") && cpuinfo_initialize();
   CpuFacts cpu{.isas = DetectIsas(cpuinfo_works)};
 #if defined(__x86_64__)
-  cpu.prefers_one_stream = PrefersOneStream();
+  cpu.microarchitecture = DetectMicroarchitecture();
 #endif
   if (cpuinfo_works) {
     if (const cpuinfo_package* package = cpuinfo_get_package(0)) cpu.name = package->name;

@@ -11,6 +11,9 @@ namespace kiln {
 
 inline constexpr int kCacheLineBytes = 64;
 
+// The cores that the planner tells apart.
+enum class Microarchitecture : uint8_t { kGeneric, kZen5 };
+
 struct CpuFacts {
   std::string name;
   IsaSet isas;           // Those that both the CPU and the operating system support.
@@ -18,8 +21,7 @@ struct CpuFacts {
   int64_t l2_bytes = 0;
   int64_t l3_bytes = 0;
   int cores = 1;
-  // Whether a core reads memory faster from one stream, prefetched far ahead, than from two.
-  bool prefers_one_stream = false;
+  Microarchitecture microarchitecture = Microarchitecture::kGeneric;
 };
 
 // Detected once.

@@ -33,7 +33,7 @@ uint32_t Poll(const std::atomic<uint32_t>& word) {
 
 }  // namespace
 
-uint32_t Mailbox::Await() {
+uint32_t FutexWord::Await() {
   if (const uint32_t value = Poll(value_)) return value;  // Spares a short wait the clock.
   // A waiter that wakes to an empty box spins afresh: more is likely to follow.
   while (true) {
@@ -49,6 +49,6 @@ uint32_t Mailbox::Await() {
   }
 }
 
-void Mailbox::Wake() { syscall(SYS_futex, &value_, FUTEX_WAKE_PRIVATE, 1); }
+void FutexWord::Wake() { syscall(SYS_futex, &value_, FUTEX_WAKE_PRIVATE, 1); }
 
 }  // namespace kiln

@@ -8,7 +8,7 @@ namespace kiln {
 
 // A word that any thread may fill and one thread waits on. It holds 1 to kMaxValue, or nothing.
 // Filling it makes a system call only if the waiter has gone to sleep.
-class Mailbox {
+class FutexWord {
  public:
   static constexpr uint32_t kMaxValue = UINT32_MAX - 1;
 

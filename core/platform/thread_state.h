@@ -65,6 +65,12 @@ class Borrowed {
     *idle_ = std::move(node_);
   }
 
+  // The T that the next call would get, or null. It is for work that cannot make a call itself.
+  static T* Idle() {
+    const auto* idle = ThreadState<std::unique_ptr<Node>>();
+    return idle != nullptr && *idle != nullptr ? &(*idle)->value : nullptr;
+  }
+
   T& operator*() const { return node_->value; }
   T* operator->() const { return &node_->value; }
 

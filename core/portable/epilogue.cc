@@ -164,7 +164,7 @@ void RunPortableEpilogue(const TileKey& key, const TileArgs& args) {
             CopyLanes(&slots[j][i * width], slots[j].data(), width);
         }
       }
-      Interpret(ProgramOf(step.op, on_float), slots, static_cast<int>(rows * width));
+      Interpret(LaneProgramOf(step.op, on_float), slots, static_cast<int>(rows * width));
       on_float = YieldsFloat(step.op, on_float);
     }
     for (int64_t i = 0; i < rows; ++i) row_of(0, i).Store(&slots[0][i * width], on_float);

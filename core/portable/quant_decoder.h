@@ -15,10 +15,10 @@ namespace kiln {
 // Walks a panel's blocks for compiled-in code. It is all inline, in loops over the 16 columns, so
 // that the compiler turns it into the vectors of its caller's target.
 template <int kBits>
-class BlockDecoder {
+class QuantDecoder {
  public:
   // `span` is where the first span to be read lies.
-  BlockDecoder(const BlockLayout& layout, const std::byte* span) : layout_(layout), next_(span) {
+  QuantDecoder(const QuantLayout& layout, const std::byte* span) : layout_(layout), next_(span) {
     zero.fill(layout.zero);
     block_scale.fill(1);
   }
@@ -35,7 +35,7 @@ class BlockDecoder {
       block_scale[j] = int32_t{factors[j]};
       scale[j] = span_scale[j] * static_cast<float>(factors[j]);
     }
-    if (layout_.offset != BlockLayout::Offset::kMinimum) return;
+    if (layout_.offset != QuantLayout::Offset::kMinimum) return;
     const auto counts = Read<uint8_t>(block_ + layout_.minimums_at());
     for (int j = 0; j < kPanelWidth; ++j) minimum[j] = offset_[j] * static_cast<float>(counts[j]);
   }
@@ -103,12 +103,12 @@ class BlockDecoder {
     scale = span_scale = ReadFloats(next_, layout_.scale_type);
     if (layout_.has_offset())
       offset_ = ReadFloats(next_ + layout_.offsets_at(), layout_.offset_type);
-    if (layout_.offset == BlockLayout::Offset::kZeroPoint) zero = offset_;
+    if (layout_.offset == QuantLayout::Offset::kZeroPoint) zero = offset_;
     next_ += layout_.header_bytes();
     blocks_left_ = layout_.span_blocks;
   }
 
-  const BlockLayout layout_;
+  const QuantLayout layout_;
   const std::byte* next_;
   const std::byte* block_ = nullptr;
   int blocks_left_ = 0;
@@ -117,7 +117,7 @@ class BlockDecoder {
 
 // Calls body(bits) with the width of the layout's codes as a constant.
 template <typename Body>
-void WithCodeBits(const BlockLayout& layout, const Body& body) {
+void WithCodeBits(const QuantLayout& layout, const Body& body) {
   if (layout.bits == 4)
     body(std::integral_constant<int, 4>{});
   else if (layout.bits == 6)

@@ -58,7 +58,7 @@ void AddSpan(const ActivationLayout& layout, const std::byte* a, const Integers&
 
 template <typename Target, int kBits>
 void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
-  using Offset = BlockLayout::Offset;
+  using Offset = QuantLayout::Offset;
   const ActivationLayout activations = key.activations();
   const auto sums = [&](int64_t row) {
     return args.sums + row * key.sums_row_bytes() + panel * kPanelStepBytes;
@@ -66,7 +66,7 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
   std::array<Floats, kMaxTileRows> totals{};
   for (int row = 0; row < key.rows && (args.segments->flags & Segment::kResume) != 0; ++row)
     std::memcpy(&totals[row], sums(row), sizeof(Floats));
-  BlockDecoder<kBits> block(key.blocks, args.b + panel * args.b_panel_bytes);
+  QuantDecoder<kBits> block(key.quant, args.b + panel * args.b_panel_bytes);
   Weights<Target> weights;
   const std::byte* a = args.a;
   std::array<Integers, kMaxTileRows> span_sums;
@@ -77,11 +77,11 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
     for (int64_t i = 0; i < span_blocks; ++i) {
       block.Advance();
       block.ForEachStep([&](int at, const Columns<uint32_t>& codes) {
-        weights[at].template Widen<uint8_t>(&codes, key.blocks.zero);
+        weights[at].template Widen<uint8_t>(&codes, key.quant.zero);
       });
-      for (int j = 0; j < kPanelWidth && key.blocks.offset == Offset::kMinimum; ++j)
+      for (int j = 0; j < kPanelWidth && key.quant.offset == Offset::kMinimum; ++j)
         offsets[i][j] = block.minimum[j];
-      for (int j = 0; j < kPanelWidth && key.blocks.offset == Offset::kZeroPoint; ++j)
+      for (int j = 0; j < kPanelWidth && key.quant.offset == Offset::kZeroPoint; ++j)
         offsets[i][j] = block.zero[j] * block.scale[j];
       for (int row = 0; row < key.rows; ++row) {
         const std::byte* codes = a + row * args.a_row_bytes + i * activations.block_bytes();
@@ -102,8 +102,8 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
 
 }  // namespace
 
-void SumBlockTile(const TileKey& key, const TileArgs& args) {
-  WithCodeBits(key.blocks, [&](auto bits) {
+void SumQuantTile(const TileKey& key, const TileArgs& args) {
+  WithCodeBits(key.quant, [&](auto bits) {
     RunVectorized([&]<typename Target>(Target /*target*/) {
       for (int panel = 0; panel < key.panels(); ++panel) SumPanel<Target, bits>(key, args, panel);
     });

@@ -6,7 +6,7 @@
 namespace kiln {
 
 // The sums of one tile of block-quantised weights in compiled-in code, left at TileArgs::sums.
-void SumBlockTile(const TileKey& key, const TileArgs& args);
+void SumQuantTile(const TileKey& key, const TileArgs& args);
 
 }  // namespace kiln
 

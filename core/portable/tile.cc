@@ -106,8 +106,9 @@ template <typename Dot, int kRows>
 void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_t panel) {
   using Row = typename Dot::Sums;
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
-  const bool whole_panel = key.b_padded || (cols == kPanelWidth && !key.b_by_columns());
-  const int64_t col_bytes = key.b_by_columns() ? args.b_col_bytes : 4;
+  const bool whole_panel = key.b_layout == TileKey::BLayout::kPanels ||
+                           (key.b_layout == TileKey::BLayout::kRows && cols == kPanelWidth);
+  const int64_t col_bytes = key.b_layout == TileKey::BLayout::kColumns ? args.b_col_bytes : 4;
   const LanesOfA lanes = {cols, key.a_stored, args.a_zero_point[0], args.b_zero_point[0]};
   const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
@@ -185,8 +186,8 @@ void SumIntegers(const TileKey& key, const TileArgs& args) {
 
 void SumTile(const TileKey& key, const TileArgs& args) {
   const KernelFamily& family = key.kernel_family();
-  if (!key.blocks.empty())
-    SumBlockTile(key, args);
+  if (key.quantized())
+    SumQuantTile(key, args);
   else if (key.b_stored == DType::kF16)
     SumFloats<FloatDot<Float16>>(key, args);
   else if (key.b_stored == DType::kBF16)

@@ -162,8 +162,8 @@ void ArmEmitter::LoadPiece(Vec d, int first, Address source, int bytes) {
   as_.ld1(Element(d, first, bytes), Bare(source));
 }
 
-// A NEON vector has only one block.
-void ArmEmitter::InsertBlock(Vec /*d*/, int /*block*/, VecSource /*source*/) {
+// A NEON vector has only one slice.
+void ArmEmitter::InsertSlice(Vec /*d*/, int /*slice*/, VecSource /*source*/) {
   as_.reportError(asmjit::kErrorInvalidElementIndex);
 }
 

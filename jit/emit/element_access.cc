@@ -10,7 +10,7 @@ namespace {
 
 using enum LaneOp;
 
-void GatherBlock(Emitter& e, Vec d, const Elements& source, Address stride, int count) {
+void GatherSlice(Emitter& e, Vec d, const Elements& source, Address stride, int count) {
   const int bytes = BytesOf(source.dtype);
   for (int i = 0; i < count; ++i) {
     if (i == 0)
@@ -32,7 +32,7 @@ void LoadSubByte(Emitter& e, Vec d, const Elements& source) {
     shifts[4 * lane] = 8 - bits - position % 8;
   }
   e.Load(d, source.address, static_cast<int>(CeilDiv(source.first_bit + source.count * bits, 8)));
-  for (int block = 1; block * kBlockBytes < source.count * 4; ++block) e.InsertBlock(d, block, d);
+  for (int slice = 1; slice * kSliceBytes < source.count * 4; ++slice) e.InsertSlice(d, slice, d);
   e.ShuffleBytes(d, e.NewTable(bytes));
   e.Lanewise(kShiftLeft, d, d, e.NewTable(shifts));
   e.Lanewise(IsSigned(source.dtype) ? kShiftRightSigned : kShiftRightLogical, d, d,
@@ -65,13 +65,13 @@ void LoadRaw(Emitter& e, Vec d, const Elements& source) {
     e.Load(d, source.address, source.count * bytes);
     return;
   }
-  const int per_block = kBlockBytes / bytes;
-  GatherBlock(e, d, source, *source.stride, std::min(per_block, source.count));
-  for (int block = 1; block * per_block < source.count; ++block) {
+  const int per_slice = kSliceBytes / bytes;
+  GatherSlice(e, d, source, *source.stride, std::min(per_slice, source.count));
+  for (int slice = 1; slice * per_slice < source.count; ++slice) {
     const ScopedVec part = e.TakeVec();
-    GatherBlock(e, part, source, *source.stride,
-                std::min(per_block, source.count - block * per_block));
-    e.InsertBlock(d, block, part);
+    GatherSlice(e, part, source, *source.stride,
+                std::min(per_slice, source.count - slice * per_slice));
+    e.InsertSlice(d, slice, part);
   }
 }
 

@@ -28,8 +28,8 @@ struct Code {
   std::string listing;  // Empty unless asked for.
 };
 
-// Vectors are made of 16-byte blocks, and shuffles do not cross them.
-inline constexpr int kBlockBytes = 16;
+// Vectors are made of 16-byte slices, and shuffles do not cross them.
+inline constexpr int kSliceBytes = 16;
 
 // All that the generators know of an instruction set. An emitter writes one function; it saves the
 // registers that turn out to be used, and reports any error when finished.
@@ -87,10 +87,10 @@ class Emitter {
   virtual void Store(Address d, Vec source, int first, int bytes) = 0;
   // A whole, aligned vector that will not be read again soon.
   virtual void StoreStreaming(Address d, Vec source) = 0;
-  // Replaces 1, 2, 4 or 8 bytes of d's first block. Its other blocks become zero.
+  // Replaces 1, 2, 4 or 8 bytes of d's first slice. Its other slices become zero.
   virtual void LoadPiece(Vec d, int first, Address source, int bytes) = 0;
-  // Replaces a block of d, other than the first, by 16 bytes of memory or the source's first block.
-  virtual void InsertBlock(Vec d, int block, VecSource source) = 0;
+  // Replaces a slice of d, other than the first, by 16 bytes of memory or the source's first slice.
+  virtual void InsertSlice(Vec d, int slice, VecSource source) = 0;
   virtual void Broadcast(Vec d, Address word) = 0;
 
   // Lanes.
@@ -108,7 +108,7 @@ class Emitter {
   // Every lane becomes the kAddI32 or kMaxI32 of them all.
   virtual void Reduce(LaneOp op, Vec d) = 0;
 
-  // Within each block. Zip alternates the units of a and b, from their low or high halves.
+  // Within each slice. Zip alternates the units of a and b, from their low or high halves.
   virtual void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) = 0;
   virtual void ShuffleBytes(Vec d, VecSource indices) = 0;  // An index of 0x80 gives zero.
 

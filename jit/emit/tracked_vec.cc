@@ -7,7 +7,7 @@ namespace kiln {
 
 void Interleave(Emitter& e, std::vector<TrackedVec>& group, int unit, int element_bytes) {
   const size_t half = group.size() / 2;
-  const int per_block = kBlockBytes / element_bytes;
+  const int per_block = kSliceBytes / element_bytes;
   const int count = e.vector_bytes() / element_bytes;
   const auto zip = [&](const TrackedVec& a, const TrackedVec& b, bool high) {
     TrackedVec d = {e.TakeVec()};

@@ -38,7 +38,7 @@ class PackGenerator {
         format_(key.format()),
         converts_(key.Converts()),
         element_bytes_(key.ElementBytes()),
-        per_block_(kBlockBytes / element_bytes_),
+        per_block_(kSliceBytes / element_bytes_),
         per_vec_(e.vector_bytes() / element_bytes_),
         block_depth_(key.BlockDepth()),
         sums_(e, converts_ ? DType::kI32 : key.source) {
@@ -184,11 +184,11 @@ class PackGenerator {
     if (block == 0) {
       LoadElements(d.vec, source);
     } else if (!converts_ && !key_.strided && source.count == per_block_) {
-      e_.InsertBlock(d.vec, block, source.address);
+      e_.InsertSlice(d.vec, block, source.address);
     } else {
       const ScopedVec part = e_.TakeVec();
       LoadElements(part, source);
-      e_.InsertBlock(d.vec, block, part);
+      e_.InsertSlice(d.vec, block, part);
     }
   }
 
@@ -289,7 +289,7 @@ class PackGenerator {
     if (!moved) return;
     std::vector<uint8_t> indices(e_.vector_bytes());
     for (int i = 0; i < e_.vector_bytes(); ++i) {
-      indices[i] = (order[i / element_bytes_] * element_bytes_ + i % element_bytes_) % kBlockBytes;
+      indices[i] = (order[i / element_bytes_] * element_bytes_ + i % element_bytes_) % kSliceBytes;
     }
     e_.ShuffleBytes(vec, e_.NewTable(indices));
   }

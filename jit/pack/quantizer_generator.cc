@@ -150,8 +150,8 @@ class QuantizerGenerator {
 
   VecSource EachFourLanes(const std::array<uint32_t, 4>& lanes) {
     std::vector<uint8_t> bytes(e_.vector_bytes());
-    for (size_t i = 0; i < bytes.size(); i += kBlockBytes)
-      std::memcpy(&bytes[i], &lanes, kBlockBytes);
+    for (size_t i = 0; i < bytes.size(); i += kSliceBytes)
+      std::memcpy(&bytes[i], &lanes, kSliceBytes);
     return e_.NewTable(bytes);
   }
 

@@ -55,16 +55,19 @@ TileKey ForAnyDepth(TileKey key) {
 TileKey Generalize(TileKey key) {
   key = ForAnyDepth(key);
   key.across = false;
-  if (key.blocks.empty()) key.unroll = TileKey().unroll;
+  if (!key.quantized()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
   key.prefetch_streams = 1;
   key.decoding = TileKey::Decoding::kEveryTile;
   key.epilogue = {};
   const KernelFamily& family = key.kernel_family();
-  if (key.b_padded && family.kind != ProductKind::kDepthwiseF32)
-    key.cols = key.panels() * kPanelWidth;
-  if (!key.b_padded && !key.b_by_columns()) key.b_step_bytes = TileKey::kAtRunTime;
-  if (family.kind == ProductKind::kDepthwiseF32 ||
+  const bool padded = key.b_layout == TileKey::BLayout::kPanels || key.quantized();
+  if (padded && !key.traits().lhs_per_column) key.cols = key.panels() * kPanelWidth;
+  if (key.b_layout == TileKey::BLayout::kRows) {
+    key.b_step_bytes = TileKey::kAtRunTime;
+    key.suspends = true;
+  }
+  if (key.traits().lhs_per_column ||
       (family.multiplies_f32() && key.a_step_bytes != family.a_step_bytes()))
     key.a_step_bytes = TileKey::kAtRunTime;
   return key;

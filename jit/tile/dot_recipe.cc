@@ -128,7 +128,7 @@ class TransposingProduct final : public DotRecipe {
   }
 
  private:
-  static constexpr int kSquare = kBlockBytes / 4;
+  static constexpr int kSquare = kSliceBytes / 4;
 
   void EmitSquares(int vector, int first, int end) {
     std::vector<std::vector<TrackedVec>> squares(CeilDiv(end - first, kSquare));
@@ -142,7 +142,7 @@ class TransposingProduct final : public DotRecipe {
         std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
         if (lane < kSquare) square.push_back({e_.TakeVec()});
         const int depths = lane < f_.acc.ColumnsIn(vector) ? std::min(kSquare, end - step) : 0;
-        LoadBlock(square[lane % kSquare].vec, lane / kSquare, {column, int64_t{4} * step}, depths);
+        LoadSlice(square[lane % kSquare].vec, lane / kSquare, {column, int64_t{4} * step}, depths);
       }
       e_.Add(column, stride);
     }
@@ -158,17 +158,17 @@ class TransposingProduct final : public DotRecipe {
     }
   }
 
-  void LoadBlock(Vec d, int block, Address source, int depths) {
+  void LoadSlice(Vec d, int slice, Address source, int depths) {
     if (depths == 0) {
       e_.Zero(d);
-    } else if (block == 0) {
+    } else if (slice == 0) {
       e_.Load(d, source, 4 * depths);
     } else if (depths == kSquare) {
-      e_.InsertBlock(d, block, source);
+      e_.InsertSlice(d, slice, source);
     } else {
       const ScopedVec part = e_.TakeVec();
       e_.Load(part, source, 4 * depths);
-      e_.InsertBlock(d, block, part);
+      e_.InsertSlice(d, slice, part);
     }
   }
 
@@ -201,7 +201,8 @@ void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;
   if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
-  if (frame.key.b_by_columns()) return std::make_unique<TransposingProduct>(frame);
+  if (frame.key.b_layout == TileKey::BLayout::kColumns)
+    return std::make_unique<TransposingProduct>(frame);
   if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)
     return frame.e.NewOwnRecipe(recipe, frame);
   return std::make_unique<OuterProduct>(frame);

@@ -26,9 +26,9 @@ class DotRecipe {
 void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec a, DType type,
                  bool first_step);
 
-// The family's own multiplications. For block-quantised weights, NewBlockRecipe wraps them.
+// The family's own multiplications. For block-quantised weights, NewQuantRecipe wraps them.
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame);
-std::unique_ptr<DotRecipe> NewBlockRecipe(TileFrame& frame);
+std::unique_ptr<DotRecipe> NewQuantRecipe(TileFrame& frame);
 
 }  // namespace kiln
 

@@ -134,7 +134,7 @@ void EmitStep(Emitter& e, const Accumulators& acc, EpilogueOp op, bool on_float,
     std::array<Vec, 6> slots = {acc(row, vector)};
     for (size_t j = 0; j < operands.size(); ++j)
       slots[1 + j] = operands[j].For(row, vector, acc.ColumnsIn(vector), on_float);
-    EmitProgram(e, ProgramOf(op, on_float), slots);
+    EmitProgram(e, LaneProgramOf(op, on_float), slots);
   }
 }
 

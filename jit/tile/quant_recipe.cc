@@ -53,21 +53,21 @@ class RunningValues {
   std::vector<Address> locals_;
 };
 
-class BlockRecipe final : public DotRecipe {
+class QuantRecipe final : public DotRecipe {
  public:
-  explicit BlockRecipe(TileFrame& frame)
+  explicit QuantRecipe(TileFrame& frame)
       : f_(frame),
         e_(frame.e),
         acc_(frame.acc),
-        blocks_(frame.key.blocks),
+        quant_(frame.key.quant),
         activations_(frame.key.activations()),
         in_pairs_(frame.key.kernel_family().recipe == Recipe::kPairDot),
-        totals_(e_, Count(), blocks_.span_blocks == 1 && HasRoom()),
-        sums_(e_, blocks_.span_blocks > 1 ? Count() : 0, HasRoom()) {}
+        totals_(e_, Count(), quant_.span_blocks == 1 && HasRoom()),
+        sums_(e_, quant_.span_blocks > 1 ? Count() : 0, HasRoom()) {}
 
   void BeginSegment() override {
     ForEachAccumulator([&](Vec acc, int index) { totals_.Set(index, acc); });
-    if (blocks_.span_blocks == 1) return;
+    if (quant_.span_blocks == 1) return;
     blocks_left_ = e_.TakeGp();
     BeginSpan();
   }
@@ -105,7 +105,7 @@ class BlockRecipe final : public DotRecipe {
     const ScopedVec zero = e_.TakeVec();
     e_.Zero(zero);
     for (int i = 0; i < Count(); ++i) sums_.Set(i, zero);
-    e_.Set(*blocks_left_, blocks_.span_blocks - 1);
+    e_.Set(*blocks_left_, quant_.span_blocks - 1);
   }
 
   void BeginBlock() {
@@ -133,7 +133,7 @@ class BlockRecipe final : public DotRecipe {
     dot_->EndSegment();
     dot_.reset();
     f_.code_constant.reset();
-    if (blocks_.span_blocks == 1) {
+    if (quant_.span_blocks == 1) {
       FoldSpan();
       return;
     }
@@ -142,19 +142,19 @@ class BlockRecipe final : public DotRecipe {
     e_.SubtractAndJump(*blocks_left_, 1, /*negative=*/false, in_span);
     FoldSpan();
     BeginSpan();
-    f_.b.Advance(blocks_.header_bytes());
+    f_.b.Advance(quant_.header_bytes());
     e_.Bind(in_span);
   }
 
   void AddToSums(int vector) {
     const ScopedVec scale = e_.TakeVec();
-    if (blocks_.block_scales)
+    if (quant_.block_scales)
       f_.Decode(scale, vector, DecodedRow(0), [&] { LoadBlockScale(scale, vector); });
     for (int row = 0; row < acc_.rows(); ++row) {
       const Vec acc = acc_(row, vector);
-      if (blocks_.block_scales && in_pairs_)
+      if (quant_.block_scales && in_pairs_)
         e_.MultiplyPairs(acc, acc, scale, DType::kI16);
-      else if (blocks_.block_scales)
+      else if (quant_.block_scales)
         e_.Lanewise(kMulI32, acc, acc, scale);
       else if (in_pairs_)
         e_.SumPairs(acc, acc, DType::kI16);
@@ -167,7 +167,7 @@ class BlockRecipe final : public DotRecipe {
   // The pointers are at the span's last block.
   void FoldSpan() {
     // One register takes A's factors, and one is left to the emitter.
-    const int at_once = std::max(1, (e_.free_vecs() - 2) / (blocks_.has_offset() ? 2 : 1));
+    const int at_once = std::max(1, (e_.free_vecs() - 2) / (quant_.has_offset() ? 2 : 1));
     for (int first = 0; first < acc_.vectors(); first += at_once)
       Fold(first, std::min(at_once, acc_.vectors() - first));
   }
@@ -175,8 +175,8 @@ class BlockRecipe final : public DotRecipe {
   void Fold(int first, int count) {
     const std::vector<ScopedVec> scales = e_.TakeVecs(count);
     for (int i = 0; i < count; ++i) {
-      const auto load = [&] { LoadField(scales[i], first + i, HeaderAt(), blocks_.scale_type); };
-      if (blocks_.span_blocks == 1)
+      const auto load = [&] { LoadField(scales[i], first + i, HeaderAt(), quant_.scale_type); };
+      if (quant_.span_blocks == 1)
         f_.Decode(scales[i], first + i, DecodedRow(0), load);
       else
         load();
@@ -187,8 +187,8 @@ class BlockRecipe final : public DotRecipe {
       for (int i = 0; i < count; ++i) {
         const Vec acc = acc_(row, first + i);
         const int index = IndexOf(row, first + i);
-        if (in_pairs_ && blocks_.span_blocks == 1) e_.SumPairs(acc, acc, DType::kI16);
-        const Vec dot = blocks_.span_blocks == 1 ? acc : sums_.Target(index, acc);
+        if (in_pairs_ && quant_.span_blocks == 1) e_.SumPairs(acc, acc, DType::kI16);
+        const Vec dot = quant_.span_blocks == 1 ? acc : sums_.Target(index, acc);
         e_.Lanewise(kToF32, acc, dot, dot);
         e_.Lanewise(kMulF32, acc, acc, scales[i]);
         const Vec total = totals_.Target(index, acc);
@@ -196,23 +196,23 @@ class BlockRecipe final : public DotRecipe {
           e_.Lanewise(kHornerF32, acc, factor, totals_[index]);
         else
           e_.Lanewise(kAddProductF32, total, acc, factor);
-        if (!blocks_.has_offset()) totals_.Set(index, total);
+        if (!quant_.has_offset()) totals_.Set(index, total);
       }
     }
-    if (blocks_.has_offset()) FoldOffsets(first, scales, factor);
+    if (quant_.has_offset()) FoldOffsets(first, scales, factor);
   }
 
   // What is taken off each weight is its minimum, or its zero point times its scale.
   void FoldOffsets(int first, const std::vector<ScopedVec>& scales, Vec factor) {
     const int count = static_cast<int>(scales.size());
     const std::vector<ScopedVec> offsets = e_.TakeVecs(count);
-    const bool minimums = blocks_.offset == BlockLayout::Offset::kMinimum;
+    const bool minimums = quant_.offset == QuantLayout::Offset::kMinimum;
     for (int i = 0; i < count && minimums; ++i) LoadOffset(scales[i], first + i);
-    for (int block = 1 - blocks_.span_blocks; block <= 0; ++block) {
-      for (int i = 0; i < count && (minimums || block == 1 - blocks_.span_blocks); ++i) {
+    for (int block = 1 - quant_.span_blocks; block <= 0; ++block) {
+      for (int i = 0; i < count && (minimums || block == 1 - quant_.span_blocks); ++i) {
         f_.Decode(offsets[i], first + i, DecodedRow(1, block), [&] {
           if (minimums)
-            LoadField(offsets[i], first + i, BlockAt(block) + blocks_.minimums_at(), DType::kU8);
+            LoadField(offsets[i], first + i, BlockAt(block) + quant_.minimums_at(), DType::kU8);
           else
             LoadOffset(offsets[i], first + i);
           e_.Lanewise(kMulF32, offsets[i], offsets[i], scales[i]);
@@ -233,11 +233,11 @@ class BlockRecipe final : public DotRecipe {
 
   // From B's pointers: to a block, counted from this one, and from a span's last block to its
   // header.
-  int BlockAt(int block) const { return blocks_.header_bytes() + block * blocks_.block_bytes(); }
-  int HeaderAt() const { return (1 - blocks_.span_blocks) * blocks_.block_bytes(); }
+  int BlockAt(int block) const { return quant_.header_bytes() + block * quant_.block_bytes(); }
+  int HeaderAt() const { return (1 - quant_.span_blocks) * quant_.block_bytes(); }
   // A block's decoded scales are field 0, and its offsets field 1.
   int DecodedRow(int field, int block = 0) const {
-    const auto rows = f_.key.DecodedBytes(blocks_.block_depth) / f_.key.sums_row_bytes();
+    const auto rows = f_.key.DecodedBytes(quant_.block_depth) / f_.key.sums_row_bytes();
     return static_cast<int>(block * rows) + f_.key.unroll * f_.key.kernel_family().decoded_parts() +
            field;
   }
@@ -247,10 +247,10 @@ class BlockRecipe final : public DotRecipe {
   }
 
   void LoadOffset(Vec d, int vector) {
-    LoadField(d, vector, HeaderAt() + blocks_.offsets_at(), blocks_.offset_type,
+    LoadField(d, vector, HeaderAt() + quant_.offsets_at(), quant_.offset_type,
               /*as_float=*/false);
-    if (IsFloat(blocks_.offset_type)) return;
-    if (blocks_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << blocks_.bits) - 1));
+    if (IsFloat(quant_.offset_type)) return;
+    if (quant_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << quant_.bits) - 1));
     e_.Lanewise(kToF32, d, d, d);
   }
 
@@ -259,14 +259,14 @@ class BlockRecipe final : public DotRecipe {
     LoadField(d, vector, BlockAt(0), DType::kI8, /*as_float=*/false);
     if (!in_pairs_) return;
     std::vector<uint8_t> low_halves(e_.vector_bytes());
-    for (size_t i = 0; i < low_halves.size(); ++i) low_halves[i] = i % kBlockBytes & ~2U;
+    for (size_t i = 0; i < low_halves.size(); ++i) low_halves[i] = i % kSliceBytes & ~2U;
     e_.ShuffleBytes(d, e_.NewTable(low_halves));
   }
 
   TileFrame& f_;
   Emitter& e_;
   const Accumulators& acc_;
-  const BlockLayout blocks_;
+  const QuantLayout quant_;
   const ActivationLayout activations_;
   const bool in_pairs_;  // A lane of the accumulators is two 16-bit sums.
   const RunningValues totals_;
@@ -278,8 +278,8 @@ class BlockRecipe final : public DotRecipe {
 
 }  // namespace
 
-std::unique_ptr<DotRecipe> NewBlockRecipe(TileFrame& frame) {
-  return std::make_unique<BlockRecipe>(frame);
+std::unique_ptr<DotRecipe> NewQuantRecipe(TileFrame& frame) {
+  return std::make_unique<QuantRecipe>(frame);
 }
 
 }  // namespace kiln

@@ -57,11 +57,11 @@ TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulato
       decoded_(decoded) {}
 
 void TileFrame::AfterTurn(int steps) {
-  const bool plain = key.blocks.empty();
+  const bool plain = !key.quantized();
   a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
   const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
   // The block recipe passes a header that serves several blocks.
-  b.Advance(key.blocks.span_blocks == 1 ? key.BytesOfB(depth) : key.blocks.block_bytes());
+  b.Advance(key.quant.span_blocks == 1 ? key.BytesOfB(depth) : key.quant.block_bytes());
   if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
 }
 
@@ -80,7 +80,7 @@ Address TileFrame::FieldOfB(int vector, int at, int bytes) const {
 }
 
 int TileFrame::SpareVecs() const {
-  if (!key.blocks.empty()) return 3;
+  if (key.quantized()) return 3;
   return key.b_stored == DType::kBF16 ? 1 : 0;
 }
 
@@ -93,7 +93,7 @@ void TileFrame::LoadB(Vec d, int vector, int step) {
 
 void TileFrame::LoadStoredB(Vec d, int vector, int step) {
   const int step_at = step * key.b_step_bytes;
-  if (!key.blocks.empty()) {
+  if (key.quantized()) {
     LoadCodes(d, vector, step);
   } else if (key.b_stored == DType::kF16) {
     LoadLanes(e, d, {DType::kF16, FieldOfB(vector, step_at, 2), e.lanes()}, /*as_float=*/true);
@@ -105,31 +105,32 @@ void TileFrame::LoadStoredB(Vec d, int vector, int step) {
     else
       e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF0000));
   } else {
-    e.Load(d, FieldOfB(vector, step_at, 4),
-           key.b_padded ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
+    e.Load(
+        d, FieldOfB(vector, step_at, 4),
+        key.b_layout == TileKey::BLayout::kPanels ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
   }
 }
 
 uint32_t TileFrame::CodeConstant() const {
   if (!decodes()) return 0;
-  if (key.blocks.bits < 8) return CodePackingOf(key.blocks.bits).pieces[0].mask;
+  if (key.quant.bits < 8) return CodePackingOf(key.quant.bits).pieces[0].mask;
   return IsSigned(key.kernel_family().b_type) ? 0x80808080 : 0;
 }
 
 void TileFrame::LoadCodes(Vec d, int vector, int step) {
   const auto word = [&](int index) {
-    return FieldOfB(vector, key.blocks.header_bytes() + key.blocks.WordAt(step, index), 4);
+    return FieldOfB(vector, key.quant.header_bytes() + key.quant.WordAt(step, index), 4);
   };
   const auto constant = [&](uint32_t bits) {
     return code_constant && bits == CodeConstant() ? VecSource(*code_constant)
                                                    : VecSource::Splat(bits);
   };
-  if (key.blocks.bits == 8) {
+  if (key.quant.bits == 8) {
     e.Load(d, word(0), e.vector_bytes());
     if (CodeConstant() != 0) e.Lanewise(LaneOp::kXor, d, d, constant(CodeConstant()));
     return;
   }
-  const CodePacking packing = CodePackingOf(key.blocks.bits);
+  const CodePacking packing = CodePackingOf(key.quant.bits);
   std::optional<ScopedVec> further;
   bool first = true;
   for (const CodePacking::Piece& piece : packing.pieces) {

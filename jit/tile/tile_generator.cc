@@ -1,3 +1,15 @@
+// Generates every microkernel, for every ISA and kind of product. The code has three loops:
+//
+//     for each tile of the call                zero the MR x NR accumulators
+//       for each segment of depth              set the pointers
+//         for each turn of `unroll` steps      the recipe's products, with prefetches between them
+//         keep, add or put away the sums, as the segment's flags say
+//       run the epilogue, and store
+//
+// A key that is not `segmented` has one segment of a constant depth, and no flags. Instructions
+// come from the Emitter, the arithmetic of a step from a DotRecipe, and addresses from the
+// TileFrame.
+
 #include "kiln/jit/tile/tile_generator.h"
 
 #include <algorithm>
@@ -145,7 +157,7 @@ class TileGenerator {
     const Label next_segment = e_.NewLabel();
     const Label finish = e_.NewLabel();
     segment_ = CopyToLocal(KILN_ARGUMENT(segments));
-    if (key_.may_suspend()) {
+    if (key_.suspends) {
       LoadFlags();
       IfFlag(Segment::kResume, [&](Gp sums) {
         e_.Add(sums, KILN_ARGUMENT(open_run_bytes));
@@ -167,7 +179,7 @@ class TileGenerator {
       StoreSums(sums);
       ZeroAccumulators();
     });
-    if (key_.may_suspend()) {
+    if (key_.suspends) {
       IfFlag(Segment::kSuspend, [&](Gp sums) {
         e_.Add(sums, KILN_ARGUMENT(open_run_bytes));
         StoreSums(sums);
@@ -183,14 +195,15 @@ class TileGenerator {
   void EmitSegment() {
     TileFrame frame(e_, key_, acc_, decoded_ ? Gp{*decoded_} : Gp{});
     const std::unique_ptr<DotRecipe> recipe =
-        key_.blocks.empty() ? NewDotRecipe(frame) : NewBlockRecipe(frame);
+        key_.quantized() ? NewQuantRecipe(frame) : NewDotRecipe(frame);
     EmitPointers(frame);
     recipe->BeginSegment();
     if (key_.steps == TileKey::kAtRunTime) {
       e_.Load(work_, {work_, offsetof(Segment, steps)});
       // Quantised depths come in whole blocks. Others may come in groups until the last.
-      const int group = key_.b_by_columns() ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
-      const int least = key_.blocks.empty() ? 1 : key_.unroll;
+      const int group =
+          key_.b_layout == TileKey::BLayout::kColumns ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
+      const int least = key_.quantized() ? key_.unroll : 1;
       for (int steps = key_.unroll;; steps = steps > group ? group : 1) {
         EmitLoopWhileStepsLeft(frame, *recipe, steps);
         if (steps == least) break;

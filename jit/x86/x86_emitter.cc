@@ -155,9 +155,9 @@ void X86Emitter::Load(Vec d, Address source, int bytes) {
   } else if (avx512_) {
     const x86::KReg mask = FirstBits(bytes);
     as_.k(mask).z().vmovdqu8(Part(d, bytes), At(source));
-  } else if (bytes > kBlockBytes) {
+  } else if (bytes > kSliceBytes) {
     // vmaskmovps would need a register for its mask, and has no form for bytes.
-    Load(d, source + kBlockBytes, bytes - kBlockBytes);
+    Load(d, source + kSliceBytes, bytes - kSliceBytes);
     as_.vinsertf128(x86::ymm(d.id), x86::ymm(d.id), x86::xmm(d.id), 1);
     as_.vinsertf128(x86::ymm(d.id), x86::ymm(d.id), At(source), 0);
   } else {
@@ -180,10 +180,10 @@ void X86Emitter::LoadPiece(Vec d, int first, Address source, int bytes) {
   as_.emit(kInsert[Log2(bytes)], x86::xmm(d.id), x86::xmm(d.id), At(source), first / bytes);
 }
 
-void X86Emitter::InsertBlock(Vec d, int block, VecSource source) {
+void X86Emitter::InsertSlice(Vec d, int slice, VecSource source) {
   const bool in_register = source.kind == VecSource::Kind::kRegister;
   as_.emit(avx512_ ? Inst::kIdVinsertf32x4 : Inst::kIdVinsertf128, Whole(d), Whole(d),
-           in_register ? asmjit::Operand(x86::xmm(source.vec.id)) : OperandOf(source), block);
+           in_register ? asmjit::Operand(x86::xmm(source.vec.id)) : OperandOf(source), slice);
 }
 
 void X86Emitter::Store(Address d, Vec source, int first, int bytes) {
@@ -202,21 +202,21 @@ void X86Emitter::Store(Address d, Vec source, int first, int bytes) {
 void X86Emitter::StorePiece(Address d, Vec source, int first, int bytes) {
   constexpr std::array kExtract = {Inst::kIdVpextrb, Inst::kIdVpextrw, Inst::kIdVpextrd,
                                    Inst::kIdVpextrq};
-  const asmjit::InstId extract_block = avx512_ ? Inst::kIdVextractf32x4 : Inst::kIdVextractf128;
+  const asmjit::InstId extract_slice = avx512_ ? Inst::kIdVextractf32x4 : Inst::kIdVextractf128;
   if (first == 0 && bytes >= 4) {
     as_.emit(bytes == 4   ? Inst::kIdVmovd
              : bytes == 8 ? Inst::kIdVmovq
                           : Inst::kIdVmovups,
              At(d), Part(source, bytes));
-  } else if (bytes >= kBlockBytes) {
-    as_.emit(bytes == kBlockBytes ? extract_block : Inst::kIdVextractf32x8, At(d), Whole(source),
+  } else if (bytes >= kSliceBytes) {
+    as_.emit(bytes == kSliceBytes ? extract_slice : Inst::kIdVextractf32x8, At(d), Whole(source),
              first / bytes);
-  } else if (first < kBlockBytes) {
+  } else if (first < kSliceBytes) {
     as_.emit(kExtract[Log2(bytes)], At(d), x86::xmm(source.id), first / bytes);
   } else {
-    const ScopedVec block = TakeVec();
-    as_.emit(extract_block, x86::xmm(block.id), Whole(source), first / kBlockBytes);
-    StorePiece(d, block, first % kBlockBytes, bytes);
+    const ScopedVec slice = TakeVec();
+    as_.emit(extract_slice, x86::xmm(slice.id), Whole(source), first / kSliceBytes);
+    StorePiece(d, slice, first % kSliceBytes, bytes);
   }
 }
 

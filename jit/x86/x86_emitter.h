@@ -35,7 +35,7 @@ class X86Emitter final : public AsmjitEmitter {
   void Store(Address d, Vec source, int first, int bytes) override;
   void StoreStreaming(Address d, Vec source) override;
   void LoadPiece(Vec d, int first, Address source, int bytes) override;
-  void InsertBlock(Vec d, int block, VecSource source) override;
+  void InsertSlice(Vec d, int slice, VecSource source) override;
   void Broadcast(Vec d, Address word) override;
 
   void Zero(Vec d) override;

@@ -29,8 +29,8 @@ namespace {
 // A filter as a matrix with a line for each output channel, in whichever form is at hand.
 struct FilterLines {
   Layout layout;
-  Side side;
-  int64_t group_stride = 0;  // In the units of the side's origin.
+  GemmOperand operand;
+  int64_t group_stride = 0;  // In the units of the operand's origin.
 };
 
 struct ConvCall {
@@ -39,17 +39,17 @@ struct ConvCall {
   const MutableView& output;
   const ConvOptions& options;
   absl::Span<const TensorView> operands;
-  bool dry = false;  // The views may be null.
+  bool query_only = false;  // The views may be null.
 };
 
-Side VirtualSide(const ImagePatches& patches) {
-  Side side = {{.dtype = patches.dtype(),
-                .lines = patches.lines(),
-                .depth = patches.depth(),
-                .line_stride = 1},
-               InputKind::kVirtual};
-  side.source = &patches;
-  return side;
+GemmOperand VirtualOperand(const ImagePatches& patches) {
+  GemmOperand operand = {{.dtype = patches.dtype(),
+                          .lines = patches.lines(),
+                          .depth = patches.depth(),
+                          .line_stride = 1},
+                         InputKind::kVirtual};
+  operand.source = &patches;
+  return operand;
 }
 
 // With more outputs for each channel, an ordinary product for each fills its vectors well enough.
@@ -85,7 +85,7 @@ FilterLines LinesOfFilter(const TensorView& filter, const ImagePatches& patches,
     if (filter.extent(axis) == 1) continue;
     if (depth == 1) depth_stride = filter.stride(axis);
     if (filter.stride(axis) != depth * depth_stride)
-      return {filter.layout(), VirtualSide(patches), lines_per_group};
+      return {filter.layout(), VirtualOperand(patches), lines_per_group};
     depth *= filter.extent(axis);
   }
   return {
@@ -97,31 +97,31 @@ FilterLines LinesOfFilter(const TensorView& filter, const ImagePatches& patches,
 // Tells the product how the image's lines move along the output's axes. Returns the distance
 // between groups.
 int64_t PlaceImage(const ConvCall& call, const ImagePatches::Geometry& g,
-                   const ImagePatches& patches, Product& product) {
+                   const ImagePatches& patches, bool staged, GemmCall& product) {
   const ConvAxes axes(call.input.rank(), call.options.order);
   // With one tap, no padding and no stride, the image is itself the matrix.
-  const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 && !product.staged_image &&
+  const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 && !staged &&
                          std::ranges::all_of(g.windows, [](const Window& w) {
                            return w.taps == 1 && w.stride == 1 && w.output == w.input;
                          });
   int64_t lines = 1;
   for (int axis = call.output.rank() - 1; axis >= 0; --axis) {
     if (axis == axes.channel) continue;
-    product.axis(axis).strides[Product::kLeft] = is_matrix ? call.input.stride(axis) : lines;
+    product.axis(axis).strides[GemmCall::kLhs] = is_matrix ? call.input.stride(axis) : lines;
     lines *= call.output.extent(axis);
   }
-  product.left = is_matrix ? Side{{.dtype = g.dtype,
-                                   .data = g.data,
-                                   .depth = g.channels,
-                                   .depth_stride = g.channel_stride}}
-                           : VirtualSide(patches);
+  product.lhs = is_matrix ? GemmOperand{{.dtype = g.dtype,
+                                         .data = g.data,
+                                         .depth = g.channels,
+                                         .depth_stride = g.channel_stride}}
+                          : VirtualOperand(patches);
   return is_matrix ? g.channels * g.channel_stride : lines;
 }
 
 // Checks the call, and hands its product to `use`.
 template <typename Use>
 auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
-    -> std::invoke_result_t<Use, Engine&, Product&> {
+    -> std::invoke_result_t<Use, Engine&, GemmCall&> {
   const ConvOptions& options = call.options;
   const Layout& filter = call.filter.layout;
   KILN_RETURN_IF_ERROR(context.status());
@@ -144,13 +144,13 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
 
   ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
   // One run of products of bytes is exact in f32.
-  const bool exact = kind == ProductKind::kInt8 && call.filter.side.depth <= kRunDepth &&
+  const bool exact = kind == ProductKind::kInt8 && call.filter.operand.depth <= kRunDepth &&
                      options.quantization.w_zero_point.is_scalar();
   const int64_t group_outputs = filter.extents[0] / options.groups;
   std::optional<StagedImage> staged;
   if (IsDepthwise(filter, options) && (IsFloat(g.dtype) || exact) &&
       (g.channel_stride == 1 || StagedImage::Suits(g, StagedImage::Reader::kDepthwise)) &&
-      (group_outputs == 1 || call.filter.side.kind == InputKind::kStrided)) {
+      (group_outputs == 1 || call.filter.operand.kind == InputKind::kStrided)) {
     kind = ProductKind::kDepthwiseF32;
     g.groups = 1;  // The kernel steps through the channels itself.
     if (g.channel_stride != 1) staged.emplace(g, StagedImage::Reader::kDepthwise);
@@ -158,11 +158,11 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     staged.emplace(g, StagedImage::Reader::kDense);
   }
   const ImagePatches patches = staged ? staged->patches() : ImagePatches(g);
-  Product product("Conv", kind, call.output, ConvAxes(filter.rank, options.order).channel);
-  if (staged) product.staged_image = &*staged;
-  const int64_t image_group_stride = PlaceImage(call, g, patches, product);
-  product.right = call.filter.side;
-  if (!call.dry) {
+  GemmCall product("Conv", kind, call.output, ConvAxes(filter.rank, options.order).channel);
+  const int64_t image_group_stride = PlaceImage(call, g, patches, staged.has_value(), product);
+  if (staged) product.lhs.staged = &*staged;
+  product.rhs = call.filter.operand;
+  if (!call.query_only) {
     KILN_RETURN_IF_ERROR(product.CheckOutput());
     KILN_RETURN_IF_ERROR(product.CheckApart("the input", call.input.data(), call.input.layout()));
   }
@@ -176,8 +176,8 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride,
                          /*interleaved=*/false);
   } else if (kind == ProductKind::kDepthwiseF32 && group_outputs > 1) {
-    product.SplitColumns(group_outputs, 0, product.right.line_stride, /*interleaved=*/true);
-    product.right.line_stride *= group_outputs;
+    product.SplitColumns(group_outputs, 0, product.rhs.line_stride, /*interleaved=*/true);
+    product.rhs.line_stride *= group_outputs;
   }
   KILN_RETURN_IF_ERROR(product.Finish(call.operands));
   return use(EngineOf(context), product);
@@ -186,18 +186,19 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
 // The same for a filter that is not packed.
 template <typename Use>
 auto WithOneShotProduct(const Context& context, const TensorView& input, const TensorView& filter,
-                        const MutableView& output, const ConvOptions& options, bool dry, Use use)
-    -> std::invoke_result_t<Use, Engine&, Product&> try {
+                        const MutableView& output, const ConvOptions& options, bool query_only,
+                        Use use) -> std::invoke_result_t<Use, Engine&, GemmCall&> try {
   KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
   const ImagePatches patches(PatchesOfFilter(filter, options.order));
   return WithConvProduct(
-      context, {input, LinesOfFilter(filter, patches, options), output, options, {}, dry}, use);
+      context, {input, LinesOfFilter(filter, patches, options), output, options, {}, query_only},
+      use);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
 
-absl::StatusOr<Description> DescribeAndList(Engine& engine, Product& product) {
-  return DescribeProduct(engine, product, /*with_listing=*/true);
+absl::StatusOr<Description> DescribeAndList(Engine& engine, GemmCall& product) {
+  return DescribeGemm(engine, product, /*with_listing=*/true);
 }
 
 }  // namespace
@@ -206,29 +207,29 @@ absl::Status Conv(const Context& context, const TensorView& input, const TensorV
                   const MutableView& output, const ConvOptions& options,
                   const Resources& resources) {
   return WithOneShotProduct(
-      context, input, filter, output, options, /*dry=*/false,
-      [&](Engine& engine, Product& product) -> absl::Status {
+      context, input, filter, output, options, /*query_only=*/false,
+      [&](Engine& engine, GemmCall& product) -> absl::Status {
         KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
         if (engine.tunings().recording())
           RecordConv(engine, input.layout(), filter.layout(), output.layout(), options,
                      /*one_shot=*/true, resources.shares);
-        return RunProduct(engine, product, resources);
+        return RunGemm(engine, product, resources);
       });
 }
 
 absl::StatusOr<int64_t> ConvScratchBytes(const Context& context, const TensorView& input,
                                          const TensorView& filter, const MutableView& output,
                                          const ConvOptions& options, int shares) {
-  return WithOneShotProduct(context, input, filter, output, options, /*dry=*/true,
-                            [&](Engine& engine, Product& product) {
-                              return ProductScratchBytes(engine, product, shares);
-                            });
+  return WithOneShotProduct(
+      context, input, filter, output, options, /*query_only=*/true,
+      [&](Engine& engine, GemmCall& product) { return GemmScratchBytes(engine, product, shares); });
 }
 
 absl::StatusOr<Description> DescribeConv(const Context& context, const TensorView& input,
                                          const TensorView& filter, const MutableView& output,
                                          const ConvOptions& options) {
-  return WithOneShotProduct(context, input, filter, output, options, /*dry=*/true, DescribeAndList);
+  return WithOneShotProduct(context, input, filter, output, options, /*query_only=*/true,
+                            DescribeAndList);
 }
 
 struct [[gnu::visibility("hidden")]] ConvPlan::State {
@@ -248,7 +249,7 @@ struct [[gnu::visibility("hidden")]] ConvPlan::State {
 absl::Status ConvPlan::State::Pack(const TensorView& source) {
   const ImagePatches patches(PatchesOfFilter(source, options.order));
   filter = LinesOfFilter(source, patches, options);
-  const int64_t depth = filter.side.depth;
+  const int64_t depth = filter.operand.depth;
   const int64_t channels = source.extent(0);
   const ProductKind kind = FitsInByte(source.dtype()) ? ProductKind::kInt8 : ProductKind::kF32;
   if (IsDepthwise(source.layout(), options)) {
@@ -259,7 +260,7 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
     for (int64_t axis = source.rank() - 1, stride = channels; axis > 0;
          stride *= dense.extents[axis--])
       dense.strides[axis] = stride;
-    filter.side = {{type, memory.data(), 0, channels, depth, 1, channels}};
+    filter.operand = {{type, memory.data(), 0, channels, depth, 1, channels}};
     filter.group_stride = channels / options.groups;
     return Relayout(source, {memory.data(), dense});
   }
@@ -272,22 +273,23 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
   if (__builtin_mul_overflow(shape.total_bytes(), options.groups, &bytes))
     return absl::InvalidArgumentError("PlanConv: the packed filter's size overflows.");
   KILN_ASSIGN_OR_RETURN(memory, Blob::Zeros(bytes));
-  Side side = filter.side;
-  for (int64_t group = 0; group < options.groups; ++group, side.origin += filter.group_stride) {
+  GemmOperand operand = filter.operand;
+  for (int64_t group = 0; group < options.groups; ++group, operand.origin += filter.group_stride) {
     std::byte* data = memory.data() + group * shape.total_bytes();
     KILN_ASSIGN_OR_RETURN(const PackedView packed,
                           PackedView::At(data, format, source.dtype(), lines, depth));
-    KILN_RETURN_IF_ERROR(side.Fill({format,
-                                    {0, lines},
-                                    {0, depth},
-                                    {data, packed.panel_bytes, const_cast<int32_t*>(packed.sums)},
-                                    Packer(context.packers())}));
+    KILN_RETURN_IF_ERROR(
+        operand.Fill({format,
+                      {0, lines},
+                      {0, depth},
+                      {data, packed.panel_bytes, const_cast<int32_t*>(packed.sums)},
+                      Packer(context.packers())}));
     groups.emplace_back(packed, nullptr);
   }
-  filter.side = {{.dtype = source.dtype(), .lines = lines, .depth = depth},
-                 InputKind::kPacked,
-                 &groups.front().view(),
-                 groups.data()};
+  filter.operand = {{.dtype = source.dtype(), .lines = lines, .depth = depth},
+                    InputKind::kPacked,
+                    &groups.front().view(),
+                    groups.data()};
   filter.group_stride = 1;
   return absl::OkStatus();
 }
@@ -297,12 +299,12 @@ absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
     try {
   return WithConvProduct(
       state_->context, {input, state_->filter, output, state_->options, operands},
-      [&](Engine& engine, Product& product) {
+      [&](Engine& engine, GemmCall& product) {
         if (engine.tunings().recording()) {
           RecordConv(engine, input.layout(), state_->filter.layout, output.layout(),
                      state_->options, /*one_shot=*/false, resources.shares);
         }
-        return RunProduct(engine, product, resources);
+        return RunGemm(engine, product, resources);
       });
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -312,11 +314,12 @@ absl::StatusOr<int64_t> ConvPlan::ScratchBytes(const TensorView& input, const Mu
                                                absl::Span<const TensorView> operands,
                                                int shares) const {
   return WithOperandValues(operands, [&](absl::Span<const TensorView> values) {
-    return WithConvProduct(state_->context,
-                           {input, state_->filter, output, state_->options, values, /*dry=*/true},
-                           [&](Engine& engine, Product& product) {
-                             return ProductScratchBytes(engine, product, shares);
-                           });
+    return WithConvProduct(
+        state_->context,
+        {input, state_->filter, output, state_->options, values, /*query_only=*/true},
+        [&](Engine& engine, GemmCall& product) {
+          return GemmScratchBytes(engine, product, shares);
+        });
   });
 }
 
@@ -329,17 +332,18 @@ absl::Status ConvPlan::WarmUp(const TensorView& input, const MutableView& output
 absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const MutableView& output,
                                                absl::Span<const TensorView> operands) const {
   return WithOperandValues(operands, [&](absl::Span<const TensorView> values) {
-    return WithConvProduct(state_->context,
-                           {input, state_->filter, output, state_->options, values, /*dry=*/true},
-                           DescribeAndList);
+    return WithConvProduct(
+        state_->context,
+        {input, state_->filter, output, state_->options, values, /*query_only=*/true},
+        DescribeAndList);
   });
 }
 
 int64_t ConvPlan::packed_bytes() const { return state_->memory.size(); }
 
 absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
-  const Side& side = state_->filter.side;
-  Layout layout = {side.dtype, state_->filter.layout.rank, {}, state_->filter.layout.extents};
+  const GemmOperand& operand = state_->filter.operand;
+  Layout layout = {operand.dtype, state_->filter.layout.rank, {}, state_->filter.layout.extents};
   // Its lines are the output channels, and its depth runs over (tap, channel).
   const auto as_filter = [&](const std::byte* data, int64_t line_stride, int64_t stride) {
     const ConvAxes axes(layout.rank, state_->options.order);
@@ -351,15 +355,15 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
     return TensorView(data, layout);
   };
   if (state_->groups.empty())
-    return Relayout(as_filter(side.data, side.line_stride, side.depth_stride), filter);
+    return Relayout(as_filter(operand.data, operand.line_stride, operand.depth_stride), filter);
 
   layout.dtype = DType::kF32;  // Which holds whatever was packed.
-  const Layout group = {layout.dtype, 2, {}, {side.lines, side.depth}, {side.depth, 1}};
-  const int64_t group_bytes = side.lines * side.depth * BytesOf(layout.dtype);
+  const Layout group = {layout.dtype, 2, {}, {operand.lines, operand.depth}, {operand.depth, 1}};
+  const int64_t group_bytes = operand.lines * operand.depth * BytesOf(layout.dtype);
   KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(group_bytes * state_->options.groups));
   for (int64_t i = 0; i < state_->options.groups; ++i)
     KILN_RETURN_IF_ERROR(state_->groups[i].UnpackLines({lines.data() + i * group_bytes, group}));
-  return Relayout(as_filter(lines.data(), side.depth, 1), filter);
+  return Relayout(as_filter(lines.data(), operand.depth, 1), filter);
 }
 
 absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,

@@ -13,8 +13,8 @@ constexpr int64_t kStagedRows = 16;
 constexpr int64_t kStagedDepth = 256;
 
 // The rows are contiguous floats.
-void QuantizeRows(const StridedLines& rows, const ActivationLayout& layout, PanelTarget target,
-                  KernelProvider& kernels) {
+void QuantizeContiguousRows(const StridedLines& rows, const ActivationLayout& layout,
+                            PanelTarget target, KernelProvider& kernels) {
   const QuantizerKey key = {layout, rows.dtype,
                             static_cast<uint8_t>(rows.depth % layout.span_depth())};
   const PackArgs args = {.source = rows.At(0, 0),
@@ -31,12 +31,12 @@ void QuantizeRows(const StridedLines& rows, const ActivationLayout& layout, Pane
 
 }  // namespace
 
-absl::Status QuantizeActivations(const Side& a, Range rows, Range depth,
-                                 const ActivationLayout& layout, PanelTarget target,
-                                 KernelProvider& kernels) {
+absl::Status QuantizeRows(const GemmOperand& a, Range rows, Range depth,
+                          const ActivationLayout& layout, PanelTarget target,
+                          KernelProvider& kernels) {
   if (depth.empty()) return absl::OkStatus();
   if (a.kind == InputKind::kStrided && IsFloat(a.dtype) && a.depth_stride == 1) {
-    QuantizeRows(a.Segment(rows, depth), layout, target, kernels);
+    QuantizeContiguousRows(a.Segment(rows, depth), layout, target, kernels);
     return absl::OkStatus();
   }
   alignas(kCacheLineBytes) std::array<std::byte, 4 * kStagedRows * kStagedDepth> staged;
@@ -48,8 +48,9 @@ absl::Status QuantizeActivations(const Side& a, Range rows, Range depth,
       KILN_RETURN_IF_ERROR(a.Fill(
           {PanelFormat(), some_rows, some_depth, {staged.data(), 4 * stride}, Packer(kernels)}));
       std::byte* out = target.data + (row - rows.begin) * target.panel_bytes;
-      QuantizeRows({DType::kF32, staged.data(), 0, some_rows.size(), stride, stride, 1}, layout,
-                   {out + layout.RowBytes(k - depth.begin), target.panel_bytes}, kernels);
+      QuantizeContiguousRows({DType::kF32, staged.data(), 0, some_rows.size(), stride, stride, 1},
+                             layout, {out + layout.RowBytes(k - depth.begin), target.panel_bytes},
+                             kernels);
     }
   }
   return absl::OkStatus();

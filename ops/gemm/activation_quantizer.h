@@ -7,11 +7,16 @@
 
 namespace kiln {
 
-// Side::Fill for the kernels of block-quantised weights: quantises some rows of A, of any kind,
-// type and strides, a row to each of the target's panels. The depth must start at a block.
-absl::Status QuantizeActivations(const Side& a, Range rows, Range depth,
-                                 const ActivationLayout& layout, PanelTarget target,
-                                 KernelProvider& kernels);
+// The layout of an operand that is quantised already.
+inline ActivationLayout ActivationsOf(const GemmOperand& a) {
+  return ActivationsFor(KernelFamilies()[a.family], a.packed->quant);
+}
+
+// GemmOperand::Fill for the kernels of block-quantised weights: quantises some rows of A, of any
+// kind, type and strides, a row to each of the target's panels. The depth must start at a block.
+absl::Status QuantizeRows(const GemmOperand& a, Range rows, Range depth,
+                          const ActivationLayout& layout, PanelTarget target,
+                          KernelProvider& kernels);
 
 }  // namespace kiln
 

@@ -25,26 +25,26 @@ Spacing SpacingOf(int64_t stride_bytes, DType type) {
 }  // namespace
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only what is used of the arrays is set.
-Product::Product(const char* call, ProductKind product_kind, const MutableView& output,
-                 int column_axis)
+GemmCall::GemmCall(const char* name, ProductKind product_kind, const MutableView& output,
+                   int column_axis)
     : kind(product_kind),
-      call_(call),
+      name_(name),
       output_(output),
       column_axis_(column_axis),
-      on_float_(kind != ProductKind::kInt8),
+      on_float_(TraitsOf(kind).yields_floats),
       axis_count_(output.rank()) {
   for (int i = 0; i < axis_count_; ++i) {
     axes_[i].extent = output.extent(i);
-    axes_[i].strides[kLeft] = axes_[i].strides[kRight] = 0;
+    axes_[i].strides[kLhs] = axes_[i].strides[kRhs] = 0;
   }
   AddMatrix(output.data(), output.layout());
 }
 
-absl::Status Product::Invalid(absl::string_view message) const {
-  return absl::InvalidArgumentError(absl::StrCat(call_, ": ", message));
+absl::Status GemmCall::Invalid(absl::string_view message) const {
+  return absl::InvalidArgumentError(absl::StrCat(name_, ": ", message));
 }
 
-absl::Status Product::CheckOutput() const {
+absl::Status GemmCall::CheckOutput() const {
   if (output_.data() == nullptr && !output_.layout().HasZeroExtent())
     return Invalid("the output is null.");
   if (IsSubByte(output_.dtype()) || FindSelfOverlap(output_.layout()) == Overlap::kNo)
@@ -54,7 +54,7 @@ absl::Status Product::CheckOutput() const {
       output_.layout().ToString()));
 }
 
-absl::Status Product::CheckApart(const char* name, const void* data, const Layout& layout) const {
+absl::Status GemmCall::CheckApart(const char* name, const void* data, const Layout& layout) const {
   if (data == nullptr && !layout.HasZeroExtent()) return Invalid(absl::StrCat(name, " is null."));
   const Overlap overlap = FindOverlap(output_.data(), output_.layout(), data, layout);
   if (overlap == Overlap::kNo) return absl::OkStatus();
@@ -64,19 +64,20 @@ absl::Status Product::CheckApart(const char* name, const void* data, const Layou
       overlap == Overlap::kYes ? "shares" : "may share", name, layout.ToString(), data));
 }
 
-absl::Status Product::CheckApart(const char* name, const Side& side, const Layout& layout) const {
-  if (side.kind == InputKind::kVirtual || side.depth == 0) return absl::OkStatus();
-  if (side.kind == InputKind::kStrided) return CheckApart(name, side.data, layout);
+absl::Status GemmCall::CheckApart(const char* name, const GemmOperand& operand,
+                                  const Layout& layout) const {
+  if (operand.kind == InputKind::kVirtual || operand.depth == 0) return absl::OkStatus();
+  if (operand.kind == InputKind::kStrided) return CheckApart(name, operand.data, layout);
   // Packed data is a run of bytes for each matrix of the batch.
   Layout bytes = layout;
   bytes.dtype = DType::kU8;
-  bytes.extents[--bytes.rank - 1] = side.packed->data_bytes();
+  bytes.extents[--bytes.rank - 1] = operand.packed->data_bytes();
   bytes.strides[bytes.rank - 1] = 1;
-  return side.batch != nullptr ? absl::OkStatus() : CheckApart(name, side.data, bytes);
+  return operand.batch != nullptr ? absl::OkStatus() : CheckApart(name, operand.data, bytes);
 }
 
 // The layout is known to broadcast against the output.
-void Product::AddMatrix(const std::byte* data, const Layout& layout) {
+void GemmCall::AddMatrix(const std::byte* data, const Layout& layout) {
   const int index = epilogue.matrix_count++;
   const int missing = output_.rank() - layout.rank;
   for (int i = 0; i < output_.rank(); ++i) {
@@ -88,7 +89,7 @@ void Product::AddMatrix(const std::byte* data, const Layout& layout) {
   epilogue.matrices[index].dtype = layout.dtype;
 }
 
-absl::Status Product::AddOperand(const Operand& operand, absl::Span<const TensorView> operands) {
+absl::Status GemmCall::AddOperand(const Operand& operand, absl::Span<const TensorView> operands) {
   if (operand.is_scalar()) {
     const double value = operand.scalar();
     if (!on_float_ && !(value == std::trunc(value) && value >= INT32_MIN && value <= INT32_MAX)) {
@@ -134,10 +135,10 @@ absl::Status Product::AddOperand(const Operand& operand, absl::Span<const Tensor
   return absl::OkStatus();
 }
 
-absl::Status Product::AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
-                              absl::Span<const TensorView> operands) {
+absl::Status GemmCall::AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
+                               absl::Span<const TensorView> operands) {
   if (op == EpilogueOp::kToFloat && on_float_) return absl::OkStatus();
-  if (ProgramOf(op, on_float_).empty()) {
+  if (LaneProgramOf(op, on_float_).empty()) {
     return Invalid(StringPrintf("the epilogue's step \"%s\" cannot work on %s values.%s",
                                 EpilogueOpName(op), on_float_ ? "f32" : "i32",
                                 on_float_ ? "" : " Dequantise first."));
@@ -154,13 +155,13 @@ absl::Status Product::AddStep(EpilogueOp op, absl::Span<const Operand> step_oper
   return absl::OkStatus();
 }
 
-absl::Status Product::AddLineStep(EpilogueOp op, LineTerm term, const Operand* second) {
-  line_terms[epilogue.matrix_count] = term;
+absl::Status GemmCall::AddTermStep(EpilogueOp op, RowColTerm term, const Operand* second) {
+  row_col_terms[epilogue.matrix_count] = term;
   return second != nullptr ? AddStep(op, {0.0, *second}) : AddStep(op, {0.0});
 }
 
-absl::StatusOr<Operand> Product::Resolve(const Operand& operand,
-                                         absl::Span<const TensorView> operands) {
+absl::StatusOr<Operand> GemmCall::Resolve(const Operand& operand,
+                                          absl::Span<const TensorView> operands) {
   if (!operand.is_per_call()) return operand;
   if (operand.index() >= 0 && operand.index() < std::ssize(operands)) {
     if (std::ranges::count(used_operands_, operand.index()) == 0)
@@ -173,7 +174,7 @@ absl::StatusOr<Operand> Product::Resolve(const Operand& operand,
       int64_t{operand.index()} + 1, operand.index() == 0 ? "" : "s", operands.size()));
 }
 
-absl::Status Product::CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands) {
+absl::Status GemmCall::CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands) {
   const Operand& operand = step.operands[0];
   if (step.role == EpilogueStep::Role::kScale && operand.is_per_call()) {
     KILN_ASSIGN_OR_RETURN(const Operand scale, Resolve(operand, operands));
@@ -190,7 +191,7 @@ absl::Status Product::CheckRole(const EpilogueStep& step, absl::Span<const Tenso
                               zero_point, MinOf(type), MaxOf(type), DTypeName(type)));
 }
 
-absl::Status Product::AddSteps(const Epilogue& steps, absl::Span<const TensorView> operands) {
+absl::Status GemmCall::AddSteps(const Epilogue& steps, absl::Span<const TensorView> operands) {
   if (!steps.status().ok()) return Invalid(steps.status().message());
   for (const EpilogueStep& step : StepsOf(steps)) {
     if (step.role != EpilogueStep::Role::kPlain) KILN_RETURN_IF_ERROR(CheckRole(step, operands));
@@ -199,30 +200,32 @@ absl::Status Product::AddSteps(const Epilogue& steps, absl::Span<const TensorVie
   return absl::OkStatus();
 }
 
-void Product::SplitColumns(int64_t groups, int64_t left_stride, int64_t right_stride,
-                           bool interleaved) {
+void GemmCall::SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride,
+                            bool interleaved) {
   Axis& columns = axes_[column_axis_];
   Axis& group = axes_[axis_count_++];
   columns.extent /= groups;
   group.extent = groups;
-  group.strides[kLeft] = left_stride;
-  group.strides[kRight] = right_stride;
+  group.strides[kLhs] = lhs_stride;
+  group.strides[kRhs] = rhs_stride;
   for (int i = kFirstMatrix; i < kFirstMatrix + epilogue.matrix_count; ++i) {
     group.strides[i] = columns.strides[i] * (interleaved ? 1 : columns.extent);
     if (interleaved) columns.strides[i] *= groups;
   }
 }
 
-bool Product::ContinuesRows(const Axis& rows, const Axis& outer) const {
-  if (left.kind == InputKind::kPacked || outer.strides[kRight] != 0) return false;
-  if (rows.extent == 1) return left.kind == InputKind::kStrided || outer.strides[kLeft] == 1;
+bool GemmCall::ContinuesRows(const Axis& rows, const Axis& outer) const {
+  if (lhs.kind == InputKind::kPacked || lhs.kind == InputKind::kQuantized ||
+      outer.strides[kRhs] != 0)
+    return false;
+  if (rows.extent == 1) return lhs.kind == InputKind::kStrided || outer.strides[kLhs] == 1;
   for (int i = 0; i < kFirstMatrix + epilogue.matrix_count; ++i) {
     if (outer.strides[i] != rows.strides[i] * rows.extent) return false;
   }
   return true;
 }
 
-absl::Status Product::CheckAllUsed(absl::Span<const TensorView> operands) const {
+absl::Status GemmCall::CheckAllUsed(absl::Span<const TensorView> operands) const {
   for (int64_t i = 0; i < std::ssize(operands); ++i) {
     const bool empty_place = operands[i].data() == nullptr && operands[i].rank() == 0;
     if (empty_place || std::ranges::count(used_operands_, i) != 0) continue;
@@ -234,7 +237,7 @@ absl::Status Product::CheckAllUsed(absl::Span<const TensorView> operands) const 
   return absl::OkStatus();
 }
 
-absl::Status Product::Finish(absl::Span<const TensorView> operands) {
+absl::Status GemmCall::Finish(absl::Span<const TensorView> operands) {
   if (used_operands_.size() != operands.size()) KILN_RETURN_IF_ERROR(CheckAllUsed(operands));
   const DType type = output_.dtype();
   if (IsFloat(type)) KILN_RETURN_IF_ERROR(AddStep(EpilogueOp::kToFloat, {}));
@@ -254,17 +257,18 @@ absl::Status Product::Finish(absl::Span<const TensorView> operands) {
     if (rows.extent == 1) std::copy_n(outer.strides.begin(), used, rows.strides.begin());
     rows.extent *= std::exchange(outer.extent, 1);
   }
-  left.data = OrNowhere(left.data);
-  right.data = OrNowhere(right.data);
-  left.lines = rows.extent;
-  left.line_stride = rows.strides[kLeft];
-  right.lines = columns.extent;
+  lhs.data = OrNowhere(lhs.data);
+  rhs.data = OrNowhere(rhs.data);
+  lhs.lines = rows.extent;
+  lhs.line_stride = rows.strides[kLhs];
+  rhs.lines = columns.extent;
   for (int i = 0; i < epilogue.matrix_count; ++i) {
     MatrixShape& shape = epilogue.matrices[i];
     matrices_[i].row_bytes = rows.strides[kFirstMatrix + i];
     matrices_[i].col_bytes = columns.strides[kFirstMatrix + i];
-    if (line_terms[i] != LineTerm::kNone) {
-      (line_terms[i] == LineTerm::kRightSums ? matrices_[i].col_bytes : matrices_[i].row_bytes) = 4;
+    if (row_col_terms[i] != RowColTerm::kNone) {
+      (row_col_terms[i] == RowColTerm::kRhsSums ? matrices_[i].col_bytes : matrices_[i].row_bytes) =
+          4;
     }
     shape.rows = SpacingOf(matrices_[i].row_bytes, shape.dtype);
     shape.columns = SpacingOf(matrices_[i].col_bytes, shape.dtype);
@@ -282,25 +286,38 @@ absl::Status Product::Finish(absl::Span<const TensorView> operands) {
   return absl::OkStatus();
 }
 
-void Product::Transpose() {
-  std::swap(left, right);
-  for (int i = 0; i < axis_count_; ++i)
-    std::swap(axes_[i].strides[kLeft], axes_[i].strides[kRight]);
+Problem GemmCall::problem() const {
+  const auto uses = [&](RowColTerm term) {
+    return TraitsOf(kind).row_col_terms && std::ranges::count(row_col_terms, term) > 0;
+  };
+  return {.kind = kind,
+          .lhs = OperandShape::Of(lhs),
+          .rhs = OperandShape::Of(rhs),
+          .depth = lhs.depth,
+          .batch = batch_count_,
+          .needs_lhs_sums = uses(RowColTerm::kLhsSums),
+          .needs_rhs_sums = uses(RowColTerm::kRhsSums),
+          .epilogue = epilogue};
+}
+
+void GemmCall::Transpose() {
+  std::swap(lhs, rhs);
+  for (int i = 0; i < axis_count_; ++i) std::swap(axes_[i].strides[kLhs], axes_[i].strides[kRhs]);
   for (int i = 0; i < epilogue.matrix_count; ++i)
     std::swap(matrices_[i].row_bytes, matrices_[i].col_bytes);
 }
 
-void Product::Locate(int64_t index, Side& left_side, Side& right_side,
-                     std::array<MatrixRef, kMaxMatrices>& refs) const {
-  left_side.origin = left.origin;
-  right_side.origin = right.origin;
+void GemmCall::Locate(int64_t index, GemmOperand& lhs_operand, GemmOperand& rhs_operand,
+                      std::array<MatrixRef, kMaxMatrices>& refs) const {
+  lhs_operand.origin = lhs.origin;
+  rhs_operand.origin = rhs.origin;
   for (int i = 0; i < epilogue.matrix_count; ++i) refs[i] = matrices_[i];
   for (int i = axis_count_ - 1; i >= 0; --i) {
     const Axis& batch = axes_[i];
     const int64_t position = index % batch.extent;
     index /= batch.extent;
-    left_side.origin += position * batch.strides[kLeft];
-    right_side.origin += position * batch.strides[kRight];
+    lhs_operand.origin += position * batch.strides[kLhs];
+    rhs_operand.origin += position * batch.strides[kRhs];
     for (int j = 0; j < epilogue.matrix_count; ++j)
       refs[j].data += position * batch.strides[kFirstMatrix + j];
   }

@@ -11,51 +11,50 @@
 #include "absl/types/span.h"
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/ops/epilogue/epilogue_steps.h"
+#include "kiln/ops/planner/problem.h"
 #include "kiln/storage/input/gemm_operand.h"
 #include "kiln/storage/tensor/view.h"
 
 namespace kiln {
 
-class StagedImage;
-
 // A batch of matrix products with their epilogue: what matmul and convolution both come down to.
 //
 // An operation names the output and its column axis, adds the epilogue's steps, says how the two
-// sides move along the output's other axes, and calls Finish. The rows are as many of those axes as
-// everything walks evenly, and the rest are the batch.
-class Product {
+// operands move along the output's other axes, and calls Finish. The rows are as many of those axes
+// as everything walks evenly, and the rest are the batch.
+class GemmCall {
  public:
-  // The position of a side in Axis::strides. The matrices follow, the output first.
-  static constexpr int kLeft = 0;
-  static constexpr int kRight = 1;
+  // The position of an operand in Axis::strides. The matrices follow, the output first.
+  static constexpr int kLhs = 0;
+  static constexpr int kRhs = 1;
   static constexpr int kFirstMatrix = 2;
 
   struct Axis {
     int64_t extent;
-    // In units of Side::origin for the sides, and in bytes for the matrices.
+    // In units of GemmOperand::origin for the operands, and in bytes for the matrices.
     std::array<int64_t, kFirstMatrix + kMaxMatrices> strides;
   };
 
-  // A value for each line of a side, which the driver supplies as it packs that side.
-  enum class LineTerm : uint8_t { kNone, kLeftSums, kRightSums, kLeftScales };
+  // A value for each line of an operand, which the loop nest supplies as it packs that operand.
+  enum class RowColTerm : uint8_t { kNone, kLhsSums, kRhsSums, kLhsScales };
 
-  // `call` starts every message. The output, which must be valid, has to outlive this object.
-  Product(const char* call, ProductKind kind, const MutableView& output, int column_axis);
-  Product(const Product&) = delete;
-  Product& operator=(const Product&) = delete;
+  // `name` starts every message. The output, which must be valid, has to outlive this object.
+  GemmCall(const char* name, ProductKind kind, const MutableView& output, int column_axis);
+  GemmCall(const GemmCall&) = delete;
+  GemmCall& operator=(const GemmCall&) = delete;
 
   // These fail if the output shares memory with itself, or with an input, or if either is null.
   absl::Status CheckOutput() const;
   absl::Status CheckApart(const char* name, const void* data, const Layout& layout) const;
-  // `layout` is that of the input that `side` is the first matrix of.
-  absl::Status CheckApart(const char* name, const Side& side, const Layout& layout) const;
+  // `layout` is that of the input that `operand` is the first matrix of.
+  absl::Status CheckApart(const char* name, const GemmOperand& operand, const Layout& layout) const;
 
   // `operands` are what PerCall slots stand for.
   absl::Status AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
                        absl::Span<const TensorView> operands = {});
   absl::Status AddSteps(const Epilogue& epilogue, absl::Span<const TensorView> operands);
   // A step whose first operand is a line term. It may have no second.
-  absl::Status AddLineStep(EpilogueOp op, LineTerm term, const Operand* second);
+  absl::Status AddTermStep(EpilogueOp op, RowColTerm term, const Operand* second);
   // Replaces a PerCall slot by its view.
   absl::StatusOr<Operand> Resolve(const Operand& operand, absl::Span<const TensorView> operands);
   // Whether the matrix is a number that this object holds.
@@ -65,42 +64,39 @@ class Product {
   bool VariesByColumn(int matrix) const {
     return axes_[column_axis_].strides[kFirstMatrix + matrix] != 0;
   }
-  const char* call() const { return call_; }
+  const char* name() const { return name_; }
   absl::Status Invalid(absl::string_view message) const;
 
   // One of the output's axes other than the column axis.
   Axis& axis(int output_axis) { return axes_[output_axis]; }
-  // Cuts the columns into groups, each a product of its own, this far apart in the two sides.
+  // Cuts the columns into groups, each a product of its own, this far apart in the two operands.
   // Columns that are `interleaved` go to the groups in turn.
-  void SplitColumns(int64_t groups, int64_t left_stride, int64_t right_stride, bool interleaved);
-  // Sets left.lines, left.line_stride and the batch. Fails if the output's type does not suit, or
+  void SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride, bool interleaved);
+  // Sets lhs.lines, lhs.line_stride and the batch. Fails if the output's type does not suit, or
   // if nothing has used one of the call's `operands`.
   absl::Status Finish(absl::Span<const TensorView> operands);
 
   // Makes it the product of the transposes, in the other order, which has the same elements.
   void Transpose();
 
-  bool Uses(LineTerm term) const {
-    return kind == ProductKind::kInt8 && std::ranges::count(line_terms, term) > 0;
-  }
-  int64_t batch_count() const { return batch_count_; }
+  // These two are for a finished call.
+  bool empty() const { return lhs.lines == 0 || rhs.lines == 0 || batch_count_ == 0; }
+  Problem problem() const;
   // Where one product of the batch lies.
-  void Locate(int64_t index, Side& left_side, Side& right_side,
+  void Locate(int64_t index, GemmOperand& lhs_operand, GemmOperand& rhs_operand,
               std::array<MatrixRef, kMaxMatrices>& refs) const;
 
   const ProductKind kind;
-  Side left;
-  Side right;
+  GemmOperand lhs;
+  GemmOperand rhs;
   EpilogueKey epilogue;
   // Which of the matrices are line terms.
-  std::array<LineTerm, kMaxMatrices> line_terms{};
-  // The left sums add this to each value, less its entry in this matrix if it is not the output.
-  int left_offset = 0;
-  int left_zero_points = 0;
-  // Of each side, for a depthwise kernel, which takes them off itself.
+  std::array<RowColTerm, kMaxMatrices> row_col_terms{};
+  // The LHS sums add this to each value, less its entry in this matrix if it is not the output.
+  int lhs_offset = 0;
+  int lhs_zero_points = 0;
+  // Of each operand, for a depthwise kernel, which takes them off itself.
   std::array<float, 2> lane_zero_points{};
-  // If not null, the left side is its patches.
-  const StagedImage* staged_image = nullptr;
 
  private:
   absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);
@@ -109,7 +105,7 @@ class Product {
   absl::Status CheckAllUsed(absl::Span<const TensorView> operands) const;
   bool ContinuesRows(const Axis& rows, const Axis& outer) const;
 
-  const char* call_;
+  const char* name_;
   const MutableView& output_;
   int column_axis_;
   bool on_float_;

@@ -4,76 +4,69 @@
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/ops/gemm/gemm_call.h"
+#include "kiln/ops/gemm/operand_reader.h"
 #include "kiln/ops/gemm/prepared_gemm.h"
-#include "kiln/ops/gemm/recorded_call.h"
-#include "kiln/ops/planner/schedule.h"
-#include "kiln/storage/image/staged_image.h"
-#include "kiln/storage/input/row_locator.h"
 
 namespace kiln {
 
-// Kiln's one loop nest, as drawn at Schedule. A runner belongs to one task.
-class BlockRunner {
- public:
-  // With `dry`, it looks up every kernel and packer but touches no operand.
-  BlockRunner(const Product& product, const Program& program, KernelProvider& kernels,
-              std::byte* scratch, bool dry = false);
+class RecordedCall;
 
-  void NoteIn(Replay& replay) { replay_ = &replay; }
-  absl::Status Run(int64_t block);
+// Kiln's one loop nest. It belongs to one task.
+class GemmLoop {
+ public:
+  // With `query_only`, it looks up every microkernel and packer but touches no operand.
+  GemmLoop(const GemmCall& call, const PreparedGemm& gemm, KernelProvider& kernels,
+           std::byte* scratch, bool query_only = false);
+
+  void RecordIn(RecordedCall& recording) { recording_ = &recording; }
+  absl::Status RunBlock(int64_t block);
 
  private:
-  // Lines of a side, where kernels can read them.
-  struct Fetched {
-    const std::byte* data;
-    int64_t panel_bytes;  // To the next panel or, for a side without panels, the next line.
-    int64_t step_bytes;
-  };
-
-  absl::Status Fetch(const Side& side, Access access, const PanelFormat& format, Range lines,
-                     PanelTarget scratch, Fetched& fetched);
-  Range StageImage(Range rows, Range cols);
+  absl::Status FetchRhs(Range cols, PanelTarget scratch);
+  absl::Status FetchLhs(Range rows, Range cols, PanelTarget scratch);
   void RunChunk(Range rows, Range cols);
   void BeginStrip(int64_t col, Range rows, Range cols);
   void DecodeStrip();
-  void RunGroup(int64_t first, int64_t count);
-  void RunTilesOf(int64_t rows, int64_t tiles, int64_t first, Fetched a);
-  int64_t BytesOfAPerColumn() const;
+  void RunRows(int64_t first, int64_t count);
+  void RunEvenTiles(int64_t first, int64_t count, const std::byte* a);
+  void RunTiles(int64_t rows, int64_t tiles, int64_t first, const std::byte* a,
+                int64_t a_tile_bytes);
   TileKey KeyOf(int64_t rows) const;
   const TileKernel& KernelOf(int64_t rows);
-  void ListSegments(const RowLocator* locator, int64_t pattern);
   void AimPrefetch(Range strip, Range cols, int64_t rows);
 
-  const Product& product_;
-  const Program& program_;
+  template <typename T = std::byte>
+  T* Scratch(int64_t offset) const {
+    return reinterpret_cast<T*>(scratch_ + offset);
+  }
+
+  const GemmCall& call_;
+  const PreparedGemm& gemm_;
   const Schedule& schedule_;
+  const ScratchLayout& layout_;
   KernelProvider& kernels_;
   std::byte* scratch_;
-  bool dry_;
-  Replay* replay_ = nullptr;
+  bool query_only_;
+  RecordedCall* recording_ = nullptr;
 
-  Side left_;
-  Side right_;
+  GemmOperand lhs_;  // Of the product at hand, within the batch.
+  GemmOperand rhs_;
   Range depth_;
-  Fetched a_;
-  Fetched b_;
-  std::pair<Range, Range> staged_for_;  // The lines and channels that band_ was copied for.
-  StagedImage::Band band_;
-  int64_t left_width_ = 1;  // Rows in a panel of A.
+  FetchedBlock a_;
+  FetchedBlock b_;
   int64_t chunk_first_row_ = 0;
   int64_t block_first_row_ = 0;
   int64_t strip_cols_ = 0;
-  int64_t strips_ = 1;  // That a call covers.
+  int64_t strips_ = 1;  // That one call of a microkernel covers.
   bool strip_decoded_ = false;
   std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
   int64_t prefetch_bytes_per_tile_ = 0;
-  // As Program::kernels: those that memory was too short for. They stay compiled-in for this task,
-  // so that whichever kernel suspends a sum also resumes it.
+  // The microkernels that memory was too short for, by rows and strip. They stay compiled-in for
+  // this task, so that whichever one suspends a sum also resumes it.
   std::bitset<2 * (kMaxTileRows + size_t{1})> delayed_kernels_;
   TileArgs args_;
 };

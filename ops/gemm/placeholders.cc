@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-absl::StatusOr<MutableView> StandIns::Make(const Layout& layout) {
+absl::StatusOr<MutableView> Placeholders::Make(const Layout& layout) {
   KILN_ASSIGN_OR_RETURN(const LayoutSpan span, layout.Span());
   KILN_ASSIGN_OR_RETURN(Blob blob, Blob::Zeros(span.bytes.size()));
   std::byte* const first = blob.data() - span.bytes.begin;
@@ -15,13 +15,13 @@ absl::StatusOr<MutableView> StandIns::Make(const Layout& layout) {
   return MutableView(first, layout);
 }
 
-absl::StatusOr<TensorView> StandIns::For(const TensorView& view) {
+absl::StatusOr<TensorView> Placeholders::For(const TensorView& view) {
   if (view.data() != nullptr) return view;
   KILN_ASSIGN_OR_RETURN(const MutableView zeros, Make(view.layout()));
   return zeros;
 }
 
-absl::StatusOr<Input> StandIns::For(const Input& input) {
+absl::StatusOr<Input> Placeholders::For(const Input& input) {
   if (input.kind() != InputKind::kStrided) return input;
   KILN_RETURN_IF_ERROR(input.layout().Validate());
   if (input.layout().rank < 2) return input;  // For Run to refuse.
@@ -29,7 +29,8 @@ absl::StatusOr<Input> StandIns::For(const Input& input) {
   return view;
 }
 
-absl::StatusOr<std::vector<TensorView>> StandIns::ForOperands(absl::Span<const TensorView> views) {
+absl::StatusOr<std::vector<TensorView>> Placeholders::ForOperands(
+    absl::Span<const TensorView> views) {
   std::vector<TensorView> operands(views.begin(), views.end());
   for (TensorView& operand : operands) {
     if (operand.data() != nullptr) continue;

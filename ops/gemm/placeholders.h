@@ -16,9 +16,9 @@
 
 namespace kiln {
 
-// Owns the tensors of a warm-up. That is a real run, so nothing is left for the first call to do:
+// Owns the tensors of a warm-up. That is a real run, so nothing is lhs for the first call to do:
 // no kernel or packer to generate, no thread to start, and no page of weights or scratch to fetch.
-class StandIns {
+class Placeholders {
  public:
   // A tensor of zeros.
   absl::StatusOr<MutableView> Make(const Layout& layout);
@@ -36,8 +36,8 @@ class StandIns {
 template <typename Use>
 auto WithOperandValues(absl::Span<const TensorView> operands, Use use)
     -> std::invoke_result_t<Use, absl::Span<const TensorView>> try {
-  StandIns stand_ins;
-  KILN_ASSIGN_OR_RETURN(const auto values, stand_ins.ForOperands(operands));
+  Placeholders placeholders;
+  KILN_ASSIGN_OR_RETURN(const auto values, placeholders.ForOperands(operands));
   return use(values);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -48,9 +48,9 @@ template <typename Plan, typename Source>
 absl::Status WarmUpPlan(const Plan& plan, const Source& input, const MutableView& output,
                         absl::Span<const TensorView> operands, const Resources& resources) {
   return WithOperandValues(operands, [&](absl::Span<const TensorView> values) -> absl::Status {
-    StandIns stand_ins;
-    KILN_ASSIGN_OR_RETURN(const Source source, stand_ins.For(input));
-    KILN_ASSIGN_OR_RETURN(const MutableView result, stand_ins.Make(output.layout()));
+    Placeholders placeholders;
+    KILN_ASSIGN_OR_RETURN(const Source source, placeholders.For(input));
+    KILN_ASSIGN_OR_RETURN(const MutableView result, placeholders.Make(output.layout()));
     return plan.Run(source, result, values, resources);
   });
 }

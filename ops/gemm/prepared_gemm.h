@@ -3,46 +3,86 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "kiln/core/kernel/tile_abi.h"
+#include "kiln/ops/gemm/gemm_call.h"
+#include "kiln/ops/gemm/operand_reader.h"
 #include "kiln/ops/planner/schedule.h"
 
 namespace kiln {
 
 // Where each part of a task's scratch lies. Its size follows from the blocking alone.
 struct ScratchLayout {
-  ScratchLayout() = default;
-  ScratchLayout(const Schedule& schedule, int64_t depth);
+  struct Operand {
+    int64_t offset = 0;
+    OperandReader::ScratchSize size;
+  };
 
-  int64_t left = 0;
-  int64_t left_panel_bytes = 0;
-  int64_t right = 0;
-  int64_t right_bytes = 0;
-  int64_t right_panel_bytes = 0;
+  ScratchLayout() = default;
+  // The problem is in the schedule's orientation.
+  ScratchLayout(const Problem& problem, const Schedule& schedule);
+
+  Operand lhs;
+  Operand rhs;
   int64_t decoded = 0;
   int64_t sums = 0;
   bool sums_outlive_call = false;  // Whether there is more than one depth block.
   int64_t open_run_bytes = 0;
-  int64_t line_terms = 0;
+  int64_t row_col_terms = 0;
   int64_t segments = 0;
   int64_t gathered_rows = 0;
   int64_t row_groups = 0;
   int64_t bytes = 0;
 };
 
-// A schedule, made ready to run.
-struct Program {
-  // Starts over for this product, whose sides are not yet transposed.
-  void Prepare(const Problem& problem, const Schedule& planned);
+// A product that is ready to run on any operands of its problem's structure. It is serial: it knows
+// nothing of threads, caches of plans or who owns the scratch. The scheduler shares its blocks
+// among threads, and an operation that is made of several products can run them in a task of its
+// own:
+//
+//     PreparedGemm scores;
+//     scores.Prepare(call.problem(), ChooseSchedule(call.problem(), family, HostCpu(), 1));
+//     scores.Orient(call);
+//     scores.Run(call, {0, scores.blocks()}, engine.cache(), scratch);
+//
+// Any number of threads may run one at once, with the same provider of kernels.
+class PreparedGemm {
+ public:
+  // Starts over.
+  void Prepare(const Problem& problem, const Schedule& schedule);
 
-  Schedule schedule;
-  ScratchLayout scratch;
-  int64_t row_blocks = 0;
-  int64_t col_blocks = 0;
-  // By rows, then full or last strip; a decoder has no rows. Found at first use, by whichever task
-  // gets there.
-  mutable std::array<std::array<std::atomic<const TileKernel*>, 2>, kMaxTileRows + 1> kernels;
+  const Schedule& schedule() const { return schedule_; }
+  const ScratchLayout& scratch() const { return scratch_; }
+  // Blocks of outputs are numbered over the batch, then down, then across. Each is independent.
+  int64_t blocks() const { return batch_ * row_blocks_ * col_blocks_; }
+  int64_t row_blocks() const { return row_blocks_; }
+  int64_t col_blocks() const { return col_blocks_; }
+
+  // Transposes the call if the schedule asks for that. Once for each call, before it runs.
+  void Orient(GemmCall& call) const {
+    if (schedule_.transposed) call.Transpose();
+  }
+  // Computes some blocks on this thread, which must be in Kiln's floating-point mode. The scratch
+  // has scratch().bytes, and starts at a cache line.
+  absl::Status Run(const GemmCall& call, Range blocks, KernelProvider& kernels,
+                   std::byte* scratch) const;
+
+  // Remembers the microkernel for a tile of this many rows, in a full strip or the narrower last
+  // one. Whichever task needs it first finds it. A decoder has no rows.
+  std::atomic<const TileKernel*>& KernelSlot(int64_t rows, bool narrow_strip) const {
+    return kernels_[2 * rows + narrow_strip];
+  }
+
+ private:
+  Schedule schedule_;
+  ScratchLayout scratch_;
+  int64_t batch_ = 0;
+  int64_t row_blocks_ = 0;
+  int64_t col_blocks_ = 0;
+  mutable std::array<std::atomic<const TileKernel*>, 2 * (kMaxTileRows + size_t{1})> kernels_;
 };
 
 }  // namespace kiln

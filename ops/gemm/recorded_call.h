@@ -1,9 +1,9 @@
 #ifndef KILN_OPS_GEMM_RECORDED_CALL_H_
 #define KILN_OPS_GEMM_RECORDED_CALL_H_
 
-// Checking and planning a small product takes far longer than its arithmetic. So each thread notes
-// the kernel calls that a small product came down to, and when a call differs from it only in its
-// addresses, makes them again.
+// Checking a small product and walking the loop nest take far longer than its arithmetic. So the
+// plan cache keeps, beside such a product's plan, the microkernel calls that it came down to. A
+// later call that differs only in its addresses just makes them again.
 
 #include <array>
 #include <cstddef>
@@ -11,47 +11,59 @@
 
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/ops/gemm/gemm_call.h"
-#include "kiln/ops/planner/schedule.h"
+#include "kiln/ops/gemm/prepared_gemm.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/storage/input/input.h"
 
 namespace kiln {
 
-class Replay {
+// A product of two matrices, as its caller gave it.
+struct SmallCall {
+  // Stands for all else about the call: a plan's id, or an engine's if there is no epilogue.
+  uint64_t owner;
+  float alpha;
+  float beta;
+  const Input& a;
+  const Input& w;
+  const MutableView& c;
+
+  // Whether it may be worth recording. Nothing about it has been checked yet.
+  bool IsCandidate() const;
+};
+
+class RecordedCall {
  public:
-  struct Call {
-    // Stands for all else about the call: a plan's id, or an engine's if there is no epilogue,
-    // with the engine's epoch.
-    uint64_t owner;
-    float alpha;
-    float beta;
-    const Input& a;
-    const Input& w;
-    const MutableView& c;
-  };
+  // False, having done nothing, unless this was recorded from such a call and its operands lie
+  // apart. `scratch` is at least as large as the recorded call's was.
+  bool Repeat(const SmallCall& small, Engine& engine, std::byte* scratch);
 
-  // This thread's place for the call, or null if it is not one of small f32 matrices.
-  static Replay* For(const Call& call);
-
-  // False, having done nothing, unless this was noted from such a call and its operands lie apart.
-  bool Run(const Call& call, Engine& engine);
-
-  // To note a call: Expect, then Begin once it has been checked and planned and, if that returns
-  // true, the rest in the order that the call does them.
-  void Expect(const Call& call);
-  bool Begin(const Product& product, const Schedule& schedule, int64_t right_scratch_bytes);
-  void NoteKernel(const TileKernel& kernel, const TileArgs& args);
-  void NotePacking(const Side& right, const PanelFormat& format, PanelTarget target);
+  // Forgets the last recording. If this call can be recorded it returns true, and then the loop
+  // nest adds each microkernel that it calls, and End follows. The call has been oriented.
+  bool Begin(const SmallCall& small, const GemmCall& call, const PreparedGemm& gemm,
+             const std::byte* scratch);
+  void Add(const TileKernel& kernel, const TileArgs& args);
   void End() { ready_ = step_count_ <= std::ssize(steps_); }
+  void Forget() { ready_ = false; }
 
  private:
   struct Matrix {
+    static Matrix Of(const Layout& layout);
     bool Matches(const Layout& layout) const;
-    const std::byte* data = nullptr;  // In the call that was noted.
+
     Range bytes;
     DType dtype = DType::kF32;
     std::array<int64_t, 2> extents{};
     std::array<int64_t, 2> strides{};
+  };
+  // How the LHS or the RHS gets to where the microkernels read it.
+  struct Source {
+    const std::byte* Fetch(const std::byte* data, Engine& engine, std::byte* scratch);
+
+    bool packs = false;
+    StridedLines lines;
+    const PanelFormat* format = nullptr;
+    ScratchLayout::Operand place;
+    const std::byte* recorded_at = nullptr;
   };
   struct Step {
     TileFunction function;
@@ -65,21 +77,20 @@ class Replay {
 
   bool ready_ = false;
   bool transposed_ = false;
-  bool packs_right_ = false;
   uint64_t owner_ = 0;
   float alpha_ = 0;
   float beta_ = 0;
   std::array<Matrix, 3> matrices_;  // A, W and C.
   uint32_t outputs_ = 0;            // A bit for each of the epilogue's matrices that is C.
   int step_count_ = 0;
-  std::array<Step, 24> steps_{};
-  TileArgs args_{};
-  std::array<uint32_t, kMaxMatrices> scalars_{};
-  const Product* product_ = nullptr;  // While it is being noted.
-  const std::byte* right_data_ = nullptr;
-  StridedLines right_;
-  PanelFormat right_format_;
-  int64_t right_panel_bytes_ = 0;
+  Source lhs_;
+  Source rhs_;
+  std::array<Step, 24> steps_;
+  TileArgs args_;
+  std::array<uint32_t, kMaxMatrices> scalars_;
+  // While it is being recorded.
+  const GemmCall* call_ = nullptr;
+  const std::byte* output_ = nullptr;
 };
 
 }  // namespace kiln

@@ -37,40 +37,40 @@ float LargestMagnitude(const StridedLines& a, int64_t row) {
 
 }  // namespace
 
-void LineTerms::Begin(const Side& left, const Side& right, Range rows, Range cols,
-                      std::array<MatrixRef, kMaxMatrices>& matrices) const {
-  const int zero_points = product_.left_zero_points;
-  for (int64_t i = 0; i < rows.size() && schedule_.left_format.sums; ++i) {
-    int64_t offset = product_.left_offset;
+void RowColTerms::Begin(const GemmOperand& lhs, const GemmOperand& rhs, Range rows, Range cols,
+                        std::array<MatrixRef, kMaxMatrices>& matrices) const {
+  const int zero_points = product_.lhs_zero_points;
+  for (int64_t i = 0; i < rows.size() && schedule_.lhs_format.sums; ++i) {
+    int64_t offset = product_.lhs_offset;
     if (zero_points != 0) {
       const MatrixRef& ref = matrices[zero_points];
       offset -= static_cast<int64_t>(ReadElement(ref.data + (rows.begin + i) * ref.row_bytes,
                                                  product_.epilogue.matrices[zero_points].dtype, 0));
     }
-    left_sums_[i] = static_cast<int32_t>(offset * left.depth);
+    lhs_sums_[i] = static_cast<int32_t>(offset * lhs.depth);
   }
   for (int64_t i = 0; i < rows.size() && quantizes(); ++i) {
     const int64_t row = rows.begin + i;
-    const float largest = BytesOf(left.dtype) == 4 ? LargestMagnitude<int32_t>(left, row)
-                                                   : LargestMagnitude<int16_t>(left, row);
+    const float largest = BytesOf(lhs.dtype) == 4 ? LargestMagnitude<int32_t>(lhs, row)
+                                                  : LargestMagnitude<int16_t>(lhs, row);
     // A row that is zero, or nearly, becomes zeros. One that is not finite makes its outputs NaN.
     const float multiplier = 127 / largest;
     multipliers()[i] = std::isfinite(multiplier) ? multiplier : 0;
     scales()[i] = std::isfinite(largest) ? largest / 127 : NAN;
   }
-  const bool prepacked = schedule_.right == Access::kPanels;
-  if (schedule_.right_format.sums && !prepacked) std::fill_n(right_sums(), cols.size(), 0);
+  const bool prepacked = schedule_.rhs == Access::kPanels;
+  if (schedule_.rhs_format.sums && !prepacked) std::fill_n(rhs_sums(), cols.size(), 0);
 
   // Kernels index by the product's rows and columns, not the block's.
   for (int i = 0; i < product_.epilogue.matrix_count; ++i) {
-    const Product::LineTerm term = product_.line_terms[i];
+    const GemmCall::RowColTerm term = product_.row_col_terms[i];
     const auto point = [&](const void* values, int64_t first) {
       matrices[i].data = static_cast<const std::byte*>(values) - 4 * first;
     };
-    if (term == Product::LineTerm::kLeftSums) point(left_sums_, rows.begin);
-    if (term == Product::LineTerm::kLeftScales) point(scales(), rows.begin);
-    if (term == Product::LineTerm::kRightSums)
-      point(prepacked ? right.Packed().sums : right_sums(), prepacked ? 0 : cols.begin);
+    if (term == GemmCall::RowColTerm::kLhsSums) point(lhs_sums_, rows.begin);
+    if (term == GemmCall::RowColTerm::kLhsScales) point(scales(), rows.begin);
+    if (term == GemmCall::RowColTerm::kRhsSums)
+      point(prepacked ? rhs.Packed().sums : rhs_sums(), prepacked ? 0 : cols.begin);
   }
 }
 

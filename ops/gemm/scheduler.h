@@ -13,16 +13,17 @@
 
 namespace kiln {
 
-// Plans a finished product, or recalls its plan, and shares its blocks among the engine's threads.
-// If it can, it notes what it does in `replay`. It may throw std::bad_alloc.
-absl::Status RunProduct(Engine& engine, Product& product, const Resources& resources = {},
-                        Replay* replay = nullptr);
+// Runs a finished call on the engine's threads, or the caller's share of it. `small` is the same
+// call as its caller gave it, if it may be recorded.
+absl::Status RunGemm(Engine& engine, GemmCall& call, const Resources& resources = {},
+                     const SmallCall* small = nullptr);
 
-// The scratch that RunProduct needs with this many shares. It touches no operand.
-absl::StatusOr<int64_t> ProductScratchBytes(Engine& engine, const Product& product, int shares);
+// These two touch no operand.
 
-// What RunProduct would do. It touches no operand.
-absl::StatusOr<Description> DescribeProduct(Engine& engine, Product& product, bool with_listing);
+// The scratch that RunGemm needs with this many shares.
+absl::StatusOr<int64_t> GemmScratchBytes(Engine& engine, const GemmCall& call, int shares);
+// What RunGemm would do.
+absl::StatusOr<Description> DescribeGemm(Engine& engine, GemmCall& call, bool with_listing);
 
 }  // namespace kiln
 

@@ -22,7 +22,7 @@ constexpr int64_t kAlwaysSafeDepth = INT32_MAX / (255 * 255);
 
 // Checks a zero point, and returns a bound on |value - zero point|.
 absl::StatusOr<int64_t> LargestDifference(const char* name, const Operand& zero_point, DType type,
-                                          int64_t depth, const Product& product) {
+                                          int64_t depth, const GemmCall& product) {
   const bool is_view = zero_point.is_view();
   if (is_view && zero_point.view().dtype() == type && depth <= kAlwaysSafeDepth) return 255;
   KILN_ASSIGN_OR_RETURN(const ValueRange range, RangeOfValues(zero_point));
@@ -42,18 +42,18 @@ absl::StatusOr<int64_t> LargestDifference(const char* name, const Operand& zero_
 }
 
 // x += (shift - zero_point) * sums
-absl::Status AddCorrection(int shift, const Operand& zero_point, Product::LineTerm sums,
-                           Product& product) {
+absl::Status AddCorrection(int shift, const Operand& zero_point, GemmCall::RowColTerm sums,
+                           GemmCall& product) {
   const bool is_scalar = zero_point.is_scalar();
   const Operand constant = shift - (is_scalar ? zero_point.scalar() : 0);
   if (!IsZero(constant))
-    KILN_RETURN_IF_ERROR(product.AddLineStep(EpilogueOp::kAddProduct, sums, &constant));
+    KILN_RETURN_IF_ERROR(product.AddTermStep(EpilogueOp::kAddProduct, sums, &constant));
   return is_scalar ? absl::OkStatus()
-                   : product.AddLineStep(EpilogueOp::kSubtractProduct, sums, &zero_point);
+                   : product.AddTermStep(EpilogueOp::kSubtractProduct, sums, &zero_point);
 }
 
 // Whether W's zero point, which is the product's last matrix, varies only as W's columns do.
-bool FollowsColumns(const Layout& layout, WeightBatches batches, const Product& product) {
+bool FollowsColumns(const Layout& layout, WeightBatches batches, const GemmCall& product) {
   const auto varies = [&](int axis) {
     return layout.extents[axis] > 1 && layout.strides[axis] != 0;
   };
@@ -73,19 +73,20 @@ ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization) {
 }
 
 absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
-                                  absl::Span<const TensorView> operands, Product& product,
+                                  absl::Span<const TensorView> operands, GemmCall& product,
                                   WeightBatches batches) {
-  const Side& a = product.left;
-  const Side& w = product.right;
+  const GemmOperand& a = product.lhs;
+  const GemmOperand& w = product.rhs;
   const bool dynamic = quantization.quantize_activations.value_or(false);
   if (KindOfProduct(a.dtype, w.dtype, quantization) != ProductKind::kInt8 ||
-      IsBlockKind(product.kind)) {
-    if ((!dynamic || IsBlockKind(product.kind)) && IsZero(quantization.a_zero_point) &&
+      TraitsOf(product.kind).quantized) {
+    if ((!dynamic || TraitsOf(product.kind).quantized) && IsZero(quantization.a_zero_point) &&
         IsZero(quantization.w_zero_point))
       return absl::OkStatus();
     return product.Invalid(StringPrintf(
         "%s times %s is a float product, which takes no quantization options. Zero points need "
-        "integers of at most 8 bits on both sides, or a float A with quantize_activations and such "
+        "integers of at most 8 bits on both operands, or a float A with quantize_activations and "
+        "such "
         "weights.",
         DTypeName(a.dtype), DTypeName(w.dtype)));
   }
@@ -115,19 +116,19 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
     return product.AddStep(EpilogueOp::kRound, {});
   }
   const int a_shift = engine.Family(ProductKind::kInt8).FormatOfA(a_type, 1).shift;
-  KILN_RETURN_IF_ERROR(AddCorrection(a_shift, a_zero, Product::LineTerm::kRightSums, product));
-  product.left_offset = a_shift;
+  KILN_RETURN_IF_ERROR(AddCorrection(a_shift, a_zero, GemmCall::RowColTerm::kRhsSums, product));
+  product.lhs_offset = a_shift;
   if (a_zero.is_scalar())
-    product.left_offset -= static_cast<int>(a_zero.scalar());
+    product.lhs_offset -= static_cast<int>(a_zero.scalar());
   else
-    product.left_zero_points = product.epilogue.matrix_count - 1;
-  if (product.left_zero_points != 0 && product.VariesByColumn(product.left_zero_points)) {
+    product.lhs_zero_points = product.epilogue.matrix_count - 1;
+  if (product.lhs_zero_points != 0 && product.VariesByColumn(product.lhs_zero_points)) {
     return product.Invalid(StringPrintf(
         "a_zero_point is %s, which varies along the columns. One for each row is [M, 1].",
         a_zero.view().layout().ToString()));
   }
   KILN_RETURN_IF_ERROR(AddCorrection(FormatOfWeights(ProductKind::kInt8, w.dtype).shift, w_zero,
-                                     Product::LineTerm::kLeftSums, product));
+                                     GemmCall::RowColTerm::kLhsSums, product));
   if (w_zero.is_view() && !FollowsColumns(w_zero.view().layout(), batches, product)) {
     return product.Invalid(StringPrintf(
         "w_zero_point is %s, which varies along %s.", w_zero.view().layout().ToString(),
@@ -137,7 +138,7 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
   }
   if (!dynamic) return absl::OkStatus();
   KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kToFloat, {}));
-  return product.AddLineStep(EpilogueOp::kMultiply, Product::LineTerm::kLeftScales, nullptr);
+  return product.AddTermStep(EpilogueOp::kMultiply, GemmCall::RowColTerm::kLhsScales, nullptr);
 }
 
 }  // namespace kiln

@@ -19,10 +19,10 @@ ProductKind KindOfProduct(DType a, DType w, const Quantization& quantization);
 // Whether W, and so its zero point, may differ along the output's batch axes. A filter does not.
 enum class WeightBatches : uint8_t { kAllowed, kNone };
 
-// Checks the zero points and the depth against the product's sides, and adds the steps that turn
+// Checks the zero points and the depth against the product's operands, and adds the steps that turn
 // the kernel's sums into the product that Quantization defines. They come before any other.
 absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quantization,
-                                  absl::Span<const TensorView> operands, Product& product,
+                                  absl::Span<const TensorView> operands, GemmCall& product,
                                   WeightBatches batches = WeightBatches::kAllowed);
 
 }  // namespace kiln

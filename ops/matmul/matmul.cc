@@ -8,10 +8,13 @@
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
 #include "kiln/core/platform/fp_mode.h"
+#include "kiln/core/platform/thread_state.h"
 #include "kiln/ops/epilogue/epilogue_steps.h"
 #include "kiln/ops/epilogue/operand_store.h"
+#include "kiln/ops/gemm/activation_quantizer.h"
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/placeholders.h"
+#include "kiln/ops/gemm/plan_cache.h"
 #include "kiln/ops/gemm/scheduler.h"
 #include "kiln/ops/gemm/zero_point_steps.h"
 #include "kiln/ops/runtime/engine.h"
@@ -27,7 +30,7 @@ struct Call {
   const MutableView& c;
   const MatMulOptions& options;
   absl::Span<const TensorView> operands;
-  bool dry = false;  // The views may be null.
+  bool query_only = false;  // The views may be null.
 };
 
 absl::Status CheckLayout(const char* name, const Layout& layout) {
@@ -40,7 +43,7 @@ absl::Status CheckLayout(const char* name, const Layout& layout) {
       name, layout.ToString()));
 }
 
-absl::Status CheckShapes(const Side& a, const Side& w, const MutableView& c) {
+absl::Status CheckShapes(const GemmOperand& a, const GemmOperand& w, const MutableView& c) {
   if (a.depth != w.depth) {
     const char* advice = "";
     if (a.depth == w.lines && w.kind != InputKind::kVirtual) {
@@ -59,9 +62,22 @@ absl::Status CheckShapes(const Side& a, const Side& w, const MutableView& c) {
   return absl::OkStatus();
 }
 
+absl::Status CheckQuantizedInputs(const Engine& engine, const GemmCall& product) {
+  if (product.rhs.kind == InputKind::kQuantized)
+    return product.Invalid("quantised activations can only be A.");
+  if (product.lhs.kind != InputKind::kQuantized) return absl::OkStatus();
+  if (TraitsOf(product.kind).quantized &&
+      ActivationsOf(product.lhs) ==
+          ActivationsFor(engine.Family(product.kind), product.rhs.packed->quant))
+    return absl::OkStatus();
+  return product.Invalid(
+      "A was quantised for other weights, another ISA or other options. Wrap it with this context "
+      "and these weights' format, and leave quantize_activations on.");
+}
+
 // Tells the product how an input moves along C's batch axes, and checks that it is apart from C.
 absl::Status PlaceInput(const char* name, const Input& input, int which, const Call& call,
-                        Product& product) {
+                        GemmCall& product) {
   const Layout& layout = input.layout();
   const int missing = call.c.rank() - layout.rank;
   for (int i = 0; i < layout.rank - 2; ++i) {
@@ -74,28 +90,29 @@ absl::Status PlaceInput(const char* name, const Input& input, int which, const C
     }
     if (layout.extents[i] != 1) product.axis(i + missing).strides[which] = layout.strides[i];
   }
-  const Side& side = which == Product::kLeft ? product.left : product.right;
-  if (call.dry) return absl::OkStatus();
-  return product.CheckApart(name, side, layout);
+  const GemmOperand& operand = which == GemmCall::kLhs ? product.lhs : product.rhs;
+  if (call.query_only) return absl::OkStatus();
+  return product.CheckApart(name, operand, layout);
 }
 
-absl::Status Assemble(const Engine& engine, const Call& call, Product& product) {
+absl::Status Assemble(const Engine& engine, const Call& call, GemmCall& product) {
   const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are compared and rounded here.
   const MatMulOptions& options = call.options;
-  product.left = SideOf(call.a, /*is_weights=*/false);
-  product.right = SideOf(call.w, /*is_weights=*/true);
-  KILN_RETURN_IF_ERROR(CheckShapes(product.left, product.right, call.c));
+  product.lhs = GemmOperandOf(call.a, /*is_weights=*/false);
+  product.rhs = GemmOperandOf(call.w, /*is_weights=*/true);
+  KILN_RETURN_IF_ERROR(CheckShapes(product.lhs, product.rhs, call.c));
+  KILN_RETURN_IF_ERROR(CheckQuantizedInputs(engine, product));
   if (product.kind == ProductKind::kInt8 && (options.alpha != 1 || options.beta != 0)) {
     return product.Invalid(
         "alpha and beta are for float products. Use the epilogue's Multiply and Add instead.");
   }
-  if (options.alpha == 0) product.left.depth = product.right.depth = 0;
-  if (!call.dry) KILN_RETURN_IF_ERROR(product.CheckOutput());
-  KILN_RETURN_IF_ERROR(PlaceInput("A", call.a, Product::kLeft, call, product));
-  KILN_RETURN_IF_ERROR(PlaceInput("W", call.w, Product::kRight, call, product));
-  product.axis(call.c.rank() - 2).strides[Product::kLeft] = product.left.line_stride;
+  if (options.alpha == 0) product.lhs.depth = product.rhs.depth = 0;
+  if (!call.query_only) KILN_RETURN_IF_ERROR(product.CheckOutput());
+  KILN_RETURN_IF_ERROR(PlaceInput("A", call.a, GemmCall::kLhs, call, product));
+  KILN_RETURN_IF_ERROR(PlaceInput("W", call.w, GemmCall::kRhs, call, product));
+  product.axis(call.c.rank() - 2).strides[GemmCall::kLhs] = product.lhs.line_stride;
   KILN_RETURN_IF_ERROR(AddQuantizationSteps(engine, options.quantization, call.operands, product));
-  if (options.alpha != 1 && product.left.depth > 0)
+  if (options.alpha != 1 && product.lhs.depth > 0)
     KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kMultiply, {options.alpha}));
   if (options.beta != 0)
     KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kAddProduct, {options.beta, call.c}));
@@ -105,10 +122,10 @@ absl::Status Assemble(const Engine& engine, const Call& call, Product& product) 
 
 ProductKind KindOf(const Engine& engine, const Call& call) {
   const Quantization& quantization = call.options.quantization;
-  const BlockLayout& blocks = BlocksOf(call.w);
+  const QuantLayout& blocks = QuantLayoutOf(call.w);
   const DType w = call.w.layout().dtype;
   if (!blocks.empty() && quantization.quantize_activations.value_or(true))
-    return blocks.bits == 8 ? ProductKind::kByteBlocks : ProductKind::kNarrowBlocks;
+    return KindOfQuantized(blocks);
   if (call.options.fast_math && w == DType::kBF16)
     return engine.Family(ProductKind::kFastBF16).kind;
   return KindOfProduct(call.a.layout().dtype, w, quantization);
@@ -117,39 +134,36 @@ ProductKind KindOf(const Engine& engine, const Call& call) {
 // Checks the call, and hands its product to `use`.
 template <typename Use>
 auto WithProduct(const Context& context, const Call& call, Use use)
-    -> std::invoke_result_t<Use, Engine&, Product&> {
+    -> std::invoke_result_t<Use, Engine&, GemmCall&> {
   KILN_RETURN_IF_ERROR(EngineOf(context).status());
   KILN_RETURN_IF_ERROR(CheckLayout("A", call.a.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("W", call.w.layout()));
   KILN_RETURN_IF_ERROR(CheckLayout("C", call.c.layout()));
-  Product product("MatMul", KindOf(EngineOf(context), call), call.c, call.c.rank() - 1);
+  GemmCall product("MatMul", KindOf(EngineOf(context), call), call.c, call.c.rank() - 1);
   KILN_RETURN_IF_ERROR(Assemble(EngineOf(context), call, product));
   return use(EngineOf(context), product);
 }
 
 [[gnu::noinline]] absl::Status CheckAndRun(const Context& context, const Call& call,
-                                           const Resources& resources, Replay* replay) {
-  return WithProduct(context, call, [&](Engine& engine, Product& product) {
+                                           const Resources& resources, const SmallCall* small) {
+  return WithProduct(context, call, [&](Engine& engine, GemmCall& product) {
     if (engine.tunings().recording())
       RecordMatMul(engine, call.a, call.w, call.c, call.options, resources.shares);
-    return RunProduct(engine, product, resources, replay);
+    return RunGemm(engine, product, resources, small);
   });
 }
 
-// `owner` is as for Replay::Call, or zero if the call has none.
+// `owner` is as for SmallCall, or zero if the call has none.
 absl::Status RunCall(const Context& context, const Call& call, const Resources& resources,
                      uint64_t owner) try {
-  const uint64_t owner_now = owner + (EngineOf(context).epoch() << 40);
-  const Replay::Call small = {owner_now, call.options.alpha, call.options.beta, call.a, call.w,
-                              call.c};
-  const bool lends =
+  const SmallCall small = {owner, call.options.alpha, call.options.beta, call.a, call.w, call.c};
+  const bool own_resources =
       (resources.share | resources.shares) != 0 || resources.scratch.data() != nullptr;
-  Replay* const replay = owner != 0 && !lends ? Replay::For(small) : nullptr;
-  if (replay != nullptr) {
-    if (replay->Run(small, EngineOf(context))) return absl::OkStatus();
-    replay->Expect(small);
-  }
-  return CheckAndRun(context, call, resources, replay);
+  if (owner == 0 || own_resources || !small.IsCandidate())
+    return CheckAndRun(context, call, resources, nullptr);
+  PlanCache* const cache = Borrowed<PlanCache>::Idle();
+  if (cache != nullptr && cache->Repeat(small, EngineOf(context))) return absl::OkStatus();
+  return CheckAndRun(context, call, resources, &small);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
@@ -163,22 +177,23 @@ bool HasOnlyAlphaAndBeta(const MatMulOptions& options) {
 
 // For a question about a call, whose views may be null.
 template <typename Use>
-auto WithDryProduct(const Context& context, const Call& call, Use use) {
+auto WithQueriedProduct(const Context& context, const Call& call, Use use) {
   return WithOperandValues(call.operands, [&](absl::Span<const TensorView> values) {
-    return WithProduct(context, {call.a, call.w, call.c, call.options, values, /*dry=*/true}, use);
+    return WithProduct(context, {call.a, call.w, call.c, call.options, values, /*query_only=*/true},
+                       use);
   });
 }
 
 absl::StatusOr<int64_t> ScratchBytesOf(const Context& context, const Call& call, int shares) {
-  return WithDryProduct(context, call, [&](Engine& engine, Product& product) {
-    return ProductScratchBytes(engine, product, shares);
+  return WithQueriedProduct(context, call, [&](Engine& engine, GemmCall& product) {
+    return GemmScratchBytes(engine, product, shares);
   });
 }
 
 absl::StatusOr<Description> DescriptionOf(const Context& context, const Call& call,
                                           bool with_listing) {
-  return WithDryProduct(context, call, [&](Engine& engine, Product& product) {
-    return DescribeProduct(engine, product, with_listing);
+  return WithQueriedProduct(context, call, [&](Engine& engine, GemmCall& product) {
+    return DescribeGemm(engine, product, with_listing);
   });
 }
 
@@ -240,7 +255,7 @@ absl::Status MatMulPlan::Run(const Input& a, const MutableView& c,
 absl::Status MatMulPlan::Check(const Input& a, const MutableView& c,
                                absl::Span<const TensorView> operands) const {
   return WithProduct(state_->context, {a, state_->w, c, state_->options, operands},
-                     [](Engine&, Product&) { return absl::OkStatus(); });
+                     [](Engine&, GemmCall&) { return absl::OkStatus(); });
 }
 
 const Context& MatMulPlan::context() const { return state_->context; }

@@ -3,6 +3,7 @@
 
 #include "kiln/core/kernel/kernel_family.h"
 #include "kiln/core/platform/cpu.h"
+#include "kiln/ops/planner/problem.h"
 #include "kiln/ops/planner/schedule.h"
 
 namespace kiln {
@@ -19,7 +20,7 @@ struct Tuning {
   int block_rows = 0;
   int block_cols = 0;
   int decode_once = 0;  // Positive to decode narrow weights once a strip, negative for every tile.
-  int transpose = 0;    // Which swaps the loops over rows and columns. Negative for never.
+  int transpose = 0;    // Positive to run the transposed product, negative for never.
   int across = 0;       // Positive to run the tiles of a chunk row by row, negative strip by strip.
   int tasks = 0;
 
@@ -27,8 +28,8 @@ struct Tuning {
 };
 
 // A pure function. The problem has at least one output.
-Schedule Plan(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu, int threads,
-              const Tuning& tuning = {});
+Schedule ChooseSchedule(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
+                        int threads, const Tuning& tuning = {});
 
 }  // namespace kiln
 

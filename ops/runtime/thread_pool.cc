@@ -77,7 +77,7 @@ class ThreadPool::Team {
 
  private:
   static constexpr uint32_t kStop =
-      Mailbox::kMaxValue;  // Every other offer is the ticket of a call.
+      FutexWord::kMaxValue;  // Every other offer is the ticket of a call.
 
   static constexpr int kMostCallsBeforeRetry = 16;
 
@@ -93,8 +93,8 @@ class ThreadPool::Team {
 
   // A thread's share of a call. Lane 0 is the caller's. CPUs fetch cache lines in pairs.
   struct alignas(128) Lane {
-    Mailbox offer;
-    Mailbox done;
+    FutexWord offer;
+    FutexWord done;
     const Job* job = nullptr;  // Valid from taking `offer` until filling `done`.
     Team* team = nullptr;
     pthread_t thread{};

@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-absl::StatusOr<Input> Rehearsal::Make(const TunedCall::Factor& factor) {
+absl::StatusOr<Input> TimedCall::Make(const TunedCall::Factor& factor) {
   const Layout layout = factor.packed
                             ? Layout::Strided(DType::kU8, {factor.packed->total_bytes()}, {})
                             : factor.layout;
@@ -26,7 +26,7 @@ absl::StatusOr<Input> Rehearsal::Make(const TunedCall::Factor& factor) {
   return Input(packed);
 }
 
-absl::Status Rehearsal::Prepare(const Context& context, const TunedCall& call, bool cold) {
+absl::Status TimedCall::Prepare(const Context& context, const TunedCall& call, bool cold) {
   KILN_ASSIGN_OR_RETURN(const Input a, Make(call.a));
   KILN_ASSIGN_OR_RETURN(const MutableView c, memory_.Make(call.c));
   KILN_ASSIGN_OR_RETURN(const LayoutSpan span, call.w.layout.Span());
@@ -46,7 +46,7 @@ absl::Status Rehearsal::Prepare(const Context& context, const TunedCall& call, b
     } else if (call.conv) {
       calls_.emplace_back([=, &call] { return Conv(context, image, filter, c, *call.conv); });
     } else if (call.w.packed) {
-      const PackedWeights weights({*SideOf(*w, /*is_weights=*/true).packed, nullptr});
+      const PackedWeights weights({*GemmOperandOf(*w, /*is_weights=*/true).packed, nullptr});
       KILN_ASSIGN_OR_RETURN(const MatMulPlan plan, PlanMatMul(context, weights, call.options));
       calls_.emplace_back([=] { return plan.Run(a, c); });
     } else {

@@ -11,7 +11,7 @@
 namespace kiln {
 
 // Makes a problem's call on operands of its own.
-class Rehearsal {
+class TimedCall {
  public:
   // With `cold`, each call takes the next of more copies of the weights than the caches hold.
   absl::Status Prepare(const Context& context, const TunedCall& call, bool cold);
@@ -20,7 +20,7 @@ class Rehearsal {
  private:
   absl::StatusOr<Input> Make(const TunedCall::Factor& factor);
 
-  StandIns memory_;
+  Placeholders memory_;
   std::vector<std::function<absl::Status()>> calls_;
   size_t next_ = 0;
 };

@@ -36,8 +36,8 @@ class TestBed {
 
   // Leaves problem() empty if the call has nothing to do.
   absl::Status Prepare(const TunedCall& call, bool cold) {
-    KILN_RETURN_IF_ERROR(rehearsal_.Prepare(context_, call, cold));
-    return rehearsal_.Run();
+    KILN_RETURN_IF_ERROR(timed_call_.Prepare(context_, call, cold));
+    return timed_call_.Run();
   }
   const std::optional<Problem>& problem() { return trial()->planned; }
   const KernelFamily& family() { return EngineOf(context_).Family(problem()->kind); }
@@ -46,21 +46,21 @@ class TestBed {
   absl::StatusOr<double> Sample(const Tuning& tuning, double least_seconds) {
     trial()->tuning = tuning;
     EngineOf(context_).NextEpoch();
-    KILN_RETURN_IF_ERROR(rehearsal_.Run());  // Plans, and the first time compiles.
+    KILN_RETURN_IF_ERROR(timed_call_.Run());  // Plans, and the first time compiles.
     const double start = Now();
     double seconds = 0;
     int64_t calls = 0;
     // In growing batches, since reading the clock takes as long as the smallest calls do.
     do {
       for (const int64_t end = calls + 1 + calls / 4; calls < end; ++calls)
-        KILN_RETURN_IF_ERROR(rehearsal_.Run());
+        KILN_RETURN_IF_ERROR(timed_call_.Run());
       seconds = Now() - start;
     } while (seconds < least_seconds);
     return seconds / static_cast<double>(calls);
   }
 
   std::string ScheduleOf(const Tuning& tuning) {
-    const Schedule schedule = Plan(*problem(), family(), HostCpu(), threads(), tuning);
+    const Schedule schedule = ChooseSchedule(*problem(), family(), HostCpu(), threads(), tuning);
     return absl::StrCat(schedule.Describe(*problem()), schedule.tile.unroll, " ",
                         schedule.tile.prefetch_lines, " ", schedule.prefetch_distance);
   }
@@ -69,7 +69,7 @@ class TestBed {
   std::optional<TuningTable::Trial>& trial() { return EngineOf(context_).tunings().trial(); }
 
   Context context_;
-  Rehearsal rehearsal_;
+  TimedCall timed_call_;
 };
 
 // One call of Tune.

@@ -19,11 +19,13 @@ using Factor = TunedCall::Factor;
 
 absl::StatusOr<Factor> FactorOf(const Input& input) {
   if (input.kind() == InputKind::kStrided) return Factor{input.layout()};
+  if (input.kind() == InputKind::kQuantized)
+    return Factor{Layout::Strided(DType::kF32, input.layout().shape(), {})};
   if (input.kind() == InputKind::kVirtual || input.layout().rank != 2) {
     return absl::UnimplementedError(
         "The tuner cannot stand in for a virtual input or a batch of packed matrices.");
   }
-  PackedView packed = *SideOf(input, /*is_weights=*/true).packed;
+  PackedView packed = *GemmOperandOf(input, /*is_weights=*/true).packed;
   packed.data = nullptr;
   packed.sums = nullptr;
   return Factor{input.layout(), packed};
@@ -34,7 +36,7 @@ std::string NameOf(const Factor& factor) {
   const PackedView& packed = *factor.packed;
   return StringPrintf(
       "packed %s[%d,%d]",
-      packed.blocks.empty() ? DTypeName(packed.source_dtype) : BlocksName(packed.blocks).data(),
+      packed.quant.empty() ? DTypeName(packed.source_dtype) : BlocksName(packed.quant).data(),
       packed.lines, packed.depth);
 }
 

@@ -32,33 +32,43 @@ std::array<char, kSize> Printed(const absl::FormatSpec<Arguments...>& format,
   return text;
 }
 
-std::array<char, 64> SideName(const SideShape& side) {
-  const char* type = DTypeName(side.dtype);
-  if (!side.blocks.empty()) return Printed<64>("%s", BlocksName(side.blocks).data());
-  if (side.kind == InputKind::kPacked) return Printed<64>("%s/panels,%d", type, side.panels.width);
-  if (side.kind == InputKind::kVirtual)
-    return Printed<64>("%s/virtual,%d", type, side.depth_stride);
-  return Printed<64>("%s/%d,%d", type, side.line_stride, side.depth_stride);
+std::array<char, 64> OperandName(const OperandShape& operand, int64_t depth) {
+  const char* type = DTypeName(operand.dtype);
+  switch (operand.form) {
+    case OperandForm::kStrided:
+      return Printed<64>("%s/%d,%d", type, operand.line_stride, operand.depth_stride);
+    case OperandForm::kPanels:
+      return Printed<64>("%s/panels,%d", type, operand.panels.width);
+    case OperandForm::kQuantizedWeights:
+      return Printed<64>("%s", BlocksName(operand.quant).data());
+    case OperandForm::kQuantizedRows:  // They share the tuning of the row-major floats.
+      return Printed<64>("f32/%d,1", operand.lines > 1 ? depth : 0);
+    case OperandForm::kVirtual:
+    case OperandForm::kLocated:
+    case OperandForm::kStagedImage:
+      break;
+  }
+  return Printed<64>("%s/virtual,%d", type, operand.depth_stride);
 }
 
 }  // namespace
 
-std::array<char, 32> BlocksName(const BlockLayout& blocks) {
+std::array<char, 32> BlocksName(const QuantLayout& blocks) {
   for (auto type = WeightType::kQ4_0; GgmlBlockBytes(type) != 0;
        type = static_cast<WeightType>(static_cast<int>(type) + 1)) {
-    if (BlockLayoutOf({type}) == blocks) return Printed<32>("%s", WeightTypeName(type));
+    if (QuantLayoutOf({type}) == blocks) return Printed<32>("%s", WeightTypeName(type));
   }
   return Printed<32>("nbits%d/%d%s", blocks.bits, blocks.span_depth(),
                      blocks.has_offset() ? ",offset" : "");
 }
 
 std::array<char, 320> TuningKey(const Problem& problem, const KernelFamily& family, int threads) {
-  const bool scattered = problem.epilogue.matrices[0].columns == MatrixShape::Spacing::kStrided;
   return Printed<320>("%s %s%dx%dx%d a=%s w=%s c=%s threads=%d", family.name,
                       problem.batch > 1 ? Printed<24>("%dx", problem.batch).data() : "",
-                      problem.left.lines, problem.right.lines, problem.depth,
-                      SideName(problem.left).data(), SideName(problem.right).data(),
-                      scattered ? "strided" : "rows", threads);
+                      problem.lhs.lines, problem.rhs.lines, problem.depth,
+                      OperandName(problem.lhs, problem.depth).data(),
+                      OperandName(problem.rhs, problem.depth).data(),
+                      problem.output_is_strided() ? "strided" : "rows", threads);
 }
 
 absl::Status TuningTable::Load(const std::string& path) {

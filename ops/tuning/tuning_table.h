@@ -16,7 +16,7 @@
 namespace kiln {
 
 // These are zero-terminated, and not strings since planning allocates nothing.
-std::array<char, 32> BlocksName(const BlockLayout& blocks);
+std::array<char, 32> BlocksName(const QuantLayout& blocks);
 // What a tuning is for. It leaves out the epilogue, so that layers of one shape share a tuning.
 std::array<char, 320> TuningKey(const Problem& problem, const KernelFamily& family, int threads);
 

@@ -24,7 +24,7 @@ namespace {
 // goes down the 16 columns side by side.
 template <typename Read>
 absl::Status WriteSpans(const PackedView& packed, Range panels, Read read) {
-  const BlockLayout layout = packed.blocks;
+  const QuantLayout layout = packed.quant;
   const int64_t spans = CeilDiv(packed.depth, layout.span_depth());
   ColumnSpan span{};
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
@@ -44,7 +44,7 @@ absl::Status WriteSpans(const PackedView& packed, Range panels, Read read) {
 // Calls write(column, index of the span, const ColumnSpan&), with each column's spans in order.
 template <typename Write>
 void ReadSpans(const PackedView& packed, Write write) {
-  const BlockLayout layout = packed.blocks;
+  const QuantLayout layout = packed.quant;
   if (packed.depth == 0) return;  // There may be countless empty columns.
   ColumnSpan span{};
   for (int64_t column = 0; column < packed.lines; ++column) {
@@ -92,7 +92,7 @@ absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k) {
         "%s is not one of ggml's block formats: q4_0, q8_0, q4_k and q6_k.", WeightTypeName(type)));
   }
   KILN_RETURN_IF_ERROR(WeightFormat{type}.Validate(n, k));
-  return n * (k / BlockLayoutOf({type}).span_depth()) * GgmlBlockBytes(type);
+  return n * (k / QuantLayoutOf({type}).span_depth()) * GgmlBlockBytes(type);
 }
 
 absl::StatusOr<PackedWeights> PackBlocks(const Context& context, absl::Span<const std::byte> blocks,
@@ -185,7 +185,7 @@ absl::StatusOr<PackedWeights> QuantizeWeights(const Context& context, const Tens
                                               const WeightFormat& format,
                                               const WeightPlacement& placement) {
   const StridedLines source = StridedLines::OfRows(w.Transposed());
-  const int64_t depth = BlockLayoutOf(format).span_depth();
+  const int64_t depth = QuantLayoutOf(format).span_depth();
   const auto write = [&](const PackedView& packed, Range panels) {
     // The generated packers bring in, as f32, what the next spans of a panel are made from.
     std::array<std::array<float, kPanelWidth>, kMaxSpanDepth> staged;

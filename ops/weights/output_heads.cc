@@ -81,7 +81,7 @@ bool IsTokenTable(absl::string_view name) {
 }
 
 WeightType HeadTypeFor(WeightType type) {
-  const int bits = BlockLayoutOf({.type = type}).bits;  // Zero unless block-quantised.
+  const int bits = QuantLayoutOf({.type = type}).bits;  // Zero unless block-quantised.
   if (bits == 0 || bits >= 8) return type;
   return IsNBits(type) ? WeightType::kNBits8 : WeightType::kQ8_0;
 }

@@ -97,7 +97,7 @@ absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorVi
   }
   const WeightFormat resolved = ResolveWeightFormat(format, w.dtype());
   KILN_RETURN_IF_ERROR(resolved.Validate(w.cols(), w.rows()));
-  if (!BlockLayoutOf(resolved).empty()) return QuantizeWeights(context, w, resolved, placement);
+  if (!QuantLayoutOf(resolved).empty()) return QuantizeWeights(context, w, resolved, placement);
   return PackPanelsOfWeights(
       context, resolved, w.cols(), w.rows(), placement, {w},
       [&](const PackedView& packed, Range panels) {

@@ -24,8 +24,8 @@ absl::StatusOr<PackedView> PackedViewOf(const WeightFormat& format, int64_t n, i
   if (format.type == WeightType::kBF16) stored = DType::kBF16;
   KILN_ASSIGN_OR_RETURN(PackedView view,
                         PackedView::At(memory, FormatOfFloatWeights(stored), stored, n, k));
-  view.blocks = BlockLayoutOf(format);
-  if (!view.blocks.empty()) view.panel_bytes = view.blocks.PanelBytes(k);
+  view.quant = QuantLayoutOf(format);
+  if (!view.quant.empty()) view.panel_bytes = view.quant.PanelBytes(k);
   return view;
 }
 

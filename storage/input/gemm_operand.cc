@@ -5,7 +5,7 @@
 
 namespace kiln {
 
-Side SideOf(const Input& input, bool is_weights) {
+GemmOperand GemmOperandOf(const Input& input, bool is_weights) {
   const Layout& layout = input.layout();
   const bool transposed = is_weights && input.kind() == InputKind::kStrided;
   const int line_axis = layout.rank - (transposed ? 1 : 2);
@@ -15,20 +15,22 @@ Side SideOf(const Input& input, bool is_weights) {
           input.kind(),
           &input.packed_,
           input.batch_,
-          input.source_.get()};
+          input.source_.get(),
+          nullptr,
+          input.family_};
 }
 
-PackedView Side::Packed() const {
+PackedView GemmOperand::Packed() const {
   if (batch != nullptr) return batch[origin].view();
   PackedView view = *packed;
   view.data = data + origin;
   return view;
 }
 
-absl::Status Side::Fill(const PanelRequest& request) const {
+absl::Status GemmOperand::Fill(const PanelRequest& request) const {
   if (kind == InputKind::kPacked) {
     const PackedView view = Packed();
-    if (view.blocks.empty() || request.format != view.format ||
+    if (view.quant.empty() || request.format != view.format ||
         request.lines.begin % kPanelWidth != 0 || request.depth.begin % kMaxSpanDepth != 0)
       return PanelExtractor(view).Fill(request);
     const int64_t first = request.lines.begin / kPanelWidth;

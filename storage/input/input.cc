@@ -55,7 +55,7 @@ absl::StatusOr<Input> Input::OfBatch(absl::Span<const PackedMatrix> matrices,
   if (count != std::ssize(matrices))
     return invalid("the extents must multiply to the number of matrices");
   for (const PackedMatrix& matrix : matrices) {
-    if (matrix.format() != input.packed_.format || matrix.view().blocks != input.packed_.blocks ||
+    if (matrix.format() != input.packed_.format || matrix.view().quant != input.packed_.quant ||
         matrix.lines() != input.packed_.lines || matrix.depth() != input.packed_.depth ||
         matrix.view().source_dtype != input.packed_.source_dtype) {
       return invalid("they must all have one format, type and shape");
@@ -71,7 +71,7 @@ int64_t Input::scratch_bytes() const {
 absl::StatusOr<const std::byte*> Input::Panel(int64_t index, absl::Span<std::byte> scratch,
                                               PackerProvider& packers) const {
   const PanelFormat& format = packed_.format;
-  if (kind_ == InputKind::kStrided || format.slab_depth != 0) {
+  if (kind_ == InputKind::kStrided || kind_ == InputKind::kQuantized || format.slab_depth != 0) {
     return absl::FailedPreconditionError(
         "Panel: only a virtual input, or one packed without slabs, has contiguous panels.");
   }

@@ -17,13 +17,13 @@
 namespace kiln {
 
 class PackerProvider;
-struct Side;
+struct GemmOperand;
 
-enum class InputKind : uint8_t { kStrided, kPacked, kVirtual };
+enum class InputKind : uint8_t { kStrided, kPacked, kVirtual, kQuantized };
 
-// An operand of a product: a plain view, packed panels, or a virtual matrix. A view is A[M, K] or
-// W[K, N] as it stands; the lines of the other two kinds are the rows of A or the columns of W,
-// whichever they are passed as.
+// An operand of a product: a plain view, packed panels, a virtual matrix or QuantizedActivations.
+// A view is A[M, K] or W[K, N] as it stands; the lines of the other kinds are the rows of A or the
+// columns of W, whichever they are passed as.
 //
 // It is cheap to copy and safe to share between threads. It borrows the data, even a
 // PackedMatrix's, so that must outlive it. The constructors check nothing.
@@ -42,7 +42,7 @@ class Input {
                                        absl::Span<const int64_t> batch_extents);
 
   InputKind kind() const { return kind_; }
-  // For the packed and virtual kinds, the last two extents are lines and depth.
+  // For all but a view, the last two extents are lines and depth.
   const Layout& layout() const { return layout_; }
 
   // Of a view's first element, or of the first panel.
@@ -58,12 +58,14 @@ class Input {
 
  private:
   friend class InputSpec;
-  friend const internal::BlockLayout& BlocksOf(const Input& input);
-  friend Side SideOf(const Input& input, bool is_weights);
+  friend class QuantizedActivations;
+  friend const internal::QuantLayout& QuantLayoutOf(const Input& input);
+  friend GemmOperand GemmOperandOf(const Input& input, bool is_weights);
   Input() = default;
 
   Layout layout_;
   InputKind kind_ = InputKind::kStrided;
+  uint8_t family_ = 0;  // Of the kernels that a quantised input is laid out for.
   const std::byte* data_ = nullptr;
   PackedView packed_;  // A virtual input uses its format, lines and depth.
   const PackedMatrix* batch_ = nullptr;

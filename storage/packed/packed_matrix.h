@@ -31,7 +31,7 @@ struct PackedView {
   const int32_t* sums = nullptr;
 
   // Internal. If not empty, the panels are block-quantised, and `format` is what they expand to.
-  internal::BlockLayout blocks = {};
+  internal::QuantLayout quant = {};
 
   // The panels and then the sums, laid out together at `memory`, which may be null. Fails if the
   // format is invalid or cannot hold the type, or if a size is negative or overflows.
@@ -73,7 +73,7 @@ class PackedMatrix {
   // By value: format, lines, depth, panel stride and bytes.
   friend bool operator==(const PackedMatrix& a, const PackedMatrix& b) {
     return a.format() == b.format() && a.lines() == b.lines() && a.depth() == b.depth() &&
-           a.view_.panel_bytes == b.view_.panel_bytes && a.view_.blocks == b.view_.blocks &&
+           a.view_.panel_bytes == b.view_.panel_bytes && a.view_.quant == b.view_.quant &&
            a.Text() == b.Text();
   }
   template <typename H>

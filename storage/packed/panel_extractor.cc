@@ -139,12 +139,12 @@ DType ExtractedType(const PackedView& packed) {
 
 absl::Status PanelExtractor::Read(Range lines, Range depth, const MutableView& block) const {
   if (lines.empty() || depth.empty()) return absl::OkStatus();
-  (packed_.blocks.empty() ? UnpackPlain : UnpackQuantized)(packed_, lines, depth, block);
+  (packed_.quant.empty() ? UnpackPlain : UnpackQuantized)(packed_, lines, depth, block);
   return absl::OkStatus();
 }
 
 bool PanelExtractor::prefers_depth_major() const {
-  return packed_.blocks.empty() && HasPlainRecords(packed_.format);
+  return packed_.quant.empty() && HasPlainRecords(packed_.format);
 }
 
 }  // namespace kiln

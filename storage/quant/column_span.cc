@@ -9,7 +9,7 @@ namespace {
 
 // Calls move(field, offset in the span, bytes) for each field but the codes.
 template <typename Span, typename Move>
-void ForEachField(Span& fields, const BlockLayout& layout, int column, Move move) {
+void ForEachField(Span& fields, const QuantLayout& layout, int column, Move move) {
   const int scale_bytes = BytesOf(layout.scale_type);
   const int offset_bytes = BytesOf(layout.offset_type);
   move(&fields.scale, column * scale_bytes, scale_bytes);
@@ -18,14 +18,14 @@ void ForEachField(Span& fields, const BlockLayout& layout, int column, Move move
   for (int block = 0; block < layout.span_blocks; ++block) {
     const int first = layout.header_bytes() + block * layout.block_bytes() + column;
     if (layout.block_scales) move(&fields.block_scales[block], first, 1);
-    if (layout.offset == BlockLayout::Offset::kMinimum)
+    if (layout.offset == QuantLayout::Offset::kMinimum)
       move(&fields.block_minimums[block], first + layout.minimums_at(), 1);
   }
 }
 
 // Calls move(first code, offset in the span of its first word) for each group that shares words.
 template <typename Move>
-void ForEachGroup(const BlockLayout& layout, const CodePacking& packing, int column, Move move) {
+void ForEachGroup(const QuantLayout& layout, const CodePacking& packing, int column, Move move) {
   const int block_bytes = layout.block_bytes();
   const int first = layout.header_bytes() + layout.codes_at() + 4 * column;
   for (int block = 0; block < layout.span_blocks; ++block) {
@@ -42,7 +42,7 @@ template <int kBits>
 struct Codes {
   static constexpr CodePacking kPacking = CodePackingOf(kBits);
 
-  static void Load(const BlockLayout& layout, const std::byte* span, int column, uint8_t* codes) {
+  static void Load(const QuantLayout& layout, const std::byte* span, int column, uint8_t* codes) {
     ForEachGroup(layout, kPacking, column, [&](int k, int offset) {
       std::array<uint32_t, kPacking.steps> steps{};
 #pragma GCC unroll 8
@@ -55,7 +55,7 @@ struct Codes {
     });
   }
 
-  static void Store(const BlockLayout& layout, std::byte* span, int column, const uint8_t* codes) {
+  static void Store(const QuantLayout& layout, std::byte* span, int column, const uint8_t* codes) {
     ForEachGroup(layout, kPacking, column, [&](int k, int offset) {
       std::array<uint32_t, kPacking.steps> steps;
       std::array<uint32_t, kPacking.words> words{};
@@ -78,19 +78,19 @@ void WithCodes(int bits, Use use) {
 
 }  // namespace
 
-void ColumnSpan::Load(const BlockLayout& layout, const std::byte* span, int column) {
+void ColumnSpan::Load(const QuantLayout& layout, const std::byte* span, int column) {
   ForEachField(*this, layout, column,
                [&](void* field, int at, int bytes) { std::memcpy(field, span + at, bytes); });
   WithCodes(layout.bits, [&](auto width) { width.Load(layout, span, column, codes.data()); });
 }
 
-void ColumnSpan::Store(const BlockLayout& layout, std::byte* span, int column) const {
+void ColumnSpan::Store(const QuantLayout& layout, std::byte* span, int column) const {
   ForEachField(*this, layout, column,
                [&](const void* field, int at, int bytes) { std::memcpy(span + at, field, bytes); });
   WithCodes(layout.bits, [&](auto width) { width.Store(layout, span, column, codes.data()); });
 }
 
-ColumnSpan::Terms ColumnSpan::TermsOf(const BlockLayout& layout, int block) const {
+ColumnSpan::Terms ColumnSpan::TermsOf(const QuantLayout& layout, int block) const {
   Terms terms = {static_cast<float>(ReadElement(scale.data(), layout.scale_type, 0)),
                  static_cast<float>(layout.zero), 0};
   if (layout.block_scales) terms.scale *= static_cast<float>(block_scales[block]);
@@ -98,7 +98,7 @@ ColumnSpan::Terms ColumnSpan::TermsOf(const BlockLayout& layout, int block) cons
   const auto value = static_cast<float>(IsFloat(layout.offset_type)
                                             ? ReadElement(offset.data(), layout.offset_type, 0)
                                             : std::to_integer<int>(offset[0]) % (1 << layout.bits));
-  if (layout.offset == BlockLayout::Offset::kMinimum)
+  if (layout.offset == QuantLayout::Offset::kMinimum)
     terms.minimum = value * static_cast<float>(block_minimums[block]);
   else
     terms.zero = value;

@@ -22,8 +22,8 @@ struct ColumnSpan {
 
   // `span` is where the span lies in its panel, and `column` counts within the panel. Fields and
   // entries that the layout lacks are left alone.
-  void Load(const BlockLayout& layout, const std::byte* span, int column);
-  void Store(const BlockLayout& layout, std::byte* span, int column) const;
+  void Load(const QuantLayout& layout, const std::byte* span, int column);
+  void Store(const QuantLayout& layout, std::byte* span, int column) const;
 
   // A weight of the block is (code - zero) * scale - minimum.
   struct Terms {
@@ -31,7 +31,7 @@ struct ColumnSpan {
     float zero;
     float minimum;
   };
-  Terms TermsOf(const BlockLayout& layout, int block) const;
+  Terms TermsOf(const QuantLayout& layout, int block) const;
 };
 
 }  // namespace kiln

@@ -13,8 +13,8 @@ namespace kiln {
 namespace {
 
 template <int kBits, bool kHasMinimum>
-void ExpandPanel(const BlockLayout& layout, const std::byte* span, int64_t depth, std::byte* out) {
-  BlockDecoder<kBits> block(layout, span);
+void ExpandPanel(const QuantLayout& layout, const std::byte* span, int64_t depth, std::byte* out) {
+  QuantDecoder<kBits> block(layout, span);
   // The caller comes back for the depth that follows. A step's share of it includes some scales.
   const std::byte* next = span + layout.PanelBytes(depth);
   constexpr int kStepBytes = (kBits + 1) * kPanelStepBytes / 8;
@@ -46,16 +46,16 @@ void ExpandPanel(const BlockLayout& layout, const std::byte* span, int64_t depth
 }  // namespace
 
 void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target) {
-  const std::byte* first = packed.data + packed.blocks.PanelBytes(depth.begin);
-  WithCodeBits(packed.blocks, [&](auto bits) {
+  const std::byte* first = packed.data + packed.quant.PanelBytes(depth.begin);
+  WithCodeBits(packed.quant, [&](auto bits) {
     RunVectorized([&](auto /*target*/) {
       for (int64_t i = 0; i < panels.size(); ++i) {
         const std::byte* span = first + (panels.begin + i) * packed.panel_bytes;
         std::byte* out = target.data + i * target.panel_bytes;
-        if (packed.blocks.offset == BlockLayout::Offset::kMinimum)
-          ExpandPanel<bits, true>(packed.blocks, span, depth.size(), out);
+        if (packed.quant.offset == QuantLayout::Offset::kMinimum)
+          ExpandPanel<bits, true>(packed.quant, span, depth.size(), out);
         else
-          ExpandPanel<bits, false>(packed.blocks, span, depth.size(), out);
+          ExpandPanel<bits, false>(packed.quant, span, depth.size(), out);
       }
     });
   });

@@ -21,7 +21,7 @@ class NBitsBlocks {
   };
 
   NBitsBlocks(const WeightFormat& format, int64_t depth)
-      : layout_(BlockLayoutOf(format)), blocks_(CeilDiv(depth, format.block_size)) {}
+      : layout_(QuantLayoutOf(format)), blocks_(CeilDiv(depth, format.block_size)) {}
 
   int64_t code_row_bytes() const { return blocks_ * block_bytes(); }
   int64_t scale_row_bytes() const { return blocks_ * BytesOf(layout_.scale_type); }
@@ -40,7 +40,7 @@ class NBitsBlocks {
   template <typename Byte>
   Pointers<Byte> Locate(const Pointers<Byte>& data, int64_t row, int64_t block) const;
 
-  BlockLayout layout_;
+  QuantLayout layout_;
   int64_t blocks_;  // In a row.
 };
 

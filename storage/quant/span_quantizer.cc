@@ -93,7 +93,7 @@ struct RoundedBlock {
   float fitted_error = 0;
 };
 
-RoundedBlock RoundToGrid(const BlockLayout& layout, Values block, Grid grid) {
+RoundedBlock RoundToGrid(const QuantLayout& layout, Values block, Grid grid) {
   // Four chains, so that the sums are fast and still have one order on every CPU.
   using Lanes = float __attribute__((vector_size(16)));
   constexpr float kRounder = 0x1.8p23F;  // Adding it drops a small number's fraction.
@@ -135,7 +135,7 @@ RoundedBlock RoundToGrid(const BlockLayout& layout, Values block, Grid grid) {
   return {error, {grid.step + slope, grid.minimum - shift}, error - gain};
 }
 
-Grid SearchGrid(const BlockLayout& layout, Values block) {
+Grid SearchGrid(const QuantLayout& layout, Values block) {
   const auto top = static_cast<float>((1 << layout.bits) - 1);
   const auto zero = static_cast<float>(layout.zero);
   const auto [least, most] = std::ranges::minmax(block);
@@ -170,7 +170,7 @@ Grid SearchGrid(const BlockLayout& layout, Values block) {
 
 // These two set every field but the codes.
 
-bool ChooseBlockScales(const BlockLayout& layout, Values values, ColumnSpan& span) {
+bool ChooseBlockScales(const QuantLayout& layout, Values values, ColumnSpan& span) {
   const auto block = [&](int i) {
     return values.subspan(static_cast<size_t>(i) * layout.block_depth, layout.block_depth);
   };
@@ -215,7 +215,7 @@ bool ChooseBlockScales(const BlockLayout& layout, Values values, ColumnSpan& spa
   return true;
 }
 
-bool ChooseSpanScale(const BlockLayout& layout, Values values, ColumnSpan& span) {
+bool ChooseSpanScale(const QuantLayout& layout, Values values, ColumnSpan& span) {
   const int top = (1 << layout.bits) - 1;
   const Interval interval(values);
   const float scale = Put(span.scale, layout.scale_type,
@@ -231,7 +231,7 @@ bool ChooseSpanScale(const BlockLayout& layout, Values values, ColumnSpan& span)
 bool QuantizeSpan(const WeightFormat& format, absl::Span<const float> values, ColumnSpan& span) {
   if (format.type == WeightType::kQ4_0) return QuantizeQ4(values, span);
   if (format.type == WeightType::kQ8_0) return QuantizeQ8(values, span);
-  const BlockLayout layout = BlockLayoutOf(format);
+  const QuantLayout layout = QuantLayoutOf(format);
   const auto choose_scales = layout.block_scales ? ChooseBlockScales : ChooseSpanScale;
   if (!choose_scales(layout, values, span)) return false;
   for (int block = 0; block < layout.span_blocks; ++block) {

@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Storage>> BlockQuantizedStorage::Clone() const {
 
 absl::Status BlockQuantizedStorage::CheckLayout(const Layout& layout) const {
   const char* name = WeightTypeName(format_);
-  const int length = BlockLayoutOf({format_}).span_depth();
+  const int length = QuantLayoutOf({format_}).span_depth();
   const int64_t blocks = byte_size() / GgmlBlockBytes(format_);
   KILN_ASSIGN_OR_RETURN(const int64_t count, layout.ElementCount());
   const bool is_row_major =

@@ -199,26 +199,27 @@ TEST_P(TileKernelNativeTest, ProblemsOfSeveralBlocksMatchTheReferenceOnThreeThre
 std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
   const ProductKind kind = key.kernel_family().kind;
   std::vector<TileKey> keys;
-  if (!IsBlockKind(kind)) keys.push_back(key);
+  if (!TraitsOf(kind).quantized) keys.push_back(key);
   key.gathered = false;
-  key.b_padded = true;
+  key.b_layout = TileKey::BLayout::kPanels;
   for (const DType stored : {DType::kF16, DType::kBF16}) {
     if (kind == ProductKind::kF32) keys.emplace_back(key).b_stored = stored;
   }
   using enum WeightType;
   for (const WeightType type : {kQ4_0, kQ8_0, kQ4_K, kQ6_K, kNBits4, kNBits8}) {
-    key.blocks = BlockLayoutOf({type, DType::kBF16, ZeroPoints::kInteger, 128});
-    key.unroll = key.blocks.block_depth / 4;
-    if (IsBlockKind(kind) && (key.blocks.bits == 8) == (kind == ProductKind::kByteBlocks))
-      keys.push_back(key);
+    key.quant = QuantLayoutOf({type, DType::kBF16, ZeroPoints::kInteger, 128});
+    key.b_layout = TileKey::BLayout::kQuantized;
+    key.suspends = true;
+    key.unroll = key.quant.block_depth / 4;
+    if (KindOfQuantized(key.quant) == kind) keys.push_back(key);
   }
   for (const DType type : {DType::kU8, DType::kF16, DType::kBF16}) {
     if (kind == ProductKind::kDepthwiseF32) keys.emplace_back(keys[0]).a_stored = type;
   }
-  const bool decodes = IsBlockKind(kind) || key.kernel_family().decoded_parts() > 1;
+  const bool decodes = TraitsOf(kind).quantized || key.kernel_family().decoded_parts() > 1;
   for (size_t i = keys.size(); decodes && key.panels() == key.kernel_family().panels && i-- > 0;) {
     key = keys[i];
-    if (key.blocks.span_blocks > 1) key.rows = std::min(int{key.rows}, 9 - key.panels());
+    if (key.quant.span_blocks > 1) key.rows = std::min(int{key.rows}, 9 - key.panels());
     keys.emplace_back(key).decoding = TileKey::Decoding::kFromScratch;
     key.rows = 0;
     key.epilogue = {};
@@ -233,15 +234,16 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
     for (int panels = 1; panels <= kMaxTilePanels && family.recipe != Recipe::kCompiledIn;
          ++panels) {
       if (family.max_rows[panels - 1] == 0) continue;
-      TileKey key = {.family = IndexOf(family),
-                     .rows = family.max_rows[panels - 1],
-                     .cols = static_cast<uint8_t>(panels * kPanelWidth - 1),
-                     .segmented = true,
-                     .gathered = family.multiplies_f32(),
-                     .b_padded = !family.multiplies_f32(),
-                     .prefetch_lines = 1,
-                     .a_step_bytes = static_cast<int16_t>(family.a_step_bytes()),
-                     .b_step_bytes = kPanelStepBytes};
+      TileKey key = {
+          .family = IndexOf(family),
+          .rows = family.max_rows[panels - 1],
+          .cols = static_cast<uint8_t>(panels * kPanelWidth - 1),
+          .segmented = true,
+          .gathered = family.multiplies_f32(),
+          .b_layout = family.multiplies_f32() ? TileKey::BLayout::kRows : TileKey::BLayout::kPanels,
+          .prefetch_lines = 1,
+          .a_step_bytes = static_cast<int16_t>(family.a_step_bytes()),
+          .b_step_bytes = kPanelStepBytes};
       EpilogueKey& epilogue = key.epilogue;
       epilogue.matrices.fill(
           {DType::kI16, MatrixShape::Spacing::kStrided, MatrixShape::Spacing::kStrided});

@@ -16,6 +16,6 @@ target_link_libraries(process_life PRIVATE kiln_blas kiln::kiln Threads::Threads
 add_test(NAME process_life COMMAND process_life)
 
 add_executable(mocked_host mocked_host.cc)
-target_link_libraries(mocked_host PRIVATE kiln GTest::gmock GTest::gtest_main)
+target_link_libraries(mocked_host PRIVATE kiln_check GTest::gmock GTest::gtest_main)
 target_compile_options(mocked_host PRIVATE -O0)
 add_test(NAME mocked_host COMMAND mocked_host --gtest_brief=1)

@@ -1,9 +1,10 @@
 // A small call that is repeated skips its checks and planning. None of that may show.
 
 #include <cfenv>
-#include <cstdlib>
 
 #include "kiln/bench/check/reference.h"
+#include "kiln/core/platform/thread_state.h"
+#include "kiln/ops/gemm/plan_cache.h"
 #include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
@@ -34,7 +35,8 @@ TEST_P(ReplayTest, RepeatedCallsOnOtherMemoryMatchTheReference) {
     for (int round = 0; round < 4; ++round) {
       if (!planned) w = Matrix(w_type, k, n, (transposes & 1) != 0);
       if (!planned && round == 3) options.alpha = -2;
-      const TensorView a = Matrix(DType::kF32, m, k, (transposes & 2) != 0);
+      const TensorView a =
+          Matrix(problem % 9 == 0 ? DType::kBF16 : DType::kF32, m, k, (transposes & 2) != 0);
       const MutableView c = Matrix(DType::kF32, m, n, (transposes & 4) != 0);
       const MutableView expected = Make(DType::kF32, {m, n}, Elements(c));
       ReferenceMatMul(a, w, expected, options);
@@ -62,33 +64,41 @@ TEST_P(ReplayTest, CallsThatShareAKernelKeepTheirOwnDepths) {
   EXPECT_LT(context.cache_stats().kernels, 24);
 }
 
-// A thread forgets a plan after 64 others, and KILN_VERBOSE shows when it plans again.
-TEST_P(ReplayTest, ARepeatedCallIsNotPlannedAgain) {
-  if (GetParam() == Isa::kPortable) GTEST_SKIP() << "only generated kernels are replayed";
+TEST_P(ReplayTest, ARepeatedCallRunsFromItsRecording) {
+  if (GetParam() == Isa::kPortable) GTEST_SKIP() << "only generated kernels are recorded";
   const MutableView a = Random(DType::kF32, {4, 4});
   const MutableView c = Random(DType::kF32, {4, 4});
   const MatMulOptions relu = {.epilogue = Epilogue().Relu()};
   const MatMulPlan plan = ValueOf(PlanMatMul(context_, ValueOf(PackWeights(context_, a)), relu));
-  const auto is_planned_again = [&](absl::FunctionRef<absl::Status()> call) {
+  const auto is_repeated = [&](absl::FunctionRef<absl::Status()> call) {
     EXPECT_THAT(call(), IsOk());
-    for (int64_t batch = 2; batch < 2 + 64; ++batch) {
-      EXPECT_THAT(MatMul(context_, Make(DType::kF32, {batch, 1, 1}), Make(DType::kF32, {1, 1}),
-                         Make(DType::kF32, {batch, 1, 1})),
-                  IsOk());
-    }
-    setenv("KILN_VERBOSE", "1", 1);
-    testing::internal::CaptureStderr();
+    const int64_t before = Borrowed<PlanCache>::Idle()->repeated_calls();
     EXPECT_THAT(call(), IsOk());
-    unsetenv("KILN_VERBOSE");
-    return !testing::internal::GetCapturedStderr().empty();
+    return Borrowed<PlanCache>::Idle()->repeated_calls() > before;
   };
-  EXPECT_FALSE(is_planned_again([&] { return MatMul(context_, a, a, c); }));
-  EXPECT_FALSE(is_planned_again([&] { return MatMul(context_, a, a.Transposed(), c); }));
-  EXPECT_FALSE(
-      is_planned_again([&] { return MatMul(context_, a, a, c, {.alpha = 2, .beta = 1}); }));
-  EXPECT_FALSE(is_planned_again([&] { return plan.Run(a, c); }));
+  EXPECT_TRUE(is_repeated([&] { return MatMul(context_, a, a, c); }));
+  EXPECT_TRUE(is_repeated([&] { return MatMul(context_, a, a.Transposed(), c); }));
+  EXPECT_TRUE(is_repeated([&] { return MatMul(context_, a, a, c, {.alpha = 2, .beta = 1}); }));
+  EXPECT_TRUE(is_repeated([&] { return plan.Run(a, c); }));
+  const MutableView halves = Random(DType::kF16, {4, 4});
+  EXPECT_TRUE(is_repeated([&] { return MatMul(context_, halves, halves, c); }));
   // Only a plan's epilogue is known to stay the same.
-  EXPECT_TRUE(is_planned_again([&] { return MatMul(context_, a, a, c, relu); }));
+  EXPECT_FALSE(is_repeated([&] { return MatMul(context_, a, a, c, relu); }));
+}
+
+TEST_P(ReplayTest, ARecordingGoesWithItsPlan) {
+  const MutableView c = Make(DType::kF32, {2, 3});
+  const auto multiply = [&](int64_t k) {
+    ASSERT_THAT(MatMul(context_, Make(DType::kF16, {2, k}, {1}), Make(DType::kF16, {k, 3}, {1}), c),
+                IsOk());
+    ASSERT_TRUE(Holds(c, {static_cast<double>(k)}));
+  };
+  for (int round = 0; round < 2; ++round) {
+    for (int64_t k = 1; k < static_cast<int64_t>(PlanCache::kCapacity) + 9; ++k) {
+      multiply(k);
+      multiply(1 + k / 2);
+    }
+  }
 }
 
 TEST_P(ReplayTest, ARepeatedCallIsStillRefusedWhenItIsWrong) {

@@ -1,42 +1,171 @@
+// The planner is a pure function, so these run on made-up CPUs, whatever the host.
+
 #include "kiln/ops/planner/planner.h"
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <random>
+
+#include "kiln/ops/gemm/prepared_gemm.h"
+
 namespace kiln {
 namespace {
 
-// A row-major A times prepacked weights, on AVX2 whatever the host.
-Schedule PlanPacked(int64_t m, int64_t n, int64_t k, DType weights, int threads) {
-  Problem problem = {.left = {.lines = m, .line_stride = k, .depth_stride = 1},
-                     .right = {.kind = InputKind::kPacked,
-                               .dtype = weights,
-                               .panels = {.dtype = weights,
-                                          .width = kPanelWidth,
-                                          .depth_group = 1,
-                                          .depth_multiple = 1},
-                               .lines = n},
+CpuFacts MadeUpCpu(Isa isa, int64_t l1_kib, int64_t l2_kib,
+                   Microarchitecture core = Microarchitecture::kGeneric) {
+  CpuFacts cpu = {.l1_bytes = l1_kib << 10,
+                  .l2_bytes = l2_kib << 10,
+                  .l3_bytes = 16 << 20,
+                  .microarchitecture = core};
+  for (const Isa part : kAllIsas) {
+    if (Includes(isa, part)) cpu.isas.Add(part);
+  }
+  return cpu;
+}
+
+CpuFacts Desktop() { return MadeUpCpu(Isa::kAvx2, 32, 512); }
+CpuFacts Server() { return MadeUpCpu(Isa::kAvx512Vnni, 48, 2048); }
+CpuFacts Zen5() { return MadeUpCpu(Isa::kAvx512Bf16, 48, 1024, Microarchitecture::kZen5); }
+CpuFacts Phone() { return MadeUpCpu(Isa::kDotprod, 32, 128); }
+CpuFacts AmxServer() { return MadeUpCpu(Isa::kAmx, 48, 2048); }
+
+// Row-major matrices.
+Problem PlainProblem(int64_t m, int64_t n, int64_t k) {
+  Problem problem = {.lhs = {.lines = m, .line_stride = k, .depth_stride = 1},
+                     .rhs = {.lines = n, .line_stride = 1, .depth_stride = n},
                      .depth = k};
-  const CpuFacts cpu = {.l1_bytes = 32 << 10, .l2_bytes = 512 << 10, .l3_bytes = 16 << 20};
-  IsaSet isas;
-  isas.Add(Isa::kAvx2);
-  return Plan(problem, SelectFamily(ProductKind::kF32, isas), cpu, threads);
+  problem.epilogue.matrices[0] = {.rows = MatrixShape::Spacing::kStrided,
+                                  .columns = MatrixShape::Spacing::kAdjacent};
+  return problem;
+}
+
+Problem PackedProblem(int64_t m, int64_t n, int64_t k, DType weights = DType::kF32) {
+  Problem problem = PlainProblem(m, n, k);
+  if (!IsFloat(weights)) problem.kind = ProductKind::kInt8;
+  if (!IsFloat(weights)) problem.lhs.dtype = DType::kU8;
+  const PanelFormat format =
+      IsFloat(weights) ? FormatOfFloatWeights(weights) : FormatOfWeights(problem.kind, weights);
+  problem.rhs = {OperandForm::kPanels, weights, OperandShape::Panels::Of(format), {}, n};
+  return problem;
+}
+
+Problem QuantizedProblem(int64_t m, int64_t n, int64_t k, WeightType type = WeightType::kQ4_0) {
+  Problem problem = PlainProblem(m, n, k);
+  problem.rhs = {
+      .form = OperandForm::kQuantizedWeights, .quant = QuantLayoutOf({type}), .lines = n};
+  problem.kind = KindOfQuantized(problem.rhs.quant);
+  return problem;
+}
+
+Schedule PlanOn(const CpuFacts& cpu, const Problem& problem, int threads = 1,
+                const Tuning& tuning = {}) {
+  return ChooseSchedule(problem, SelectFamily(problem.kind, cpu.isas), cpu, threads, tuning);
 }
 
 TEST(PlannerTest, RowsWholePagesApartShortenTheTileUnlessTheWeightsAreConverted) {
-  EXPECT_EQ(PlanPacked(128, 4096, 4096, DType::kF32, 1).tile.rows, 3);
-  EXPECT_EQ(PlanPacked(128, 4096, 4096, DType::kF16, 1).tile.rows, 6);
+  EXPECT_EQ(PlanOn(Desktop(), PackedProblem(128, 4096, 4096)).tile.rows, 3);
+  EXPECT_EQ(PlanOn(Desktop(), PackedProblem(128, 4096, 4096, DType::kF16)).tile.rows, 6);
 }
 
 TEST(PlannerTest, ThreadsDoNotShareTheRowsOfAShallowProduct) {
-  const Schedule schedule = PlanPacked(475, 192, 11, DType::kF32, 2);
+  const Schedule schedule = PlanOn(Desktop(), PackedProblem(475, 192, 11), 2);
   EXPECT_EQ(schedule.tasks, 2);
   EXPECT_EQ(schedule.block_cols, 192);
 }
 
 TEST(PlannerTest, ThreadsDivideTheWeightsOfAFewRows) {
-  const Schedule schedule = PlanPacked(12, 4096, 4096, DType::kF32, 2);
+  const Schedule schedule = PlanOn(Desktop(), PackedProblem(12, 4096, 4096), 2);
   EXPECT_EQ(schedule.block_rows, 12);
   EXPECT_EQ(schedule.block_cols, 2048);
+}
+
+TEST(PlannerTest, ASmallProductWakesNoThread) {
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(16, 16, 16), 64).tasks, 1);
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(512, 4096, 4096), 64).tasks, 64);
+}
+
+TEST(PlannerTest, OneRowStreamsAsItsCoreLikes) {
+  const Problem problem = QuantizedProblem(1, 4096, 4096);
+  EXPECT_EQ(PlanOn(Server(), problem).tile.panels(), 4);
+  EXPECT_LT(PlanOn(Server(), problem).prefetch_distance, PlanOn(Zen5(), problem).prefetch_distance);
+  EXPECT_LT(PlanOn(Zen5(), problem).tile.panels(), 4);
+}
+
+TEST(PlannerTest, OnlyWeightsThatOutgrowTheCacheArePrefetched) {
+  const Problem problem = PackedProblem(8, 256, 256);
+  EXPECT_EQ(PlanOn(Server(), problem).tile.prefetch_lines, 0);
+  EXPECT_GT(PlanOn(Phone(), problem).tile.prefetch_lines, 0);
+}
+
+TEST(PlannerTest, CacheBlocksFitEachCpusL2) {
+  for (const CpuFacts& cpu : {Desktop(), Server(), Zen5(), Phone()}) {
+    const Schedule s = PlanOn(cpu, PackedProblem(3000, 3000, 3000));
+    const int64_t bytes = 4 * s.depth_block * (s.chunk_rows + 2 * s.tile.cols);
+    EXPECT_LE(bytes, cpu.l2_bytes);
+    EXPECT_GE(bytes, cpu.l2_bytes / 4);
+  }
+}
+
+TEST(PlannerTest, APlainRhsIsPackedOnlyIfManyRowsReadIt) {
+  EXPECT_EQ(PlanOn(Desktop(), PlainProblem(2, 2048, 2048)).rhs, Access::kStrided);
+  EXPECT_EQ(PlanOn(Desktop(), PlainProblem(200, 64, 64)).rhs, Access::kStrided);
+  EXPECT_EQ(PlanOn(Desktop(), PlainProblem(200, 2048, 2048)).rhs, Access::kPacking);
+}
+
+TEST(PlannerTest, AMatrixTimesAVectorRunsTransposed) {
+  const Schedule schedule = PlanOn(Server(), PlainProblem(4000, 1, 500));
+  EXPECT_TRUE(schedule.transposed);
+  EXPECT_EQ(schedule.tile.b_layout, TileKey::BLayout::kColumns);
+}
+
+TEST(PlannerTest, NibblesAreDecodedOnceOnlyWhereThatIsCheaper) {
+  using enum TileKey::Decoding;
+  EXPECT_EQ(PlanOn(Desktop(), QuantizedProblem(256, 4096, 4096)).tile.decoding, kFromScratch);
+  EXPECT_EQ(PlanOn(Desktop(), QuantizedProblem(4, 4096, 4096)).tile.decoding, kEveryTile);
+  EXPECT_EQ(PlanOn(Server(), QuantizedProblem(256, 4096, 4096)).tile.decoding, kEveryTile);
+}
+
+TEST(PlannerTest, Bf16OfARaggedDepthLeavesTheMatrixUnitForVectors) {
+  const auto family_for = [](int64_t k) {
+    Problem problem = PackedProblem(64, 64, k, DType::kBF16);
+    problem.kind = ProductKind::kFastBF16;
+    return std::string(PlanOn(AmxServer(), problem).tile.kernel_family().name);
+  };
+  EXPECT_EQ(family_for(64), "bf16-amx");
+  EXPECT_EQ(family_for(66), "bf16-avx512");
+}
+
+TEST(PlannerTest, AnyTuningOnAnyCpuGivesAScheduleThatTheLoopNestCanRun) {
+  std::mt19937 random(1);
+  const auto up_to = [&](double most) {
+    return static_cast<int>(std::pow(most, static_cast<double>(random()) / 0x1p32));
+  };
+  const auto setting = [&](double most) { return random() % 4 == 0 ? up_to(most) - 2 : 0; };
+  const std::array cpus = {Desktop(), Server(),    Zen5(),
+                           Phone(),   AmxServer(), MadeUpCpu(Isa::kPortable, 4, 4)};
+  for (int i = 0; i < 3000; ++i) {
+    const int64_t m = up_to(5000), n = up_to(5000), k = up_to(30000);
+    const std::array problems = {PlainProblem(m, n, k), PackedProblem(m, n, k, DType::kBF16),
+                                 PackedProblem(m, n, k, DType::kI8), QuantizedProblem(m, n, k),
+                                 QuantizedProblem(m, n, RoundUp(k, 256), WeightType::kQ6_K)};
+    const Problem& problem = problems[i % problems.size()];
+    const int threads = up_to(200);
+    const Tuning tuning = {setting(64),    setting(16),   setting(64),   setting(9999),
+                           setting(99999), setting(9999), setting(9999), setting(9999),
+                           setting(4),     setting(4),    setting(4),    setting(999)};
+    const Schedule s = PlanOn(cpus[i % cpus.size()], problem, threads, tuning);
+    SCOPED_TRACE(s.Describe(problem));
+    ASSERT_GE(s.tile.rows, 1);
+    ASSERT_LE(s.tile.rows, s.tile.kernel_family().max_rows[s.tile.panels() - 1]);
+    ASSERT_EQ(s.block_cols % (s.tile.panels() * kPanelWidth), 0);
+    ASSERT_EQ(s.chunk_rows % s.tile.rows, 0);
+    ASSERT_TRUE(s.depth_block % kRunDepth == 0 || s.tile.suspends);
+    PreparedGemm gemm;
+    gemm.Prepare(problem, s);
+    ASSERT_GE(s.tasks, 1);
+    ASSERT_LE(s.tasks, std::min<int64_t>(threads, gemm.blocks()));
+  }
 }
 
 }  // namespace

@@ -141,7 +141,7 @@ TEST_F(BlockWeightsTest, QuantisedValuesAreWithinAStepOfTheirSource) {
     const Values source = Elements(w);
     const Values values = Unpacked(ValueOf(PackWeights(context_, w, format)));
     // Values lie in -1..1, and the side opposite a symmetric block's extreme is a step short.
-    const double step = 2.0 / (1 << BlockLayoutOf(format).bits);
+    const double step = 2.0 / (1 << QuantLayoutOf(format).bits);
     double worst = 0;
     double squares = 0;
     for (size_t i = 0; i < values.size(); ++i) {

@@ -1,0 +1,27 @@
+#include "kiln/ops/planner/core_model.h"
+
+namespace kiln {
+namespace {
+
+constexpr CoreModel kGenericModel;
+
+// Set by timing on an EPYC with 48 KiB of L1 and 1 MiB of L2.
+constexpr CoreModel kZen5Model = {
+    // It reads memory faster from one stream, prefetched far ahead, than from two.
+    .one_row_panels = 0,        .prefers_one_stream = true, .waiting_tile_prefetch = 0,
+    .lone_tile_prefetch = 8192, .next_strip_streams = 1,
+};
+
+}  // namespace
+
+const CoreModel& ModelOf(Microarchitecture core) {
+  switch (core) {
+    case Microarchitecture::kZen5:
+      return kZen5Model;
+    case Microarchitecture::kGeneric:
+      break;
+  }
+  return kGenericModel;
+}
+
+}  // namespace kiln

@@ -1,0 +1,155 @@
+#ifndef KILN_OPS_PLANNER_CORE_MODEL_H_
+#define KILN_OPS_PLANNER_CORE_MODEL_H_
+
+// Every number that the planner goes by. The values here are Microarchitecture::kGeneric's, and
+// core_model.cc lists how each other core differs. Each group says where its values come from:
+//
+//   Zen 3       Set by timing on Zen 3. `kiln tune` then beat them by 5% on 6 of 94 benchmark
+//   cases,
+//               and four of those findings are folded in. The benchmark was repeated on Zen 2.
+//   Zen 2       Set by timing on Zen 2 alone.
+//   Estimated   From instruction counts and the cores' published rates. Only their ratios matter.
+
+#include <cstdint>
+
+#include "kiln/core/platform/cpu.h"
+
+namespace kiln {
+
+struct CoreModel {
+  // Regimes. Zen 3.
+
+  // Up to this many rows, a product takes about as long as bringing its RHS does.
+  int64_t few_rows = 32;
+  // An RHS that is larger than this share of L2 is taken to come from memory.
+  double cached_rhs_share_of_l2 = 1.0 / 2;
+
+  // Reading an operand against the grain, without packing it. Zen 3.
+
+  // It is worth that if all its depth spans at most this many times L1,
+  int64_t in_place_span_in_l1s = 4;
+  // or if it is an RHS that at most this many tiles of rows read.
+  int64_t in_place_rhs_tiles = 2;
+  // A large RHS of at least this many columns is then read a few rows at a time, end to end,
+  int64_t streamed_rows_least_cols = 256;
+  int64_t streamed_rows_at_once = 8;
+  // by a tile of this many vectors.
+  int streamed_rows_vectors = 2;
+
+  // Streaming packed weights from memory. Each panel is a stream. Zen 3.
+
+  int one_row_panels = 4;  // Zero treats one row as it does a few.
+  int few_rows_panels = 2;
+  // If true, one tile of rows reads a single panel, unless its sums would then be too few to hide
+  // their latency.
+  bool prefers_one_stream = false;
+  // In bytes. A tile that mostly waits for memory prefetches just ahead of itself. Zero leaves it
+  // to prefetch the next strip, as a busier tile does.
+  int64_t waiting_tile_prefetch = 256;
+  // If positive, any lone tile of rows prefetches this far ahead, shared among its panels.
+  int64_t lone_tile_prefetch = 0;
+  // Up to two tiles of rows fetch the next strip as this many streams.
+  int next_strip_streams = 2;
+
+  // The tile. Zen 3.
+
+  // Another width replaces the family's usual one if its estimated time is below this share.
+  double other_tile_threshold = 0.97;
+  // Rows of the LHS that are a multiple of this many elements apart compete for one set of L1.
+  int64_t aliasing_stride = 1024;
+  // A tile with at most this many accumulators runs the longer unrolled loop.
+  int small_tile_vectors = 12;
+  int small_tile_unroll = 8;
+  int large_tile_unroll = 4;
+  // Narrow weights are decoded once for a strip if more than this many tiles read it.
+  int64_t tiles_worth_decoding = 4;
+  // Tiles run along the rows of C if K is at most this and N is more than that.
+  int64_t shallow_depth = 16;
+  int64_t shallow_least_cols = 128;
+  // Depthwise tiles do so if there are at least this many strips.
+  int64_t depthwise_least_strips = 4;
+
+  // KC. Zen 3.
+
+  // A strip of the RHS, and the next, share L2 with a chunk of the LHS.
+  double strip_share_of_l2 = 1.0 / 8;
+  int64_t most_lhs_row_bytes = 4096;
+  int64_t quantized_depth = 4096;
+  // A lone tile of rows reuses nothing, so this only bounds the scratch.
+  int64_t lone_tile_depth = 16384;
+  int64_t packed_rhs_steps = 512;
+  // Up to this many rows, packing a row-major RHS matters, and is fastest along long, few rows.
+  int64_t wide_packing_rows = 256;
+
+  // MC. Zen 3.
+
+  double chunk_share_of_l2 = 3.0 / 8;
+  // For an image's patches, which overlap, and where decoding is paid once a chunk.
+  double tall_chunk_share_of_l2 = 9.0 / 4;
+  int64_t most_chunk_rows = 512;
+  // A shallower chunk is sized as if it had this depth.
+  int64_t least_sizing_depth = 64;
+  // A chunk of a staged depthwise image has at least this share of a band's pixels.
+  double chunk_share_of_band = 2.0 / 3;
+
+  // The block of outputs, and NC. Zen 3.
+
+  int64_t usual_cols = 512;
+  // Packing the RHS is paid once a block, so the block is tall, and its RHS fills a share of L2.
+  int64_t packed_rhs_rows = 2048;
+  double packed_rhs_share_of_l2 = 1.0 / 4;
+  double wide_packed_rhs_share_of_l2 = 3.0 / 4;
+  // Past this many rows, the packed RHS may as well come from L3.
+  int64_t tall_rows = 512;
+  double tall_packed_rhs_share_of_l2 = 2;
+  // Converting the LHS is paid once a block too, so past that many rows a block is this wide.
+  int64_t converted_lhs_rows = 64;
+  int64_t converted_lhs_cols = 1024;
+  // With that few rows, or one depth block, the sums between depth blocks cost little scratch.
+  int64_t cheap_sums_rows = 16;
+  int64_t cheap_sums_cols = 4096;
+  int64_t depthwise_cols = 2048;
+  double band_share_of_l2 = 1.0 / 4;
+
+  // The time of arithmetic, in cycles. Estimated.
+
+  double products_per_cycle = 2;
+  double loads_per_cycle = 2;
+  double product_latency = 4;
+  double l2_elements_per_cycle = 6;
+  // Breaks ties in favour of fewer loads.
+  double cycles_per_hidden_load = 1.0 / 8;
+  double cycles_per_output = 1.0 / 4;
+  double cycles_per_scattered_output = 2;
+
+  // The time to fetch one element, in cycles. Estimated.
+
+  double packing_cycles = 1.0 / 6;
+  double strided_packing_cycles = 1;
+  double extracting_cycles = 2;
+  double strided_gather_cycles = 2;
+  double transposing_cycles = 1.0 / 8;    // In registers.
+  double rhs_expanding_cycles = 1.0 / 4;  // From quantised blocks to f32.
+  double lhs_expanding_cycles = 4;
+  // The transposed product runs if its estimated time is below this share.
+  double transposed_threshold = 0.8;
+
+  // Threads.
+
+  // Waking a thread costs about as much as this many cycles of work. Zen 3.
+  double cycles_per_task = 6000;
+  // For a block to read one step of a row of the LHS, or of a column of the RHS, again. Estimated.
+  double lhs_reread_cycles = 1.0 / 16;
+  double rhs_reread_cycles = 1.0 / 8;
+  // For each row of C that two blocks share, since a core's prefetcher runs on into the cache lines
+  // that another is writing. Zen 2.
+  double shared_row_cycles = 200;
+  // A further cut is made if its estimated time is below this share. Estimated.
+  double further_cut_threshold = 0.99;
+};
+
+const CoreModel& ModelOf(Microarchitecture core);
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_PLANNER_CORE_MODEL_H_
