@@ -25,6 +25,7 @@
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/matmul/grouped_matmul.h"
 #include "kiln/ops/matmul/matmul.h"
+#include "kiln/ops/matmul/quantized_activations.h"
 #include "kiln/ops/pack/pack.h"
 #include "kiln/ops/pack/pack_op.h"
 #include "kiln/ops/pack/relayout.h"
