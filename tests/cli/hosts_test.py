@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from program import PROGRAM, ProgramTest, checkpoint
 
@@ -82,7 +83,6 @@ class RestrictedHostTest(HostTest):
 
 
 class InterruptedWriteTest(HostTest):
-    # Any file will do as an old output, and the tuner must be able to read it.
     old: bytes
     OLD_TUNINGS = b"kiln-tuning 1\ncpu Another\n" + b"".join(
         b"f32 %dx1x1 a= w= c= threads=1 -> default\n" % m for m in range(300)
