@@ -1,4 +1,4 @@
-"""Times Kiln beside other libraries, in each setting, and prints the tables of docs/performance.md.
+"""Times Kiln beside other libraries, in each setting, and prints the manual's tables.
 
 Other options, such as --filter REGEX and --rounds N, go to build/kiln_bench, whose --help tells
 them. Without --filter, every suite runs, and so do the peers that only Python reaches.
@@ -90,7 +90,7 @@ def main() -> int:
     if arguments.write_docs:
         page.fill(made)
         if picture := plot(settings[0]):
-            page.write_atomically(page.DOCS / "llm-speed.svg", picture)
+            page.write_atomically(page.DOCS / "performance/llm-speed.svg", picture)
     print(f"The runs are saved in {directory}.", file=sys.stderr)
     return 0 if passed else 1
 

@@ -1,10 +1,10 @@
-"""Puts tables into their places in docs/performance.md."""
+"""Puts tables into their places in docs/performance/README.md."""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = DOCS / "performance.md"
+PAGE = DOCS / "performance/README.md"
 
 
 def write_atomically(path: Path, text: str) -> None:

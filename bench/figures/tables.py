@@ -1,4 +1,4 @@
-"""Makes the Markdown tables of docs/performance.md, each under the name of its place there."""
+"""Makes the Markdown tables of the manual, each under the name of its place there."""
 
 import re
 from collections.abc import Callable, Sequence

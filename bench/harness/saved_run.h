@@ -21,7 +21,7 @@ struct Result {
   int64_t rows = 0;
 };
 
-// All that `kiln bench` or kiln_bench found. docs/benchmarking.md describes its JSON.
+// All that `kiln bench` or kiln_bench found. docs/frontends/benchmarking.md describes its JSON.
 struct SavedRun {
   static constexpr size_t kMostMebibytes = 64;  // Of a file.
 

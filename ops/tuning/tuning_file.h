@@ -1,7 +1,7 @@
 #ifndef KILN_OPS_TUNING_TUNING_FILE_H_
 #define KILN_OPS_TUNING_TUNING_FILE_H_
 
-// The text of tunings, and the file that keeps them, as docs/tuning.md gives it.
+// The text of tunings, and the file that keeps them, as docs/guide/tuning.md gives it.
 
 #include <array>
 #include <map>

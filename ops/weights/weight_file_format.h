@@ -1,7 +1,7 @@
 #ifndef KILN_OPS_WEIGHTS_WEIGHT_FILE_FORMAT_H_
 #define KILN_OPS_WEIGHTS_WEIGHT_FILE_FORMAT_H_
 
-// The bytes of a packed-weight file, as docs/weight-files.md gives them:
+// The bytes of a packed-weight file, as docs/guide/weight-files.md gives them:
 //
 //     | header | data | data | ... | record name | record name | ... |
 //                                  '------------- index -------------'
