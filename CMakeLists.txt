@@ -74,7 +74,8 @@ endforeach()
 file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
 list(FILTER kiln_sources EXCLUDE REGEX "/ops/frontends/(blas|python)/[^/]*$")
 add_library(kiln STATIC ${kiln_sources})
-set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                      VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(kiln PRIVATE -fno-semantic-interposition)
 kiln_compile_by_folder(kiln)
 # Only a shared object links this one.

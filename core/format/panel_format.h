@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/dtype.h"
 
 namespace kiln {
@@ -47,30 +48,30 @@ struct PanelFormat {
   static constexpr int kMaxWidth = 1024;
   static constexpr int kMaxDepthGroup = 256;
 
-  absl::Status Validate() const;
+  KILN_API absl::Status Validate() const;
   // Whether this format can hold values of type `source`.
-  absl::Status ValidateSource(DType source) const;
+  KILN_API absl::Status ValidateSource(DType source) const;
 
   // The rest need a valid format.
 
   // With the zeros above resolved, and fields that have no effect reset.
-  PanelFormat Normalized() const;
+  KILN_API PanelFormat Normalized() const;
   // Whether data packed in this format can serve a kernel that asks for `wanted`.
-  bool Serves(const PanelFormat& wanted) const;
+  KILN_API bool Serves(const PanelFormat& wanted) const;
 
   // Lengths and offsets count elements.
-  int64_t PaddedDepth(int64_t depth) const;
+  KILN_API int64_t PaddedDepth(int64_t depth) const;
   // One panel's part of a slab of `padded_depth`.
-  int64_t RunLength(int64_t padded_depth) const;
-  int64_t PanelLength(int64_t depth) const;
+  KILN_API int64_t RunLength(int64_t padded_depth) const;
+  KILN_API int64_t PanelLength(int64_t depth) const;
   // Of `lines` lines. Fails if a size is negative or the bytes would overflow.
-  absl::StatusOr<int64_t> Length(int64_t depth, int64_t lines) const;
+  KILN_API absl::StatusOr<int64_t> Length(int64_t depth, int64_t lines) const;
   // Within one panel's part of one slab.
-  int64_t OffsetInRun(int lane, int64_t k) const;
+  KILN_API int64_t OffsetInRun(int lane, int64_t k) const;
   // Of depth k of line x, in a packed matrix of `lines` lines and `depth`.
-  int64_t Offset(int64_t x, int64_t k, int64_t depth, int64_t lines) const;
+  KILN_API int64_t Offset(int64_t x, int64_t k, int64_t depth, int64_t lines) const;
 
-  std::string ToString() const;
+  KILN_API std::string ToString() const;
 
   // Formats are equal when they are equal once normalised.
   friend bool operator==(const PanelFormat& a, const PanelFormat& b) {

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/dtype.h"
 
 namespace kiln {
@@ -45,16 +46,16 @@ struct WeightFormat {
   int block_size = 32;  // 16, 32, 64, 128 or 256.
 
   // Whether this format, which must not be kAuto, can hold K x N weights.
-  absl::Status Validate(int64_t n, int64_t k) const;
+  KILN_API absl::Status Validate(int64_t n, int64_t k) const;
   // Such as "q4_0" or "nbits4 (blocks of 64, f16 scales, integer zero points)".
-  std::string ToString() const;
+  KILN_API std::string ToString() const;
 
   friend bool operator==(const WeightFormat&, const WeightFormat&) = default;
 };
 
 // Such as "f32", "q4_k" or "nbits4". Parsing ignores case.
-const char* WeightTypeName(WeightType type);
-absl::StatusOr<WeightType> ParseWeightType(absl::string_view name);
+KILN_API const char* WeightTypeName(WeightType type);
+KILN_API absl::StatusOr<WeightType> ParseWeightType(absl::string_view name);
 
 }  // namespace kiln
 

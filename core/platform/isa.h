@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kiln/core/base/api.h"
 
 namespace kiln {
 
@@ -24,8 +25,8 @@ enum class Isa : uint8_t {
 };
 
 // The name that KILN_ISA takes, or "unknown". Parsing ignores case.
-const char* IsaName(Isa isa);
-absl::StatusOr<Isa> ParseIsa(absl::string_view name);
+KILN_API const char* IsaName(Isa isa);
+KILN_API absl::StatusOr<Isa> ParseIsa(absl::string_view name);
 
 }  // namespace kiln
 

@@ -1,6 +1,7 @@
 #ifndef KILN_CORE_TENSOR_OVERLAP_H_
 #define KILN_CORE_TENSOR_OVERLAP_H_
 
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/layout.h"
 
 namespace kiln {
@@ -9,10 +10,11 @@ enum class Overlap : uint8_t { kNo, kYes, kTooHardToTell };
 
 // Whether two tensors with valid layouts share a byte. Exact, so interleaved or side-by-side parts
 // of one array do not overlap. Allocates nothing, and gives up after a bounded search.
-Overlap FindOverlap(const void* a, const Layout& a_layout, const void* b, const Layout& b_layout);
+KILN_API Overlap FindOverlap(const void* a, const Layout& a_layout, const void* b,
+                             const Layout& b_layout);
 
 // Whether two indices of a valid layout name the same element.
-Overlap FindSelfOverlap(const Layout& layout);
+KILN_API Overlap FindSelfOverlap(const Layout& layout);
 
 namespace internal {
 

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "kiln/core/base/api.h"
 
 namespace kiln {
 
@@ -20,25 +21,25 @@ class SymbolicExtent {
  public:
   using Bindings = std::map<std::string, int64_t>;
 
-  SymbolicExtent(int64_t value = 0);  // NOLINT(google-explicit-constructor)
+  KILN_API SymbolicExtent(int64_t value = 0);  // NOLINT(google-explicit-constructor)
   // The name is letters, digits and underscores, and does not start with a digit.
-  static SymbolicExtent Symbol(const std::string& name);
+  KILN_API static SymbolicExtent Symbol(const std::string& name);
 
-  friend SymbolicExtent operator+(const SymbolicExtent& a, const SymbolicExtent& b);
-  friend SymbolicExtent operator*(const SymbolicExtent& a, const SymbolicExtent& b);
+  friend KILN_API SymbolicExtent operator+(const SymbolicExtent& a, const SymbolicExtent& b);
+  friend KILN_API SymbolicExtent operator*(const SymbolicExtent& a, const SymbolicExtent& b);
   friend SymbolicExtent operator-(const SymbolicExtent& a, const SymbolicExtent& b) {
     return a + b * -1;
   }
   // Both take unit > 0.
-  friend SymbolicExtent CeilDiv(const SymbolicExtent& value, int64_t unit);
+  friend KILN_API SymbolicExtent CeilDiv(const SymbolicExtent& value, int64_t unit);
   friend SymbolicExtent RoundUp(const SymbolicExtent& value, int64_t unit) {
     return CeilDiv(value, unit) * unit;
   }
 
   const absl::Status& status() const { return status_; }
   // Fails if a symbol is unbound or negative, or if the arithmetic overflows.
-  absl::StatusOr<int64_t> Evaluate(const Bindings& bindings = {}) const;
-  std::string ToString() const;
+  KILN_API absl::StatusOr<int64_t> Evaluate(const Bindings& bindings = {}) const;
+  KILN_API std::string ToString() const;
 
   // Equal extents always have the same value. Unequal ones may too, through identities of ceil.
   friend bool operator==(const SymbolicExtent& a, const SymbolicExtent& b) {
@@ -60,8 +61,8 @@ class SymbolicExtent {
   };
   using Product = std::vector<Factor>;  // Sorted. Empty for the constant term.
 
-  [[gnu::visibility("hidden")]] static SymbolicExtent Failure(absl::Status status);
-  [[gnu::visibility("hidden")]] void AddTerm(const Product& product, int64_t coefficient);
+  static SymbolicExtent Failure(absl::Status status);
+  void AddTerm(const Product& product, int64_t coefficient);
 
   std::map<Product, int64_t> terms_;  // No coefficient is zero.
   absl::Status status_;

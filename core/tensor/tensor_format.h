@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/dtype.h"
 
 namespace kiln {
@@ -44,9 +45,10 @@ class TensorFormat {
     }
     return format;
   }
-  static absl::StatusOr<TensorFormat> LowBit(int bits);
+  KILN_API static absl::StatusOr<TensorFormat> LowBit(int bits);
   // The align axis is 1 to 255, which is what its serialised byte can hold.
-  static absl::StatusOr<TensorFormat> Image2DPack4(int align_axis, const ImageDevice& device);
+  KILN_API static absl::StatusOr<TensorFormat> Image2DPack4(int align_axis,
+                                                            const ImageDevice& device);
 
   constexpr Kind kind() const { return kind_; }
   constexpr bool is_image() const { return kind_ == Kind::kImage2DPack4; }
@@ -55,15 +57,15 @@ class TensorFormat {
   constexpr ImageDevice device() const { return {int64_t{1} << log2_pitch_alignment_, vendor_}; }
 
   // The image format of the same device with another align axis.
-  absl::StatusOr<TensorFormat> ChangeAxis(int align_axis) const;
+  KILN_API absl::StatusOr<TensorFormat> ChangeAxis(int align_axis) const;
 
   // "default{}", "I2D{align axis,pitch alignment}" or "LOWBITS{bits,8}".
-  std::string ToString() const;
+  KILN_API std::string ToString() const;
 
   // An image's device is not stored: whoever loads it supplies theirs, and recomputes the strides.
   // Loading an image format with no device is an error.
-  std::vector<uint8_t> Serialize() const;
-  static absl::StatusOr<TensorFormat> Deserialize(
+  KILN_API std::vector<uint8_t> Serialize() const;
+  KILN_API static absl::StatusOr<TensorFormat> Deserialize(
       absl::Span<const uint8_t> bytes, const std::optional<ImageDevice>& device = std::nullopt);
 
   friend bool operator==(const TensorFormat&, const TensorFormat&) = default;

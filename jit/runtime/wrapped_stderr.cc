@@ -6,5 +6,5 @@
 
 extern "C" {
 extern std::FILE* __real_stderr;
-[[gnu::visibility("hidden")]] std::FILE* __wrap_stderr = __real_stderr;
+std::FILE* __wrap_stderr = __real_stderr;
 }

@@ -232,7 +232,7 @@ absl::StatusOr<Description> DescribeConv(const Context& context, const TensorVie
                             DescribeAndList);
 }
 
-struct [[gnu::visibility("hidden")]] ConvPlan::State {
+struct ConvPlan::State {
   // Each group is a packed matrix of its own. A depthwise filter is one panel as wide as all
   // the channels, which serves both the depthwise kernel and, for other layouts, one product a
   // channel.

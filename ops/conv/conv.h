@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/epilogue/quantization.h"
 #include "kiln/ops/gemm/description.h"
@@ -40,49 +41,52 @@ struct ConvOptions {
 };
 
 // The output's extents, for images of one, two or three spatial axes.
-absl::StatusOr<std::vector<int64_t>> ConvOutputShape(const Layout& input, const Layout& filter,
-                                                     const ConvOptions& options = {});
+KILN_API absl::StatusOr<std::vector<int64_t>> ConvOutputShape(const Layout& input,
+                                                              const Layout& filter,
+                                                              const ConvOptions& options = {});
 
 // Cross-correlation, as in every inference engine. It never builds the im2col matrix or a padded
 // image, yet for finite weights has the bits of MatMul on that matrix, with depth running over
 // (tap, channel). The output may share no element with the input or the filter.
-absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
-                  const MutableView& output, const ConvOptions& options = {},
-                  const Resources& resources = {});
+KILN_API absl::Status Conv(const Context& context, const TensorView& input,
+                           const TensorView& filter, const MutableView& output,
+                           const ConvOptions& options = {}, const Resources& resources = {});
 
 // The least Resources::scratch for that call or, with `shares`, for any one of its shares. The data
 // of the input, the filter and the output may be null.
-absl::StatusOr<int64_t> ConvScratchBytes(const Context& context, const TensorView& input,
-                                         const TensorView& filter, const MutableView& output,
-                                         const ConvOptions& options = {}, int shares = 0);
+KILN_API absl::StatusOr<int64_t> ConvScratchBytes(const Context& context, const TensorView& input,
+                                                  const TensorView& filter,
+                                                  const MutableView& output,
+                                                  const ConvOptions& options = {}, int shares = 0);
 
 // How a call would run, without running it. The data of the views may be null.
-absl::StatusOr<Description> DescribeConv(const Context& context, const TensorView& input,
-                                         const TensorView& filter, const MutableView& output,
-                                         const ConvOptions& options = {});
+KILN_API absl::StatusOr<Description> DescribeConv(const Context& context, const TensorView& input,
+                                                  const TensorView& filter,
+                                                  const MutableView& output,
+                                                  const ConvOptions& options = {});
 
 // A packed filter with its options, ready for images of any size. Immutable, cheap to copy, and
 // safe to run from many threads at once.
 class ConvPlan {
  public:
   // `operands` are the views that PerCall slots stand for.
-  absl::Status Run(const TensorView& input, const MutableView& output,
-                   absl::Span<const TensorView> operands = {},
-                   const Resources& resources = {}) const;
+  KILN_API absl::Status Run(const TensorView& input, const MutableView& output,
+                            absl::Span<const TensorView> operands = {},
+                            const Resources& resources = {}) const;
   // These three are as for MatMulPlan. The data of the views may be null.
-  absl::StatusOr<int64_t> ScratchBytes(const TensorView& input, const MutableView& output,
-                                       absl::Span<const TensorView> operands = {},
-                                       int shares = 0) const;
-  absl::Status WarmUp(const TensorView& input, const MutableView& output,
-                      absl::Span<const TensorView> operands = {},
-                      const Resources& resources = {}) const;
-  absl::StatusOr<Description> Describe(const TensorView& input, const MutableView& output,
-                                       absl::Span<const TensorView> operands = {}) const;
+  KILN_API absl::StatusOr<int64_t> ScratchBytes(const TensorView& input, const MutableView& output,
+                                                absl::Span<const TensorView> operands = {},
+                                                int shares = 0) const;
+  KILN_API absl::Status WarmUp(const TensorView& input, const MutableView& output,
+                               absl::Span<const TensorView> operands = {},
+                               const Resources& resources = {}) const;
+  KILN_API absl::StatusOr<Description> Describe(const TensorView& input, const MutableView& output,
+                                                absl::Span<const TensorView> operands = {}) const;
 
   // The memory that the packed filter takes.
-  int64_t packed_bytes() const;
+  KILN_API int64_t packed_bytes() const;
   // Writes the filter's exact values back, to a tensor of its shape.
-  absl::Status UnpackFilter(const MutableView& filter) const;
+  KILN_API absl::Status UnpackFilter(const MutableView& filter) const;
 
  private:
   struct State;
@@ -94,8 +98,8 @@ class ConvPlan {
 
 // The plan shares the context, and copies the filter and the values of the options' views. It
 // refuses a vector of the wrong length; what depends on the images is checked by each run.
-absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
-                                  const ConvOptions& options = {});
+KILN_API absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filter,
+                                           const ConvOptions& options = {});
 
 }  // namespace kiln
 

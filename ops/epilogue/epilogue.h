@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/storage/tensor/view.h"
 
 namespace kiln {
@@ -73,7 +74,7 @@ struct FixedPoint {
   int exponent = 0;
 };
 // Gives zero for a magnitude below 2^-32, and for a value that is not finite.
-FixedPoint ToFixedPoint(double multiplier);
+KILN_API FixedPoint ToFixedPoint(double multiplier);
 
 enum class EpilogueOp : uint8_t;
 
@@ -97,34 +98,36 @@ struct EpilogueStep {
 class Epilogue {
  public:
   Epilogue& Bias(const Operand& y) { return Add(y); }
-  Epilogue& Add(const Operand& y);
-  Epilogue& Subtract(const Operand& y);
-  Epilogue& SubtractFrom(const Operand& y);
-  Epilogue& Multiply(const Operand& y);
+  KILN_API Epilogue& Add(const Operand& y);
+  KILN_API Epilogue& Subtract(const Operand& y);
+  KILN_API Epilogue& SubtractFrom(const Operand& y);
+  KILN_API Epilogue& Multiply(const Operand& y);
   // Adds p * q, rounding once. With p of [M, 1] and q of [N], that is an outer product.
-  Epilogue& AddProduct(const Operand& p, const Operand& q);
+  KILN_API Epilogue& AddProduct(const Operand& p, const Operand& q);
 
   // These and the activations keep a NaN a NaN.
-  Epilogue& Min(const Operand& y);
-  Epilogue& Max(const Operand& y);
+  KILN_API Epilogue& Min(const Operand& y);
+  KILN_API Epilogue& Max(const Operand& y);
   Epilogue& Clamp(const Operand& low, const Operand& high) { return Max(low).Min(high); }
-  Epilogue& Relu();
+  KILN_API Epilogue& Relu();
 
   // For floats only.
-  Epilogue& LeakyRelu(const Operand& slope);
-  Epilogue& Sigmoid();
-  Epilogue& Tanh();
-  Epilogue& Silu();
-  Epilogue& Gelu();
-  Epilogue& GeluTanh();
+  KILN_API Epilogue& LeakyRelu(const Operand& slope);
+  KILN_API Epilogue& Sigmoid();
+  KILN_API Epilogue& Tanh();
+  KILN_API Epilogue& Silu();
+  KILN_API Epilogue& Gelu();
+  KILN_API Epilogue& GeluTanh();
 
   // For the i32 sums of an integer product.
-  Epilogue& Dequantize(const Operand& scale);  // To f32, times the scale.
-  Epilogue& Requantize(const Requantization& requantization);
+  KILN_API Epilogue& Dequantize(const Operand& scale);  // To f32, times the scale.
+  KILN_API Epilogue& Requantize(const Requantization& requantization);
   // gemmlowp's output stages. Its shift n is the exponent -n; its casts are the output's type. The
   // shift and the exponent cannot be PerCall.
-  Epilogue& IntegerScale(const Operand& offset, const Operand& multiplier, const Operand& shift);
-  Epilogue& FixedPointScale(const Operand& multiplier, const Operand& exponent, int32_t offset = 0);
+  KILN_API Epilogue& IntegerScale(const Operand& offset, const Operand& multiplier,
+                                  const Operand& shift);
+  KILN_API Epilogue& FixedPointScale(const Operand& multiplier, const Operand& exponent,
+                                     int32_t offset = 0);
 
   // The first mistake made in building it. Any call that is given this epilogue returns it.
   const absl::Status& status() const { return status_; }
@@ -134,12 +137,11 @@ class Epilogue {
   friend absl::Span<const internal::EpilogueStep> StepsOf(const Epilogue& epilogue);
 
   template <typename... Operands>
-  [[gnu::visibility("hidden")]] Epilogue& Append(EpilogueOp op, const Operands&... operands);
-  [[gnu::visibility("hidden")]] bool Require(const absl::Status& status);
+  Epilogue& Append(EpilogueOp op, const Operands&... operands);
+  bool Require(const absl::Status& status);
   // An operand, owned by this object, that is `formula` of the broadcast sources.
-  [[gnu::visibility("hidden")]] Operand Derive(
-      DType dtype, absl::Span<const Operand> sources,
-      absl::FunctionRef<double(absl::Span<const double>)> formula);
+  Operand Derive(DType dtype, absl::Span<const Operand> sources,
+                 absl::FunctionRef<double(absl::Span<const double>)> formula);
 
   absl::InlinedVector<internal::EpilogueStep, 4> steps_;
   std::vector<std::shared_ptr<const void>> derived_;

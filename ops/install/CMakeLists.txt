@@ -2,13 +2,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
-add_custom_command(OUTPUT ${exports}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${exports}
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/write_exports.cmake
-  DEPENDS kiln write_exports.cmake public_headers.cmake)
-
-add_library(kiln_shared SHARED $<TARGET_OBJECTS:kiln> ${exports})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(kiln_shared SHARED $<TARGET_OBJECTS:kiln>)
 add_library(kiln::kiln ALIAS kiln_shared)
 # Until 1.0, a minor release may change the C++ ABI.
 set_target_properties(kiln_shared PROPERTIES

@@ -1,5 +1,4 @@
-# The public interface is whatever <kiln/kiln.h> reaches. Those headers are installed, and what they
-# declare is exported.
+# The public interface is whatever <kiln/kiln.h> reaches. Those headers are installed.
 
 function(kiln_read_includes file result)
   file(STRINGS ${file} lines REGEX "^ *# *include")

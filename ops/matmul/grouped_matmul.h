@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/matmul/matmul.h"
 
 namespace kiln {
@@ -23,12 +24,13 @@ struct MatMulGroup {
 // plans share a context, but may differ in shape, type and epilogue, and a group may have no rows.
 // No group may write what another reads or writes. After a wrong argument in any group, nothing has
 // been written.
-absl::Status MatMulGroups(absl::Span<const MatMulGroup> groups, const Resources& resources = {});
+KILN_API absl::Status MatMulGroups(absl::Span<const MatMulGroup> groups,
+                                   const Resources& resources = {});
 
 // The least Resources::scratch for that call or, with `shares`, for any one of its shares. The
 // data of the views may be null.
-absl::StatusOr<int64_t> MatMulGroupsScratchBytes(absl::Span<const MatMulGroup> groups,
-                                                 int shares = 0);
+KILN_API absl::StatusOr<int64_t> MatMulGroupsScratchBytes(absl::Span<const MatMulGroup> groups,
+                                                          int shares = 0);
 
 }  // namespace kiln
 

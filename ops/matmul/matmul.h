@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/epilogue/quantization.h"
 #include "kiln/ops/gemm/description.h"
@@ -34,24 +35,28 @@ struct MatMulOptions {
 //
 // Any strides will do, and the batch axes of A and W broadcast against those of C. C may share no
 // element with A or W. After a wrong argument nothing has been written.
-absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options, const Resources& resources = {});
+KILN_API absl::Status MatMul(const Context& context, const Input& a, const Input& w,
+                             const MutableView& c, const MatMulOptions& options,
+                             const Resources& resources = {});
 // With the default options, which take as long to make as a tiny product does.
-absl::Status MatMul(const Context& context, const Input& a, const Input& w, const MutableView& c);
+KILN_API absl::Status MatMul(const Context& context, const Input& a, const Input& w,
+                             const MutableView& c);
 // These two run on Context::Default().
-absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
-                    const MatMulOptions& options);
-absl::Status MatMul(const Input& a, const Input& w, const MutableView& c);
+KILN_API absl::Status MatMul(const Input& a, const Input& w, const MutableView& c,
+                             const MatMulOptions& options);
+KILN_API absl::Status MatMul(const Input& a, const Input& w, const MutableView& c);
 
 // The least Resources::scratch for that call or, with `shares`, for any one of its shares. The
 // data of A, W and C may be null.
-absl::StatusOr<int64_t> MatMulScratchBytes(const Context& context, const Input& a, const Input& w,
-                                           const MutableView& c, const MatMulOptions& options = {},
-                                           int shares = 0);
+KILN_API absl::StatusOr<int64_t> MatMulScratchBytes(const Context& context, const Input& a,
+                                                    const Input& w, const MutableView& c,
+                                                    const MatMulOptions& options = {},
+                                                    int shares = 0);
 
 // How a call would run, without running it. The data of A, W and C may be null.
-absl::StatusOr<Description> DescribeMatMul(const Context& context, const Input& a, const Input& w,
-                                           const MutableView& c, const MatMulOptions& options = {});
+KILN_API absl::StatusOr<Description> DescribeMatMul(const Context& context, const Input& a,
+                                                    const Input& w, const MutableView& c,
+                                                    const MatMulOptions& options = {});
 
 struct MatMulGroup;
 
@@ -61,31 +66,32 @@ class MatMulPlan {
  public:
   // `operands` are the views that the epilogue's PerCall slots stand for. Once a thread has run a
   // shape, running it again takes no lock, allocates nothing and compiles nothing.
-  absl::Status Run(const Input& a, const MutableView& c, absl::Span<const TensorView> operands = {},
-                   const Resources& resources = {}) const;
+  KILN_API absl::Status Run(const Input& a, const MutableView& c,
+                            absl::Span<const TensorView> operands = {},
+                            const Resources& resources = {}) const;
 
   // These two live as long as the plan.
-  const Context& context() const;
-  const PackedWeights& weights() const;
+  KILN_API const Context& context() const;
+  KILN_API const PackedWeights& weights() const;
 
   // In these three, the data of any view may be null.
 
   // The least Resources::scratch for that Run or, with `shares`, for any one of its shares.
-  absl::StatusOr<int64_t> ScratchBytes(const Input& a, const MutableView& c,
-                                       absl::Span<const TensorView> operands = {},
-                                       int shares = 0) const;
+  KILN_API absl::StatusOr<int64_t> ScratchBytes(const Input& a, const MutableView& c,
+                                                absl::Span<const TensorView> operands = {},
+                                                int shares = 0) const;
   // Makes that Run warm on the calling thread, without writing to C. It takes as long as a first
   // run.
-  absl::Status WarmUp(const Input& a, const MutableView& c,
-                      absl::Span<const TensorView> operands = {},
-                      const Resources& resources = {}) const;
+  KILN_API absl::Status WarmUp(const Input& a, const MutableView& c,
+                               absl::Span<const TensorView> operands = {},
+                               const Resources& resources = {}) const;
   // How that Run would go.
-  absl::StatusOr<Description> Describe(const Input& a, const MutableView& c,
-                                       absl::Span<const TensorView> operands = {}) const;
+  KILN_API absl::StatusOr<Description> Describe(const Input& a, const MutableView& c,
+                                                absl::Span<const TensorView> operands = {}) const;
 
   // For a log: the summary for this many row-major rows, of u8 for an integer product. If they
   // could not run, it is the message of that error.
-  std::string Describe(int64_t rows) const;
+  KILN_API std::string Describe(int64_t rows) const;
 
  private:
   struct State;
@@ -95,8 +101,8 @@ class MatMulPlan {
   explicit MatMulPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
   // The error that Run would give for these arguments, if any.
-  [[gnu::visibility("hidden")]] absl::Status Check(const Input& a, const MutableView& c,
-                                                   absl::Span<const TensorView> operands) const;
+  absl::Status Check(const Input& a, const MutableView& c,
+                     absl::Span<const TensorView> operands) const;
 
   std::shared_ptr<const State> state_;
 };
@@ -104,8 +110,8 @@ class MatMulPlan {
 // The plan shares the context and the weights, and copies the values of the options' views, so none
 // of these has to outlive it. It refuses a vector of the wrong length; what depends on A and C is
 // checked by each run.
-absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeights& weights,
-                                      const MatMulOptions& options = {});
+KILN_API absl::StatusOr<MatMulPlan> PlanMatMul(const Context& context, const PackedWeights& weights,
+                                               const MatMulOptions& options = {});
 
 }  // namespace kiln
 

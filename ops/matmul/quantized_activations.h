@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/format/weight_format.h"
 #include "kiln/ops/runtime/context.h"
 #include "kiln/ops/runtime/resources.h"
@@ -22,23 +23,24 @@ namespace kiln {
 class QuantizedActivations {
  public:
   // Both fail unless the format is block-quantised and can have this K.
-  static absl::StatusOr<int64_t> Bytes(const Context& context, const WeightFormat& weights,
-                                       int64_t rows, int64_t k);
+  KILN_API static absl::StatusOr<int64_t> Bytes(const Context& context, const WeightFormat& weights,
+                                                int64_t rows, int64_t k);
   // Does not touch `memory`, which may have any alignment, and is fastest at a multiple of 64.
-  static absl::StatusOr<QuantizedActivations> Wrap(const Context& context,
-                                                   const WeightFormat& weights, int64_t rows,
-                                                   int64_t k, absl::Span<std::byte> memory);
+  KILN_API static absl::StatusOr<QuantizedActivations> Wrap(const Context& context,
+                                                            const WeightFormat& weights,
+                                                            int64_t rows, int64_t k,
+                                                            absl::Span<std::byte> memory);
 
   // Fills the memory from a matrix of rows() x k(). With shares, it is complete once they have all
   // returned. It needs no scratch.
-  absl::Status Quantize(const Context& context, const Input& a,
-                        const Resources& resources = {}) const;
+  KILN_API absl::Status Quantize(const Context& context, const Input& a,
+                                 const Resources& resources = {}) const;
 
   // Whether that context can multiply these by weights of that format. Formats whose blocks are
   // alike can often share them.
-  bool Suits(const Context& context, const WeightFormat& weights) const;
+  KILN_API bool Suits(const Context& context, const WeightFormat& weights) const;
   // Some of the rows, sharing the memory. Gives OutOfRange for others.
-  absl::StatusOr<QuantizedActivations> Rows(Range rows) const;
+  KILN_API absl::StatusOr<QuantizedActivations> Rows(Range rows) const;
 
   int64_t rows() const { return input_.packed_.lines; }
   int64_t k() const { return input_.packed_.depth; }

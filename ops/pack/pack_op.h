@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/format/panel_format.h"
 #include "kiln/core/tensor/symbolic_extent.h"
 #include "kiln/ops/runtime/context.h"
@@ -27,7 +28,7 @@ struct AxesMapping {
   std::string output;
 
   // None for an axis that the operation consumes, or that does not exist.
-  std::optional<int> OutputAxisOf(int input_axis) const;
+  KILN_API std::optional<int> OutputAxisOf(int input_axis) const;
   // Such as "aMbK->abP".
   std::string ToString() const { return input + "->" + output; }
 };
@@ -63,15 +64,16 @@ struct PackOp {
   int k_axis = 1;
   int mn_axis = 0;
 
-  absl::StatusOr<std::vector<int64_t>> OutputShape(absl::Span<const int64_t> input_shape) const;
+  KILN_API absl::StatusOr<std::vector<int64_t>> OutputShape(
+      absl::Span<const int64_t> input_shape) const;
   // Evaluating the result gives what OutputShape gives for the evaluated input.
-  absl::StatusOr<std::vector<SymbolicExtent>> SymbolicOutputShape(
+  KILN_API absl::StatusOr<std::vector<SymbolicExtent>> SymbolicOutputShape(
       absl::Span<const SymbolicExtent> input_shape) const;
   // The batch axes are a, b, c, ..., the matrix's are K and M, and the packed one is P.
-  absl::StatusOr<AxesMapping> MapAxes(int input_rank) const;
+  KILN_API absl::StatusOr<AxesMapping> MapAxes(int input_rank) const;
 
   // Takes any strides and tensor format, and shares the panels among the context's threads.
-  absl::StatusOr<PackedTensor> Run(const Context& context, const TensorView& input) const;
+  KILN_API absl::StatusOr<PackedTensor> Run(const Context& context, const TensorView& input) const;
 
   friend bool operator==(const PackOp&, const PackOp&) = default;
   template <typename H>

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/dtype.h"
 #include "kiln/core/tensor/tensor_format.h"
 #include "kiln/storage/tensor/tensor.h"
@@ -18,11 +19,11 @@ namespace kiln {
 //
 // Within one type the bits are kept. The types may differ, since that is the only way into or out
 // of the low-bit format: values then round to nearest even, and integers saturate.
-absl::Status Relayout(const TensorView& from, const MutableView& to);
+KILN_API absl::Status Relayout(const TensorView& from, const MutableView& to);
 
 // A new contiguous tensor in `format`, with its padding zero. The type defaults to that of `from`.
-absl::StatusOr<Tensor> Relayout(const TensorView& from, TensorFormat format,
-                                std::optional<DType> dtype = std::nullopt);
+KILN_API absl::StatusOr<Tensor> Relayout(const TensorView& from, TensorFormat format,
+                                         std::optional<DType> dtype = std::nullopt);
 
 }  // namespace kiln
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/platform/isa.h"
 #include "kiln/ops/runtime/executor.h"
 
@@ -57,31 +58,31 @@ class PackerProvider;
 class Context {
  public:
   // A bad option or environment variable shows in status(), and fails every operation.
-  explicit Context(const ContextOptions& options = {});
+  KILN_API explicit Context(const ContextOptions& options = {});
 
   // The context of calls that name none. It has default options and is never destroyed.
-  static const Context& Default();
+  KILN_API static const Context& Default();
 
   // It never changes.
-  absl::Status status() const;
+  KILN_API absl::Status status() const;
   // What the context chose. The ISA and the threads mean nothing unless status() is ok.
-  ContextInfo info() const;
+  KILN_API ContextInfo info() const;
   // The counts so far. Calls on other threads may be changing them.
-  KernelCacheStats cache_stats() const;
+  KILN_API KernelCacheStats cache_stats() const;
 
   // The generated packers, for Input::Panel. They live as long as the context.
-  PackerProvider& packers() const;
+  KILN_API PackerProvider& packers() const;
 
  private:
   friend Engine& EngineOf(const Context& context);
   friend Context UntunedContext(const ContextOptions& options);
-  [[gnu::visibility("hidden")]] Context(const ContextOptions& options, bool loads_tunings);
+  Context(const ContextOptions& options, bool loads_tunings);
 
   std::shared_ptr<Engine> engine_;
 };
 
 // The library's release, such as "0.1.0". The text is static.
-const char* Version();
+KILN_API const char* Version();
 
 }  // namespace kiln
 

@@ -2,12 +2,13 @@
 #define KILN_OPS_RUNTIME_EXECUTOR_H_
 
 #include "absl/functional/function_ref.h"
+#include "kiln/core/base/api.h"
 
 namespace kiln {
 
 // A host's parallel-for. Kiln's tasks never wait for one another and never throw, so they may run
 // in any order, on any threads, or one after another.
-class Executor {
+class KILN_API Executor {
  public:
   virtual ~Executor() = default;
 

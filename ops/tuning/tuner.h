@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/conv/conv.h"
 #include "kiln/ops/matmul/matmul.h"
 
@@ -25,17 +26,17 @@ class TuningProblem {
  public:
   // Of that call, whose data may be null. Virtual inputs and batches of packed matrices give
   // Unimplemented.
-  static absl::StatusOr<TuningProblem> OfMatMul(const Input& a, const Input& w,
-                                                const MutableView& c,
-                                                const MatMulOptions& options = {});
+  KILN_API static absl::StatusOr<TuningProblem> OfMatMul(const Input& a, const Input& w,
+                                                         const MutableView& c,
+                                                         const MatMulOptions& options = {});
   // Of a plan on packed weights, with M row-major rows of f32, or of u8 for int8 weights.
-  static absl::StatusOr<TuningProblem> OfLayer(int64_t m, int64_t n, int64_t k,
-                                               const WeightFormat& format);
+  KILN_API static absl::StatusOr<TuningProblem> OfLayer(int64_t m, int64_t n, int64_t k,
+                                                        const WeightFormat& format);
   // Of a ConvPlan's Run.
-  static TuningProblem OfConv(const Layout& input, const Layout& filter, const Layout& output,
-                              const ConvOptions& options = {});
+  KILN_API static TuningProblem OfConv(const Layout& input, const Layout& filter,
+                                       const Layout& output, const ConvOptions& options = {});
 
-  std::string ToString() const;
+  KILN_API std::string ToString() const;
 
  private:
   friend TuningProblem ProblemOfCall(const TunedCall& call);
@@ -47,8 +48,8 @@ class TuningProblem {
 
 // Between these two, the context notes the first 4096 distinct problems that it runs, on any
 // thread. Its calls then take a lock and allocate.
-void StartRecording(const Context& context);
-std::vector<TuningProblem> StopRecording(const Context& context);
+KILN_API void StartRecording(const Context& context);
+KILN_API std::vector<TuningProblem> StopRecording(const Context& context);
 
 struct TuneOptions {
   double seconds = 10;  // For all the problems together.
@@ -74,9 +75,9 @@ struct TuneResult {
 // on calling it meanwhile, but disturb the timings. Calls that lend shares or scratch never change
 // their ways within a context's life, and get the results from the file in a later one.
 // The results are in the order of the problems.
-absl::StatusOr<std::vector<TuneResult>> Tune(const Context& context,
-                                             absl::Span<const TuningProblem> problems,
-                                             const TuneOptions& options = {});
+KILN_API absl::StatusOr<std::vector<TuneResult>> Tune(const Context& context,
+                                                      absl::Span<const TuningProblem> problems,
+                                                      const TuneOptions& options = {});
 
 }  // namespace kiln
 

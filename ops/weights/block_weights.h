@@ -13,22 +13,24 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/weights/packed_weights.h"
 #include "kiln/storage/tensor/tensor.h"
 
 namespace kiln {
 
 // ggml's layout is N rows, each a run of blocks along K. This is its size.
-absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k);
+KILN_API absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k);
 // `type` is kQ4_0, kQ8_0, kQ4_K or kQ6_K, and K is whole blocks of it.
-absl::StatusOr<PackedWeights> PackBlocks(const Context& context, absl::Span<const std::byte> blocks,
-                                         WeightType type, int64_t n, int64_t k,
-                                         const WeightPlacement& placement = {});
+KILN_API absl::StatusOr<PackedWeights> PackBlocks(const Context& context,
+                                                  absl::Span<const std::byte> blocks,
+                                                  WeightType type, int64_t n, int64_t k,
+                                                  const WeightPlacement& placement = {});
 // The same for an NxK tensor with BlockQuantizedStorage.
-absl::StatusOr<PackedWeights> PackBlocks(const Context& context, const Tensor& blocks,
-                                         const WeightPlacement& placement = {});
+KILN_API absl::StatusOr<PackedWeights> PackBlocks(const Context& context, const Tensor& blocks,
+                                                  const WeightPlacement& placement = {});
 // Fails unless the weights are of one of those types.
-absl::Status ExportBlocks(const PackedWeights& weights, absl::Span<std::byte> blocks);
+KILN_API absl::Status ExportBlocks(const PackedWeights& weights, absl::Span<std::byte> blocks);
 
 // The three inputs of MatMulNBits that hold weights, or their sizes in bytes.
 template <typename Buffer>
@@ -46,11 +48,13 @@ struct NBitsWeights {
 };
 
 // These three fail unless the type is kNBits4 or kNBits8.
-absl::StatusOr<NBitsBuffers<int64_t>> NBitsBytes(const WeightFormat& format, int64_t n, int64_t k);
-absl::StatusOr<PackedWeights> PackNBits(const Context& context, const NBitsWeights& weights,
-                                        const WeightPlacement& placement = {});
-absl::Status ExportNBits(const PackedWeights& weights,
-                         const NBitsBuffers<absl::Span<std::byte>>& data);
+KILN_API absl::StatusOr<NBitsBuffers<int64_t>> NBitsBytes(const WeightFormat& format, int64_t n,
+                                                          int64_t k);
+KILN_API absl::StatusOr<PackedWeights> PackNBits(const Context& context,
+                                                 const NBitsWeights& weights,
+                                                 const WeightPlacement& placement = {});
+KILN_API absl::Status ExportNBits(const PackedWeights& weights,
+                                  const NBitsBuffers<absl::Span<std::byte>>& data);
 
 }  // namespace kiln
 

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/format/weight_format.h"
 #include "kiln/ops/runtime/context.h"
 #include "kiln/storage/packed/packed_matrix.h"
@@ -28,16 +29,16 @@ class PackedWeights : public PackedMatrix {
   // Takes data that were packed earlier, such as part of a mapped file, without reading them. They
   // must be aligned to 16 bytes, and run fastest if aligned to 64. `owner` keeps them alive; if it
   // is null, the caller does.
-  static absl::StatusOr<PackedWeights> Wrap(const WeightFormat& format, int64_t n, int64_t k,
-                                            absl::Span<const std::byte> data,
-                                            std::shared_ptr<const void> owner = nullptr);
+  KILN_API static absl::StatusOr<PackedWeights> Wrap(const WeightFormat& format, int64_t n,
+                                                     int64_t k, absl::Span<const std::byte> data,
+                                                     std::shared_ptr<const void> owner = nullptr);
 
   const WeightFormat& weight_format() const { return weight_format_; }
   int64_t n() const { return lines(); }
   int64_t k() const { return depth(); }
   // Some of the columns, sharing the data. Each end is a multiple of 16, or n(); else it
   // gives OutOfRange.
-  absl::StatusOr<PackedWeights> Columns(Range columns) const;
+  KILN_API absl::StatusOr<PackedWeights> Columns(Range columns) const;
   // Writes the values back to a KxN matrix: exactly, or dequantised as their format defines.
   absl::Status Unpack(const MutableView& w) const { return UnpackLines(w.Transposed()); }
 
@@ -49,7 +50,8 @@ class PackedWeights : public PackedMatrix {
 };
 
 // The size of the packed data. The format is the one that the weights will have, so not kAuto.
-absl::StatusOr<int64_t> PackedWeightsBytes(const WeightFormat& format, int64_t n, int64_t k);
+KILN_API absl::StatusOr<int64_t> PackedWeightsBytes(const WeightFormat& format, int64_t n,
+                                                    int64_t k);
 
 // Where packing writes. By default it allocates.
 struct WeightPlacement {
@@ -66,9 +68,9 @@ struct WeightPlacement {
 // Packs a copy of W[K, N], of any strides, rounding or quantising it if the type asks. Weights
 // stored NxK are passed as w.Transposed(). It fails on a value that is too large for the type, and
 // for a block-quantised type on one that is not finite.
-absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w,
-                                          const WeightFormat& format = {},
-                                          const WeightPlacement& placement = {});
+KILN_API absl::StatusOr<PackedWeights> PackWeights(const Context& context, const TensorView& w,
+                                                   const WeightFormat& format = {},
+                                                   const WeightPlacement& placement = {});
 
 }  // namespace kiln
 

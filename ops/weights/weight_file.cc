@@ -88,7 +88,7 @@ absl::StatusOr<WeightFile::Entry> CheckRecord(const Record& record, const std::s
 
 }  // namespace
 
-struct [[gnu::visibility("hidden")]] WeightFile::State {
+struct WeightFile::State {
   struct Place {
     size_t entry;
     int64_t offset;

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/ops/weights/packed_weights.h"
 
 namespace kiln {
@@ -36,20 +37,21 @@ class WeightFile {
 
   // Checks every size and offset, and reads no weights. A truncated or damaged file gives DataLoss,
   // a newer one Unimplemented, and one of another kind InvalidArgument.
-  static absl::StatusOr<WeightFile> Open(const std::string& path);
-  static absl::StatusOr<WeightFile> Open(const std::string& path, const WeightFileOptions& options);
+  KILN_API static absl::StatusOr<WeightFile> Open(const std::string& path);
+  KILN_API static absl::StatusOr<WeightFile> Open(const std::string& path,
+                                                  const WeightFileOptions& options);
 
   // In the order in which they were added. They live as long as the file.
-  absl::Span<const Entry> entries() const;
+  KILN_API absl::Span<const Entry> entries() const;
 
   // These three give NotFound for a name that the file lacks, and DataLoss for weights that fail
   // their checksum. Get checks all of a matrix's columns, the first time that it is asked for any.
-  absl::StatusOr<PackedWeights> Get(absl::string_view name) const;
+  KILN_API absl::StatusOr<PackedWeights> Get(absl::string_view name) const;
   // Columns as for PackedWeights::Columns, in a mapping of their own that holds no others. Only
   // int8 weights, whose sums follow their last column, are mapped whole.
-  absl::StatusOr<PackedWeights> Get(absl::string_view name, Range columns) const;
+  KILN_API absl::StatusOr<PackedWeights> Get(absl::string_view name, Range columns) const;
   // Reads and checks the weights now, whatever the options.
-  absl::Status Verify(absl::string_view name) const;
+  KILN_API absl::Status Verify(absl::string_view name) const;
 
  private:
   struct State;
@@ -64,20 +66,20 @@ class WeightFile {
 // a device gets the bytes at Commit. For one thread at a time.
 class WeightFileWriter {
  public:
-  static absl::StatusOr<WeightFileWriter> Create(const std::string& path);
-  WeightFileWriter(WeightFileWriter&&) noexcept;
-  WeightFileWriter& operator=(WeightFileWriter&&) noexcept;
-  ~WeightFileWriter();
+  KILN_API static absl::StatusOr<WeightFileWriter> Create(const std::string& path);
+  KILN_API WeightFileWriter(WeightFileWriter&&) noexcept;
+  KILN_API WeightFileWriter& operator=(WeightFileWriter&&) noexcept;
+  KILN_API ~WeightFileWriter();
 
   // A name is unique, and has 1 to 4096 bytes, none of them zero. The weights are written
   // at once, and cannot be of type kAuto. Any that were mapped without `verify` are checked first.
-  absl::Status Add(absl::string_view name, const PackedWeights& weights);
+  KILN_API absl::Status Add(absl::string_view name, const PackedWeights& weights);
   // Spends the writer, as moving from it does. A spent one gives FailedPrecondition.
-  absl::Status Commit() &&;
+  KILN_API absl::Status Commit() &&;
 
  private:
   struct State;
-  [[gnu::visibility("hidden")]] explicit WeightFileWriter(std::unique_ptr<State> state);
+  explicit WeightFileWriter(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;
 };

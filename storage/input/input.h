@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/layout.h"
 #include "kiln/storage/input/panel_source.h"
 #include "kiln/storage/packed/packed_matrix.h"
@@ -34,12 +35,12 @@ class Input {
   Input(const MutableView& view) : layout_(view.layout()), data_(view.data()) {}
   Input(const PackedMatrix& packed) : Input(packed.view()) {}
   // NOLINTEND(google-explicit-constructor)
-  explicit Input(const PackedView& packed);
+  KILN_API explicit Input(const PackedView& packed);
 
   // A row-major batch of packed matrices, which borrows the array too. Fails unless there are some,
   // all of one format, type and shape, on at most five axes.
-  static absl::StatusOr<Input> OfBatch(absl::Span<const PackedMatrix> matrices,
-                                       absl::Span<const int64_t> batch_extents);
+  KILN_API static absl::StatusOr<Input> OfBatch(absl::Span<const PackedMatrix> matrices,
+                                                absl::Span<const int64_t> batch_extents);
 
   InputKind kind() const { return kind_; }
   // For all but a view, the last two extents are lines and depth.
@@ -49,12 +50,12 @@ class Input {
   const std::byte* data() const { return data_; }
 
   // What Panel() needs: one panel, aligned as the format says. Zero if it makes no copy.
-  int64_t scratch_bytes() const;
+  KILN_API int64_t scratch_bytes() const;
   // Panel `index` of a packed or virtual input's first matrix: where it lies, or filled into
   // `scratch`. `packers` is a context's packers(). Fails for a view, a format with slabs, an index
   // out of range and unfit scratch, and with the source's own error.
-  absl::StatusOr<const std::byte*> Panel(int64_t index, absl::Span<std::byte> scratch,
-                                         PackerProvider& packers) const;
+  KILN_API absl::StatusOr<const std::byte*> Panel(int64_t index, absl::Span<std::byte> scratch,
+                                                  PackerProvider& packers) const;
 
  private:
   friend class InputSpec;
@@ -73,7 +74,7 @@ class Input {
 };
 
 // The user's half of a virtual input: it knows how to make a matrix out of a tensor.
-class SourceSpec {
+class KILN_API SourceSpec {
  public:
   virtual ~SourceSpec() = default;
   // Checks the tensor and returns a source of this depth. The source may borrow the tensor and this
@@ -88,21 +89,21 @@ class InputSpec {
  public:
   // The tensor will hold packed panels along its last axis, as the pack operation writes them, and
   // any axes before it are batch axes. Zero for `panel_bytes` takes the format's own.
-  static InputSpec Prepacked(const PanelFormat& format, int64_t lines, int64_t depth,
-                             int64_t panel_bytes = 0);
+  KILN_API static InputSpec Prepacked(const PanelFormat& format, int64_t lines, int64_t depth,
+                                      int64_t panel_bytes = 0);
   // `format` is the one that Input::Panel gives. A product asks for whichever its kernel reads.
-  static InputSpec Virtual(const PanelFormat& format, int64_t depth,
-                           std::shared_ptr<const SourceSpec> source);
+  KILN_API static InputSpec Virtual(const PanelFormat& format, int64_t depth,
+                                    std::shared_ptr<const SourceSpec> source);
 
   // The input borrows the tensor's data. Fails if the spec is invalid or the tensor does not fit
   // it.
-  absl::StatusOr<Input> Bind(const TensorView& tensor) const;
+  KILN_API absl::StatusOr<Input> Bind(const TensorView& tensor) const;
   // "Packed" or "VirtualPacking".
   std::string ToString() const { return is_virtual_ ? "VirtualPacking" : "Packed"; }
 
  private:
   InputSpec() = default;
-  [[gnu::visibility("hidden")]] absl::StatusOr<Input> BindPrepacked(const TensorView& tensor) const;
+  absl::StatusOr<Input> BindPrepacked(const TensorView& tensor) const;
 
   PackedView shape_;
   bool is_virtual_ = false;

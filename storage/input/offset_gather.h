@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/layout.h"
 #include "kiln/storage/input/input.h"
 
@@ -15,7 +16,7 @@ namespace kiln {
 // The most general virtual input: v(x, k) is the element line_offsets[x] + depth_offsets[k] bytes
 // from the tensor's first. The tables describe one layout, and binding checks the tensor against
 // it. It owns its tables and never changes them, so threads may share it.
-class OffsetGather final : public SourceSpec {
+class KILN_API OffsetGather final : public SourceSpec {
  public:
   // One spatial axis of an image, and how a filter slides along it.
   struct SpatialAxis {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/format/panel_format.h"
 #include "kiln/storage/packed/panel_target.h"
@@ -31,7 +32,7 @@ struct PanelRequest {
 //
 // Every method is called from many threads at once, and may itself call Kiln. An error or an
 // exception reaches the caller of the operation, whose output may by then be partly written.
-class PanelSource {
+class KILN_API PanelSource {
  public:
   virtual ~PanelSource() = default;
 
@@ -46,7 +47,7 @@ class PanelSource {
 };
 
 // A source that only copies plain blocks of values. The generated packers do the rest.
-class BlockSource : public PanelSource {
+class KILN_API BlockSource : public PanelSource {
  public:
   // Sets block(i, j) = v(lines.begin + i, depth.begin + j). Every line asked for exists. The block
   // has this source's type, and is valid only during the call. Its rows are contiguous or, for a

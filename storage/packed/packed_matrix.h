@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/format/panel_format.h"
 #include "kiln/core/format/quant_layout.h"
@@ -35,8 +36,8 @@ struct PackedView {
 
   // The panels and then the sums, laid out together at `memory`, which may be null. Fails if the
   // format is invalid or cannot hold the type, or if a size is negative or overflows.
-  static absl::StatusOr<PackedView> At(const std::byte* memory, const PanelFormat& format,
-                                       DType source_dtype, int64_t lines, int64_t depth);
+  KILN_API static absl::StatusOr<PackedView> At(const std::byte* memory, const PanelFormat& format,
+                                                DType source_dtype, int64_t lines, int64_t depth);
 
   int64_t panels() const { return CeilDiv(lines, format.width); }
   int64_t data_bytes() const { return panels() * panel_bytes; }
@@ -68,7 +69,7 @@ class PackedMatrix {
 
   // Writes the values, with the shift undone, to a matrix of lines() rows and depth() columns, of
   // any type and strides. Fails on another shape, and then writes nothing.
-  absl::Status UnpackLines(const MutableView& values) const;
+  KILN_API absl::Status UnpackLines(const MutableView& values) const;
 
   // By value: format, lines, depth, panel stride and bytes.
   friend bool operator==(const PackedMatrix& a, const PackedMatrix& b) {

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 
 namespace kiln {
 
@@ -26,20 +27,21 @@ class Blob {
     Blob(std::move(other)).Swap(*this);
     return *this;
   }
-  ~Blob();
+  KILN_API ~Blob();
 
   // These fail on a negative size or an alignment that is no power of two, and with
   // kResourceExhausted. The first leaves the bytes unset. A blob of 2 MiB or more is aligned to
   // that, and asks for huge pages.
-  static absl::StatusOr<Blob> Allocate(int64_t size, int64_t alignment = kDefaultAlignment);
-  static absl::StatusOr<Blob> Zeros(int64_t size, int64_t alignment = kDefaultAlignment);
-  static absl::StatusOr<Blob> CopyOf(absl::Span<const std::byte> bytes,
-                                     int64_t alignment = kDefaultAlignment);
+  KILN_API static absl::StatusOr<Blob> Allocate(int64_t size,
+                                                int64_t alignment = kDefaultAlignment);
+  KILN_API static absl::StatusOr<Blob> Zeros(int64_t size, int64_t alignment = kDefaultAlignment);
+  KILN_API static absl::StatusOr<Blob> CopyOf(absl::Span<const std::byte> bytes,
+                                              int64_t alignment = kDefaultAlignment);
   absl::StatusOr<Blob> Clone() const { return CopyOf(bytes(), alignment_); }
 
   // Does nothing if the blob is at least this large and this aligned. Otherwise it becomes exactly
   // the request and its contents are lost. After a failure it is unchanged.
-  absl::Status Ensure(int64_t size, int64_t alignment = kDefaultAlignment);
+  KILN_API absl::Status Ensure(int64_t size, int64_t alignment = kDefaultAlignment);
 
   std::byte* data() { return data_; }
   const std::byte* data() const { return data_; }
@@ -50,10 +52,10 @@ class Blob {
   absl::Span<const std::byte> bytes() const { return {data_, static_cast<size_t>(size_)}; }
 
   // Such as "Blob{2 bytes, alignment 16}".
-  std::string ToString() const;
+  KILN_API std::string ToString() const;
 
   // Equality and the hash cover the alignment and the bytes, never the address.
-  friend bool operator==(const Blob& a, const Blob& b);
+  friend KILN_API bool operator==(const Blob& a, const Blob& b);
   template <typename H>
   friend H AbslHashValue(H state, const Blob& blob) {
     return H::combine(std::move(state), blob.alignment_, blob.bytes());

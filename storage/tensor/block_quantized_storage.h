@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/format/weight_format.h"
 #include "kiln/storage/tensor/blob.h"
 #include "kiln/storage/tensor/storage.h"
@@ -15,7 +16,7 @@ namespace kiln {
 
 // Rows of ggml's blocks in one immutable blob, which clones share. The tensor has the logical
 // shape and element type; its last axis runs along the blocks. There is no dense view.
-class BlockQuantizedStorage final : public Storage {
+class KILN_API BlockQuantizedStorage final : public Storage {
  public:
   // Shares the blob, which must not change. Fails unless the type is one of ggml's and the blob is
   // whole blocks of it.

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/storage/tensor/storage.h"
 
 namespace kiln {
@@ -17,7 +18,7 @@ namespace kiln {
 // Part of a file, mapped read-only, so that its pages load on demand and processes share them. It
 // has a const dense view only, and compares by its bytes. Shortening the file while it is mapped
 // makes a later read fault.
-class MappedFileStorage final : public Storage {
+class KILN_API MappedFileStorage final : public Storage {
  public:
   // Maps `size` bytes from any `offset`; with no size, the rest of the file. Fails, naming the
   // file, unless it is a readable regular file that has those bytes. No descriptor stays open.

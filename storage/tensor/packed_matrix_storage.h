@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/storage/input/input.h"
 #include "kiln/storage/packed/packed_matrix.h"
 #include "kiln/storage/tensor/storage.h"
@@ -17,7 +18,7 @@ namespace kiln {
 
 // One immutable packed matrix for each coordinate of a batch, in row-major order; the empty batch
 // shape has one. Clones share the packed data. There is no dense view.
-class PackedMatrixStorage final : public Storage {
+class KILN_API PackedMatrixStorage final : public Storage {
  public:
   // Fails unless there is one matrix for each coordinate.
   static absl::StatusOr<std::unique_ptr<PackedMatrixStorage>> Create(

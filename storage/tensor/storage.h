@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/tensor/layout.h"
 #include "kiln/storage/tensor/blob.h"
 
@@ -20,7 +21,7 @@ namespace kiln {
 
 // Where a tensor's data lives. Implement it to add a back end. The const methods must be safe to
 // call from many threads at once, and the object must not be tied to the thread that made it.
-class Storage {
+class KILN_API Storage {
  public:
   virtual ~Storage() = default;
 
@@ -48,7 +49,7 @@ class Storage {
   virtual absl::Status CheckLayout(const Layout& /*layout*/) const { return absl::OkStatus(); }
 
   // Storages of different classes are unequal.
-  friend bool operator==(const Storage& a, const Storage& b);
+  friend KILN_API bool operator==(const Storage& a, const Storage& b);
   template <typename H>
   friend H AbslHashValue(H state, const Storage& storage) {
     storage.Hash(absl::HashState::Create(&state));
@@ -68,7 +69,7 @@ class Storage {
 };
 
 // One blob, with that blob's equality and hash.
-class DenseStorage final : public Storage {
+class KILN_API DenseStorage final : public Storage {
  public:
   DenseStorage() = default;
   explicit DenseStorage(Blob blob) : blob_(std::move(blob)) {}
@@ -122,7 +123,7 @@ class StorageHolder {
     return is_inline() ? std::move(inline_).IntoDense() : std::move(*boxed_).IntoDense();
   }
   // Inline stays inline, and boxed stays boxed.
-  absl::StatusOr<StorageHolder> Clone() const;
+  KILN_API absl::StatusOr<StorageHolder> Clone() const;
 
   friend bool operator==(const StorageHolder& a, const StorageHolder& b) { return *a == *b; }
   template <typename H>

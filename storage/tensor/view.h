@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "kiln/core/base/api.h"
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/tensor/dtype.h"
 #include "kiln/core/tensor/layout.h"
@@ -18,7 +19,7 @@ namespace kiln {
 // matrix's rows and columns, and any before them are batch axes. Making a view checks nothing.
 // It is a plain value, which threads may share.
 template <typename Byte>
-class BasicView {
+class KILN_API BasicView {
  public:
   using Pointer = std::conditional_t<std::is_const_v<Byte>, const void*, void*>;
 

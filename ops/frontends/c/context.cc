@@ -51,11 +51,12 @@ absl::Status CreateContext(const kiln_context_options* tagged, kiln_context** re
 
 extern "C" {
 
-kiln_status kiln_context_create(const kiln_context_options* options, kiln_context** context) {
+KILN_API kiln_status kiln_context_create(const kiln_context_options* options,
+                                         kiln_context** context) {
   return Guard(__func__, {{"context", context}}, [&] { return CreateContext(options, context); });
 }
 
-kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info* info) {
+KILN_API kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info* info) {
   return Guard(__func__, {{"info", info}}, [&] {
     KILN_RETURN_IF_ERROR(ToContext(context).status());
     const ContextInfo facts = ToContext(context).info();
@@ -70,6 +71,6 @@ kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info
   });
 }
 
-void kiln_context_destroy(kiln_context* context) { delete context; }
+KILN_API void kiln_context_destroy(kiln_context* context) { delete context; }
 }
 }  // namespace kiln::c

@@ -23,7 +23,8 @@ absl::Status OpenWeightFile(const char* path, const kiln_file_options* tagged, k
 
 extern "C" {
 
-kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries, size_t count) {
+KILN_API kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries,
+                                    size_t count) {
   return Guard(__func__, {{"path", path}}, [&] {
     KILN_ASSIGN_OR_RETURN(WeightFileWriter writer, WeightFileWriter::Create(path));
     for (size_t i = 0; i < count; ++i) {
@@ -35,38 +36,39 @@ kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries, 
   });
 }
 
-kiln_status kiln_file_open(const char* path, kiln_file** file) {
+KILN_API kiln_status kiln_file_open(const char* path, kiln_file** file) {
   return Guard(__func__, {{"path", path}, {"file", file}},
                [&] { return OpenWeightFile(path, nullptr, file); });
 }
 
-kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
-                                        kiln_file** file) {
+KILN_API kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
+                                                 kiln_file** file) {
   return Guard(__func__, {{"path", path}, {"file", file}},
                [&] { return OpenWeightFile(path, options, file); });
 }
 
-const char* kiln_file_name(const kiln_file* file, size_t index) {
+KILN_API const char* kiln_file_name(const kiln_file* file, size_t index) {
   return file != nullptr && index < file->file.entries().size()
              ? file->file.entries()[index].name.c_str()
              : nullptr;
 }
 
-kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights) {
+KILN_API kiln_status kiln_file_get(const kiln_file* file, const char* name,
+                                   kiln_weights** weights) {
   return Guard(__func__, {{"file", file}, {"name", name}, {"weights", weights}},
                [&] { return StoreWeights(file->file.Get(name), weights); });
 }
 
-kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,
-                                  int64_t end, kiln_weights** weights) {
+KILN_API kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,
+                                           int64_t end, kiln_weights** weights) {
   return Guard(__func__, {{"file", file}, {"name", name}, {"weights", weights}},
                [&] { return StoreWeights(file->file.Get(name, {begin, end}), weights); });
 }
 
-kiln_status kiln_file_verify(const kiln_file* file, const char* name) {
+KILN_API kiln_status kiln_file_verify(const kiln_file* file, const char* name) {
   return Guard(__func__, {{"file", file}, {"name", name}}, [&] { return file->file.Verify(name); });
 }
 
-void kiln_file_destroy(kiln_file* file) { delete file; }
+KILN_API void kiln_file_destroy(kiln_file* file) { delete file; }
 }
 }  // namespace kiln::c

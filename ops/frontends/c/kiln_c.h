@@ -21,6 +21,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kiln/core/base/api.h"
 #include "kiln/ops/version.h"
 
 #ifdef __cplusplus
@@ -41,9 +42,9 @@ typedef enum kiln_status {
 } kiln_status;
 
 // Why the calling thread's last failed call failed. Valid until its next failure.
-const char* kiln_last_error(void);
+KILN_API const char* kiln_last_error(void);
 // The library's release, such as "0.1.0". The text is static.
-const char* kiln_version(void);
+KILN_API const char* kiln_version(void);
 
 // ---- Views
 
@@ -61,10 +62,11 @@ typedef struct kiln_view {
 } kiln_view;
 
 // Row-major views. Making a view checks nothing.
-kiln_view kiln_vector(const void* data, int32_t dtype, int64_t size);
-kiln_view kiln_matrix(const void* data, int32_t dtype, int64_t rows, int64_t cols);
-kiln_view kiln_tensor(const void* data, int32_t dtype, int32_t rank, const int64_t* extents);
-kiln_view kiln_transposed(kiln_view view);
+KILN_API kiln_view kiln_vector(const void* data, int32_t dtype, int64_t size);
+KILN_API kiln_view kiln_matrix(const void* data, int32_t dtype, int64_t rows, int64_t cols);
+KILN_API kiln_view kiln_tensor(const void* data, int32_t dtype, int32_t rank,
+                               const int64_t* extents);
+KILN_API kiln_view kiln_transposed(kiln_view view);
 
 // ---- Contexts
 
@@ -97,9 +99,10 @@ typedef struct kiln_context_info {
   const char* isa_reason;  // Why that ISA. It lives as long as the context.
 } kiln_context_info;
 
-kiln_status kiln_context_create(const kiln_context_options* options, kiln_context** context);
-kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info* info);
-void kiln_context_destroy(kiln_context* context);
+KILN_API kiln_status kiln_context_create(const kiln_context_options* options,
+                                         kiln_context** context);
+KILN_API kiln_status kiln_context_get_info(const kiln_context* context, kiln_context_info* info);
+KILN_API void kiln_context_destroy(kiln_context* context);
 
 // ---- Packed weights
 
@@ -139,23 +142,25 @@ typedef struct kiln_weights_info {
 
 // Each packs a copy: of a KxN view, of ggml's N rows of blocks, or of the inputs of ONNX Runtime's
 // MatMulNBits. The last two need the options to name a type.
-kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
-                      const kiln_pack_options* options, kiln_weights** weights);
-kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int64_t n, int64_t k,
-                             const kiln_pack_options* options, kiln_weights** weights);
-kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes, kiln_bytes scales,
-                            kiln_bytes zero_points, int64_t n, int64_t k,
-                            const kiln_pack_options* options, kiln_weights** weights);
+KILN_API kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
+                               const kiln_pack_options* options, kiln_weights** weights);
+KILN_API kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int64_t n,
+                                      int64_t k, const kiln_pack_options* options,
+                                      kiln_weights** weights);
+KILN_API kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes,
+                                     kiln_bytes scales, kiln_bytes zero_points, int64_t n,
+                                     int64_t k, const kiln_pack_options* options,
+                                     kiln_weights** weights);
 // These two need the options to name a type. The second takes what was packed into their memory.
-kiln_status kiln_packed_weights_bytes(int64_t n, int64_t k, const kiln_pack_options* options,
-                                      size_t* bytes);
-kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* options,
-                              kiln_weights** weights);
+KILN_API kiln_status kiln_packed_weights_bytes(int64_t n, int64_t k,
+                                               const kiln_pack_options* options, size_t* bytes);
+KILN_API kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* options,
+                                       kiln_weights** weights);
 
-kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info);
+KILN_API kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info);
 // Writes the values to a KxN view: exactly, or dequantised as their type defines.
-kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w);
-void kiln_weights_destroy(kiln_weights* weights);
+KILN_API kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w);
+KILN_API void kiln_weights_destroy(kiln_weights* weights);
 
 // ---- Packed-weight files
 
@@ -173,21 +178,22 @@ typedef struct kiln_file_options {
 } kiln_file_options;
 
 // The file appears whole or not at all. A read-only one is refused.
-kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries, size_t count);
+KILN_API kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries,
+                                    size_t count);
 // Maps the file and checks its index. The weights are checked when they are first asked for.
-kiln_status kiln_file_open(const char* path, kiln_file** file);
-kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
-                                        kiln_file** file);
+KILN_API kiln_status kiln_file_open(const char* path, kiln_file** file);
+KILN_API kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
+                                                 kiln_file** file);
 // NULL past the last. It lives as long as `file`.
-const char* kiln_file_name(const kiln_file* file, size_t index);
+KILN_API const char* kiln_file_name(const kiln_file* file, size_t index);
 // These three give KILN_NOT_FOUND for a name that the file lacks, and KILN_DAMAGED for weights that
 // fail their checksum.
-kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights);
+KILN_API kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights);
 // Maps only these columns. Each end is a multiple of 16, or N.
-kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,
-                                  int64_t end, kiln_weights** weights);
-kiln_status kiln_file_verify(const kiln_file* file, const char* name);
-void kiln_file_destroy(kiln_file* file);
+KILN_API kiln_status kiln_file_get_columns(const kiln_file* file, const char* name, int64_t begin,
+                                           int64_t end, kiln_weights** weights);
+KILN_API kiln_status kiln_file_verify(const kiln_file* file, const char* name);
+KILN_API void kiln_file_destroy(kiln_file* file);
 
 // ---- Inputs
 
@@ -206,8 +212,8 @@ typedef struct kiln_source_options {
   int64_t depth;
 } kiln_source_options;
 
-kiln_status kiln_source_create(const kiln_source_options* options, kiln_source** source);
-void kiln_source_destroy(kiln_source* source);
+KILN_API kiln_status kiln_source_create(const kiln_source_options* options, kiln_source** source);
+KILN_API void kiln_source_destroy(kiln_source* source);
 
 // An operand of a product. Set one of the three.
 typedef struct kiln_input {
@@ -304,53 +310,54 @@ typedef struct kiln_call {
 } kiln_call;
 
 // C[..., M, N] = epilogue(alpha * A[..., M, K] x W[..., K, N] + beta * C)
-kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a, const kiln_input* w,
-                        const kiln_view* c, const kiln_matmul_options* options,
-                        const kiln_call* call);
+KILN_API kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a,
+                                 const kiln_input* w, const kiln_view* c,
+                                 const kiln_matmul_options* options, const kiln_call* call);
 // The least scratch for that call. The data of the views may be NULL.
-kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
-                                      const kiln_input* w, const kiln_view* c,
-                                      const kiln_matmul_options* options, const kiln_call* call,
-                                      size_t* bytes);
+KILN_API kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
+                                               const kiln_input* w, const kiln_view* c,
+                                               const kiln_matmul_options* options,
+                                               const kiln_call* call, size_t* bytes);
 
 // Cross-correlation over one to three spatial axes.
-kiln_status kiln_conv(const kiln_context* context, const kiln_view* input, const kiln_view* filter,
-                      const kiln_view* output, const kiln_conv_options* options,
-                      const kiln_call* call);
+KILN_API kiln_status kiln_conv(const kiln_context* context, const kiln_view* input,
+                               const kiln_view* filter, const kiln_view* output,
+                               const kiln_conv_options* options, const kiln_call* call);
 // The least scratch for that call. The data of the views may be NULL.
-kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const kiln_view* input,
-                                    const kiln_view* filter, const kiln_view* output,
-                                    const kiln_conv_options* options, const kiln_call* call,
-                                    size_t* bytes);
+KILN_API kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const kiln_view* input,
+                                             const kiln_view* filter, const kiln_view* output,
+                                             const kiln_conv_options* options,
+                                             const kiln_call* call, size_t* bytes);
 // Writes as many extents as the input has.
-kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
-                                   const kiln_conv_options* options, int64_t* extents);
+KILN_API kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
+                                            const kiln_conv_options* options, int64_t* extents);
 
 // Weights or a filter with their options, ready for inputs of any size. It copies a filter, and the
 // values of the options' views, and refuses a vector of the wrong length. What depends on the input
 // and the output is checked by each run.
 typedef struct kiln_plan kiln_plan;
 
-kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
-                             const kiln_matmul_options* options, kiln_plan** plan);
-kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
-                           const kiln_conv_options* options, kiln_plan** plan);
+KILN_API kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
+                                      const kiln_matmul_options* options, kiln_plan** plan);
+KILN_API kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
+                                    const kiln_conv_options* options, kiln_plan** plan);
 // Once a thread has run a shape, running it again takes no lock, allocates nothing and compiles
 // nothing.
-kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input, const kiln_view* output,
-                          const kiln_call* call);
+KILN_API kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input,
+                                   const kiln_view* output, const kiln_call* call);
 // In these three, the data of the views may be NULL. A warm-up counts as a run, but writes no
 // output.
-kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
-                                    const kiln_view* output, const kiln_call* call, size_t* bytes);
-kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
-                              const kiln_view* output, const kiln_call* call);
+KILN_API kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
+                                             const kiln_view* output, const kiln_call* call,
+                                             size_t* bytes);
+KILN_API kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
+                                       const kiln_view* output, const kiln_call* call);
 // Writes a line for people: which kernel that run would use, and why. It is cut to `capacity`
 // bytes, the last of them zero; 1024 are usually enough. Of the call, only the operands count.
-kiln_status kiln_plan_describe(const kiln_plan* plan, const kiln_input* input,
-                               const kiln_view* output, const kiln_call* call, char* text,
-                               size_t capacity);
-void kiln_plan_destroy(kiln_plan* plan);
+KILN_API kiln_status kiln_plan_describe(const kiln_plan* plan, const kiln_input* input,
+                                        const kiln_view* output, const kiln_call* call, char* text,
+                                        size_t capacity);
+KILN_API void kiln_plan_destroy(kiln_plan* plan);
 
 // The arguments of one run of a product's plan, such as an expert and the rows routed to it.
 typedef struct kiln_matmul_group {
@@ -363,11 +370,11 @@ typedef struct kiln_matmul_group {
 
 // Runs them all in one dispatch to the threads, with the bits that each would have alone. The plans
 // share a context. No group may write what another reads or writes.
-kiln_status kiln_matmul_groups(const kiln_matmul_group* groups, size_t count,
-                               const kiln_call* call);
+KILN_API kiln_status kiln_matmul_groups(const kiln_matmul_group* groups, size_t count,
+                                        const kiln_call* call);
 // The data of the views may be NULL.
-kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, size_t count,
-                                             const kiln_call* call, size_t* bytes);
+KILN_API kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, size_t count,
+                                                      const kiln_call* call, size_t* bytes);
 
 // ---- Tuning
 
@@ -375,15 +382,15 @@ kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, si
 // time.
 typedef struct kiln_problems kiln_problems;
 
-kiln_status kiln_problems_create(kiln_problems** problems);
+KILN_API kiln_status kiln_problems_create(kiln_problems** problems);
 // A plan on packed weights of this type, with M row-major rows of f32, or of u8 for "int8".
-kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t n, int64_t k,
-                                    const char* type);
-void kiln_problems_destroy(kiln_problems* problems);
+KILN_API kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t n,
+                                             int64_t k, const char* type);
+KILN_API void kiln_problems_destroy(kiln_problems* problems);
 
 // Stopping adds to the list each distinct problem that the context has run since the start.
-kiln_status kiln_recording_start(const kiln_context* context);
-kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* problems);
+KILN_API kiln_status kiln_recording_start(const kiln_context* context);
+KILN_API kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* problems);
 
 typedef struct kiln_tune_result {
   const char* problem;
@@ -406,8 +413,8 @@ typedef struct kiln_tune_options {
 } kiln_tune_options;
 
 // Searches for faster ways to run the problems, and has the context use them. No result changes.
-kiln_status kiln_tune(const kiln_context* context, const kiln_problems* problems,
-                      const kiln_tune_options* options);
+KILN_API kiln_status kiln_tune(const kiln_context* context, const kiln_problems* problems,
+                               const kiln_tune_options* options);
 
 #ifdef __cplusplus
 }

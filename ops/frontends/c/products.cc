@@ -139,9 +139,9 @@ absl::Status StorePlan(const kiln_context* context, const absl::StatusOr<Plan>& 
 
 extern "C" {
 
-kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a, const kiln_input* w,
-                        const kiln_view* c, const kiln_matmul_options* options,
-                        const kiln_call* call) {
+KILN_API kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a,
+                                 const kiln_input* w, const kiln_view* c,
+                                 const kiln_matmul_options* options, const kiln_call* call) {
   return Guard(__func__, {{"a", a}, {"w", w}, {"c", c}}, [&] {
     return WithMatMul(*a, *w, options, call,
                       [&](auto& left, auto& right, auto& read, auto& resources) {
@@ -150,10 +150,10 @@ kiln_status kiln_matmul(const kiln_context* context, const kiln_input* a, const 
   });
 }
 
-kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
-                                      const kiln_input* w, const kiln_view* c,
-                                      const kiln_matmul_options* options, const kiln_call* call,
-                                      size_t* bytes) {
+KILN_API kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_input* a,
+                                               const kiln_input* w, const kiln_view* c,
+                                               const kiln_matmul_options* options,
+                                               const kiln_call* call, size_t* bytes) {
   return Guard(__func__, {{"a", a}, {"w", w}, {"c", c}, {"bytes", bytes}}, [&] {
     return WithMatMul(*a, *w, options, call,
                       [&](auto& left, auto& right, auto& read, auto& resources) {
@@ -164,9 +164,9 @@ kiln_status kiln_matmul_scratch_bytes(const kiln_context* context, const kiln_in
   });
 }
 
-kiln_status kiln_conv(const kiln_context* context, const kiln_view* input, const kiln_view* filter,
-                      const kiln_view* output, const kiln_conv_options* options,
-                      const kiln_call* call) {
+KILN_API kiln_status kiln_conv(const kiln_context* context, const kiln_view* input,
+                               const kiln_view* filter, const kiln_view* output,
+                               const kiln_conv_options* options, const kiln_call* call) {
   return Guard(__func__, {{"input", input}, {"filter", filter}, {"output", output}}, [&] {
     KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
     KILN_ASSIGN_OR_RETURN(const Resources resources, OneShotResources(call));
@@ -175,10 +175,10 @@ kiln_status kiln_conv(const kiln_context* context, const kiln_view* input, const
   });
 }
 
-kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const kiln_view* input,
-                                    const kiln_view* filter, const kiln_view* output,
-                                    const kiln_conv_options* options, const kiln_call* call,
-                                    size_t* bytes) {
+KILN_API kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const kiln_view* input,
+                                             const kiln_view* filter, const kiln_view* output,
+                                             const kiln_conv_options* options,
+                                             const kiln_call* call, size_t* bytes) {
   return Guard(
       __func__, {{"input", input}, {"filter", filter}, {"output", output}, {"bytes", bytes}}, [&] {
         KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
@@ -189,8 +189,8 @@ kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const kiln_view
       });
 }
 
-kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
-                                   const kiln_conv_options* options, int64_t* extents) {
+KILN_API kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
+                                            const kiln_conv_options* options, int64_t* extents) {
   return Guard(__func__, {{"input", input}, {"filter", filter}, {"extents", extents}}, [&] {
     KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
     const auto shape = ConvOutputShape(ToView(*input).layout(), ToView(*filter).layout(), read);
@@ -199,24 +199,24 @@ kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filt
   });
 }
 
-kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
-                             const kiln_matmul_options* options, kiln_plan** plan) {
+KILN_API kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
+                                      const kiln_matmul_options* options, kiln_plan** plan) {
   return Guard(__func__, {{"weights", weights}, {"plan", plan}}, [&] {
     KILN_ASSIGN_OR_RETURN(const MatMulOptions read, ToOptions(options));
     return StorePlan(context, PlanMatMul(ToContext(context), weights->weights, read), plan);
   });
 }
 
-kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
-                           const kiln_conv_options* options, kiln_plan** plan) {
+KILN_API kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
+                                    const kiln_conv_options* options, kiln_plan** plan) {
   return Guard(__func__, {{"filter", filter}, {"plan", plan}}, [&] {
     KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
     return StorePlan(context, PlanConv(ToContext(context), ToView(*filter), read), plan);
   });
 }
 
-kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input, const kiln_view* output,
-                          const kiln_call* call) {
+KILN_API kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input,
+                                   const kiln_view* output, const kiln_call* call) {
   return Guard(__func__, {{"plan", plan}, {"input", input}, {"output", output}}, [&] {
     return WithPlan(*plan, *input, call, [&](const auto& layer, const auto& a, const Call& read) {
       return layer.Run(a, ToView(*output), read.operands, read.resources);
@@ -224,8 +224,9 @@ kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input, const 
   });
 }
 
-kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
-                                    const kiln_view* output, const kiln_call* call, size_t* bytes) {
+KILN_API kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* input,
+                                             const kiln_view* output, const kiln_call* call,
+                                             size_t* bytes) {
   return Guard(
       __func__, {{"plan", plan}, {"input", input}, {"output", output}, {"bytes", bytes}}, [&] {
         return WithPlan(
@@ -237,8 +238,8 @@ kiln_status kiln_plan_scratch_bytes(const kiln_plan* plan, const kiln_input* inp
       });
 }
 
-kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
-                              const kiln_view* output, const kiln_call* call) {
+KILN_API kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
+                                       const kiln_view* output, const kiln_call* call) {
   return Guard(__func__, {{"plan", plan}, {"input", input}, {"output", output}}, [&] {
     return WithPlan(*plan, *input, call, [&](const auto& layer, const auto& a, const Call& read) {
       return layer.WarmUp(a, ToView(*output), read.operands, read.resources);
@@ -246,9 +247,9 @@ kiln_status kiln_plan_warm_up(const kiln_plan* plan, const kiln_input* input,
   });
 }
 
-kiln_status kiln_plan_describe(const kiln_plan* plan, const kiln_input* input,
-                               const kiln_view* output, const kiln_call* call, char* text,
-                               size_t capacity) {
+KILN_API kiln_status kiln_plan_describe(const kiln_plan* plan, const kiln_input* input,
+                                        const kiln_view* output, const kiln_call* call, char* text,
+                                        size_t capacity) {
   return Guard(__func__, {{"plan", plan}, {"input", input}, {"output", output}, {"text", text}},
                [&] {
                  return WithPlan(
@@ -261,15 +262,15 @@ kiln_status kiln_plan_describe(const kiln_plan* plan, const kiln_input* input,
                });
 }
 
-void kiln_plan_destroy(kiln_plan* plan) { delete plan; }
+KILN_API void kiln_plan_destroy(kiln_plan* plan) { delete plan; }
 
-kiln_status kiln_matmul_groups(const kiln_matmul_group* groups, size_t count,
-                               const kiln_call* call) {
+KILN_API kiln_status kiln_matmul_groups(const kiln_matmul_group* groups, size_t count,
+                                        const kiln_call* call) {
   return Guard(__func__, {}, [&] { return WithGroups(groups, count, call, MatMulGroups); });
 }
 
-kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, size_t count,
-                                             const kiln_call* call, size_t* bytes) {
+KILN_API kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, size_t count,
+                                                      const kiln_call* call, size_t* bytes) {
   return Guard(__func__, {{"bytes", bytes}}, [&] {
     return WithGroups(groups, count, call, [&](auto list, const Resources& resources) {
       return StoreSize(MatMulGroupsScratchBytes(list, resources.shares), bytes);

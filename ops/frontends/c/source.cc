@@ -31,7 +31,7 @@ class CallbackSource final : public BlockSource, public SourceSpec {
 
 extern "C" {
 
-kiln_status kiln_source_create(const kiln_source_options* options, kiln_source** source) {
+KILN_API kiln_status kiln_source_create(const kiln_source_options* options, kiln_source** source) {
   return Guard(__func__, {{"options", options}, {"source", source}}, [&] {
     KILN_ASSIGN_OR_RETURN(const kiln_source_options given, ReadOptions(options));
     if (given.read == nullptr) return absl::InvalidArgumentError("read is NULL.");
@@ -43,6 +43,6 @@ kiln_status kiln_source_create(const kiln_source_options* options, kiln_source**
   });
 }
 
-void kiln_source_destroy(kiln_source* source) { delete source; }
+KILN_API void kiln_source_destroy(kiln_source* source) { delete source; }
 }
 }  // namespace kiln::c

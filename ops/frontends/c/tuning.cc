@@ -11,15 +11,15 @@ namespace kiln::c {
 
 extern "C" {
 
-kiln_status kiln_problems_create(kiln_problems** problems) {
+KILN_API kiln_status kiln_problems_create(kiln_problems** problems) {
   return Guard(__func__, {{"problems", problems}}, [&] {
     *problems = new kiln_problems;
     return absl::OkStatus();
   });
 }
 
-kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t n, int64_t k,
-                                    const char* type) {
+KILN_API kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t n,
+                                             int64_t k, const char* type) {
   return Guard(__func__, {{"problems", problems}, {"type", type}}, [&] {
     KILN_ASSIGN_OR_RETURN(const WeightType parsed, ParseWeightType(type));
     KILN_ASSIGN_OR_RETURN(const TuningProblem layer, TuningProblem::OfLayer(m, n, k, {parsed}));
@@ -28,16 +28,16 @@ kiln_status kiln_problems_add_layer(kiln_problems* problems, int64_t m, int64_t 
   });
 }
 
-void kiln_problems_destroy(kiln_problems* problems) { delete problems; }
+KILN_API void kiln_problems_destroy(kiln_problems* problems) { delete problems; }
 
-kiln_status kiln_recording_start(const kiln_context* context) {
+KILN_API kiln_status kiln_recording_start(const kiln_context* context) {
   return Guard(__func__, {}, [&] {
     StartRecording(ToContext(context));
     return absl::OkStatus();
   });
 }
 
-kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* problems) {
+KILN_API kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* problems) {
   return Guard(__func__, {{"problems", problems}}, [&] {
     for (const TuningProblem& problem : StopRecording(ToContext(context)))
       problems->list.push_back(problem);
@@ -45,8 +45,8 @@ kiln_status kiln_recording_stop(const kiln_context* context, kiln_problems* prob
   });
 }
 
-kiln_status kiln_tune(const kiln_context* context, const kiln_problems* problems,
-                      const kiln_tune_options* options) {
+KILN_API kiln_status kiln_tune(const kiln_context* context, const kiln_problems* problems,
+                               const kiln_tune_options* options) {
   return Guard(__func__, {{"problems", problems}}, [&] {
     KILN_ASSIGN_OR_RETURN(const kiln_tune_options given, ReadOptions(options));
     TuneOptions read = {.cold = given.cold != 0, .file = given.file != nullptr ? given.file : ""};

@@ -40,8 +40,8 @@ absl::Status PackWith(const kiln_pack_options* options, kiln_weights** handle, P
 
 extern "C" {
 
-kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
-                      const kiln_pack_options* options, kiln_weights** weights) {
+KILN_API kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
+                               const kiln_pack_options* options, kiln_weights** weights) {
   return Guard(__func__, {{"w", w}}, [&] {
     return PackWith(options, weights, [&](auto& format, auto& placement) {
       return PackWeights(ToContext(context), ToView(*w), format, placement);
@@ -49,8 +49,9 @@ kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
   });
 }
 
-kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int64_t n, int64_t k,
-                             const kiln_pack_options* options, kiln_weights** weights) {
+KILN_API kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int64_t n,
+                                      int64_t k, const kiln_pack_options* options,
+                                      kiln_weights** weights) {
   return Guard(__func__, {}, [&] {
     return PackWith(options, weights, [&](auto& format, auto& placement) {
       return PackBlocks(ToContext(context), ToSpan(blocks), format.type, n, k, placement);
@@ -58,9 +59,10 @@ kiln_status kiln_pack_blocks(const kiln_context* context, kiln_bytes blocks, int
   });
 }
 
-kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes, kiln_bytes scales,
-                            kiln_bytes zero_points, int64_t n, int64_t k,
-                            const kiln_pack_options* options, kiln_weights** weights) {
+KILN_API kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes,
+                                     kiln_bytes scales, kiln_bytes zero_points, int64_t n,
+                                     int64_t k, const kiln_pack_options* options,
+                                     kiln_weights** weights) {
   return Guard(__func__, {}, [&] {
     return PackWith(options, weights, [&](auto& format, auto& placement) {
       return PackNBits(ToContext(context),
@@ -70,8 +72,8 @@ kiln_status kiln_pack_nbits(const kiln_context* context, kiln_bytes codes, kiln_
   });
 }
 
-kiln_status kiln_packed_weights_bytes(int64_t n, int64_t k, const kiln_pack_options* options,
-                                      size_t* bytes) {
+KILN_API kiln_status kiln_packed_weights_bytes(int64_t n, int64_t k,
+                                               const kiln_pack_options* options, size_t* bytes) {
   return Guard(__func__, {{"bytes", bytes}}, [&] {
     return StoreSize(
         WithOptions(options, [&](const auto& format,
@@ -80,8 +82,8 @@ kiln_status kiln_packed_weights_bytes(int64_t n, int64_t k, const kiln_pack_opti
   });
 }
 
-kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* options,
-                              kiln_weights** weights) {
+KILN_API kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* options,
+                                       kiln_weights** weights) {
   return Guard(__func__, {{"weights", weights}}, [&] {
     return PackWith(options, weights, [&](auto& format, auto& placement) {
       return PackedWeights::Wrap(format, n, k, placement.memory);
@@ -89,7 +91,7 @@ kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_options* opt
   });
 }
 
-kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info) {
+KILN_API kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info) {
   return Guard(__func__, {{"weights", weights}, {"info", info}}, [&] {
     const PackedWeights& w = weights->weights;
     const kiln_weights_info all = {0, WeightTypeName(w.weight_format().type), w.n(), w.k(),
@@ -98,11 +100,11 @@ kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info
   });
 }
 
-kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w) {
+KILN_API kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w) {
   return Guard(__func__, {{"weights", weights}, {"w", w}},
                [&] { return weights->weights.Unpack(ToView(*w)); });
 }
 
-void kiln_weights_destroy(kiln_weights* weights) { delete weights; }
+KILN_API void kiln_weights_destroy(kiln_weights* weights) { delete weights; }
 }
 }  // namespace kiln::c
