@@ -73,6 +73,8 @@ endforeach()
 # reach internals; the shared library, which is what users get, is made of it too.
 file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
 list(FILTER kiln_sources EXCLUDE REGEX "/ops/frontends/(blas|python)/[^/]*$")
+# Its search starts from the library that holds it, so it is compiled into libkiln_blas alone.
+list(FILTER kiln_sources EXCLUDE REGEX "/core/platform/code/next_routine.cc$")
 add_library(kiln STATIC ${kiln_sources})
 set_target_properties(kiln PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
                                       VISIBILITY_INLINES_HIDDEN ON)

@@ -1,9 +1,9 @@
 # Problems, timing and the machine's limits, for both programs.
-file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cc)
+file(GLOB_RECURSE harness_sources CONFIGURE_DEPENDS harness/*.cc)
 add_library(kiln_harness STATIC EXCLUDE_FROM_ALL ${harness_sources})
 # The JSON library is slow to optimise. Its diagnostics name the key that a damaged file has wrong.
-set_source_files_properties(harness/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
-                                                            COMPILE_DEFINITIONS JSON_DIAGNOSTICS=1)
+set_source_files_properties(harness/files/saved_run.cc PROPERTIES COMPILE_OPTIONS -O0
+                                                                  COMPILE_DEFINITIONS JSON_DIAGNOSTICS=1)
 target_link_libraries(kiln_harness PUBLIC kiln kiln_check)
 kiln_compile_by_folder(kiln_harness)
 

@@ -1,6 +1,9 @@
-# Checks that includes run one way, ops -> {jit, storage} -> core, that only jit includes asmjit,
-# that no header which <kiln/kiln.h> reaches names asmjit or cpuinfo, and that the library formats
-# text in the way that survives a lack of memory.
+# Checks the library's structure:
+#  - includes run one way, ops -> {jit, storage} -> core, and only jit includes asmjit;
+#  - only core/platform includes the operating system's headers, or calls it;
+#  - no folder has more than 30 files;
+#  - no header that <kiln/kiln.h> reaches names asmjit or cpuinfo;
+#  - text is formatted in the way that survives a lack of memory.
 # Usage: cmake -DROOT=SOURCE_DIRECTORY -P includes_test.cmake
 cmake_minimum_required(VERSION 3.25)
 
@@ -10,6 +13,13 @@ set(core_may_include "kiln/core/")
 set(jit_may_include "kiln/(core|jit)/|asmjit/")
 set(storage_may_include "kiln/(core|storage)/")
 set(ops_may_include "kiln/(core|jit|storage|ops)/|kiln/kiln(_c)?\\.h")
+
+# Any other header that ends in .h is the operating system's.
+set(portable_headers "^(kiln|absl|asmjit|nanobind|ggml)[-/.]|^(stddef|stdint|cxxabi|[a-z]+intrin)\\.h$")
+set(system_headers_of_cxx "^(csignal|filesystem|fstream)$")
+# These need no header of the system's, or come with one of the C++ library's.
+set(system_calls "[^A-Za-z_.](pthread_[a-z_]+|sched_[a-z]+|(secure_)?getenv|getpid|syscall|sysconf|fopen)\\(")
+set(most_files 30)
 
 foreach(layer core jit storage ops)
   file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${layer}/*.h ${ROOT}/${layer}/*.cc)
@@ -23,12 +33,29 @@ foreach(layer core jit storage ops)
                                        AND NOT include MATCHES "^(${${layer}_may_include})"))
         message(SEND_ERROR "${file} may not include ${include}")
       endif()
+      if(NOT file MATCHES "^core/platform/" AND (include MATCHES "${system_headers_of_cxx}"
+         OR (include MATCHES "\\.h$" AND NOT include MATCHES "${portable_headers}")))
+        message(SEND_ERROR "${file} includes ${include}, which belongs in core/platform")
+      endif()
     endforeach()
     file(READ ${ROOT}/${file} text)
+    if(NOT file MATCHES "^core/platform/" AND text MATCHES "${system_calls}")
+      message(SEND_ERROR "${file} calls ${CMAKE_MATCH_1}, which belongs in core/platform")
+    endif()
     if(NOT file MATCHES "^ops/frontends/python/" AND text MATCHES "absl::Str(Append)?Format\\(")
       message(SEND_ERROR "${file} must call StringPrintf, not ${CMAKE_MATCH_0})")
     endif()
   endforeach()
+endforeach()
+
+file(GLOB_RECURSE paths LIST_DIRECTORIES true ${ROOT}/core/* ${ROOT}/jit/* ${ROOT}/storage/*
+     ${ROOT}/ops/* ${ROOT}/bench/*)
+foreach(folder ${ROOT}/core ${ROOT}/jit ${ROOT}/storage ${ROOT}/ops ${ROOT}/bench ${paths})
+  file(GLOB files LIST_DIRECTORIES false ${folder}/*)
+  list(LENGTH files count)
+  if(count GREATER most_files)
+    message(SEND_ERROR "${folder} has ${count} files, and ${most_files} is the most")
+  endif()
 endforeach()
 
 kiln_public_headers(${ROOT} public_headers)

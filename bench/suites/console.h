@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kiln/bench/harness/saved_run.h"
+#include "kiln/bench/harness/files/saved_run.h"
 
 namespace kiln::bench {
 

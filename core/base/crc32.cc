@@ -6,10 +6,10 @@
 #include <array>
 #include <cstring>
 
+#include "kiln/core/platform/cpu.h"
+
 #if defined(__x86_64__)
 #include <wmmintrin.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
 namespace kiln {
@@ -104,10 +104,10 @@ uint32_t RemainderByInstruction(absl::Span<const std::byte> bytes, uint32_t rema
 
 uint32_t Crc32(absl::Span<const std::byte> bytes, uint32_t before) {
 #if defined(__x86_64__)
-  if (bytes.size() >= kFoldBytes && __builtin_cpu_supports("pclmul"))
+  if (bytes.size() >= kFoldBytes && HasChecksumInstructions())
     return ~RemainderByFolding(bytes, ~before);
 #elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP) & HWCAP_CRC32) != 0) return ~RemainderByInstruction(bytes, ~before);
+  if (HasChecksumInstructions()) return ~RemainderByInstruction(bytes, ~before);
 #endif
   return ~RemainderByTable(bytes, ~before);
 }

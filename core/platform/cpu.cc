@@ -157,6 +157,16 @@ Isa BestOf(IsaSet isas) {
 
 const CpuFacts& HostCpu() { return MadeOnce<DetectCpu>(); }
 
+bool HasChecksumInstructions() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("pclmul");
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0;
+#else
+  return false;
+#endif
+}
+
 CpuFacts WithDefaults(CpuFacts cpu) {
   // Blocking for too small a cache costs little; for too large a one, a lot.
   if (cpu.name.empty()) cpu.name = "unknown CPU";

@@ -27,6 +27,9 @@ struct CpuFacts {
 // Detected once.
 const CpuFacts& HostCpu();
 
+// Whether the CPU has PCLMULQDQ, on x86-64, or the CRC32 instructions, on AArch64.
+bool HasChecksumInstructions();
+
 struct IsaChoice {
   Isa isa = Isa::kPortable;  // The most capable of `usable`.
   IsaSet usable;

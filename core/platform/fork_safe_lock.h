@@ -1,12 +1,12 @@
 #ifndef KILN_CORE_PLATFORM_FORK_SAFE_LOCK_H_
 #define KILN_CORE_PLATFORM_FORK_SAFE_LOCK_H_
 
-#include <sys/types.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <thread>
+
+#include "kiln/core/platform/process.h"
 
 namespace kiln {
 
@@ -16,14 +16,14 @@ class ForkSafeLock {
  public:
   // NOLINTBEGIN(readability-identifier-naming): the names that std::lock_guard calls.
   void lock() {
-    for (const pid_t self = getpid(); holder_.exchange(self) == self;)
+    for (const int32_t self = ProcessId(); holder_.exchange(self) == self;)
       std::this_thread::sleep_for(std::chrono::microseconds(10));
   }
   void unlock() { holder_ = 0; }
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  std::atomic<pid_t> holder_ = 0;
+  std::atomic<int32_t> holder_ = 0;
 };
 
 }  // namespace kiln

@@ -1,6 +1,8 @@
 #include "kiln/core/platform/output_place.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/file.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -68,6 +70,15 @@ absl::StatusOr<OutputPlace> OutputPlace::Find(const std::string& path) {
     place.path.erase(target[0] == '/' ? 0 : name_begin).append(target.data());
   }
   return OutputError(ELOOP);
+}
+
+OutputLock::OutputLock(const OutputPlace& place) {
+  if (place.is_file()) folder_ = open(place.Folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  while (folder_ >= 0 && flock(folder_, LOCK_EX) != 0 && errno == EINTR) continue;
+}
+
+OutputLock::~OutputLock() {
+  if (folder_ >= 0) close(folder_);
 }
 
 }  // namespace kiln

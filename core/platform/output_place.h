@@ -34,6 +34,19 @@ struct OutputPlace {
   struct stat facts = {};  // For kFile and kStream.
 };
 
+// Makes processes that read, change and replace one file take turns. It locks the folder, because
+// the file itself is replaced. It does nothing for a stream, or where the system has no such lock.
+class OutputLock {
+ public:
+  explicit OutputLock(const OutputPlace& place);
+  OutputLock(const OutputLock&) = delete;
+  OutputLock& operator=(const OutputLock&) = delete;
+  ~OutputLock();
+
+ private:
+  int folder_ = -1;
+};
+
 // The status for an errno that writing an output gave.
 absl::Status OutputError(int error);
 

@@ -49,9 +49,7 @@ class ArmEmitter final : public AsmjitEmitter {
 
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
-  void MultiplyPairs(Vec d, Vec a, Vec b, DType type) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
-  void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) override;
 
   // For the recipes that are particular to Arm.
   asmjit::a64::Assembler& assembler() { return as_; }

@@ -141,12 +141,4 @@ std::unique_ptr<DotRecipe> ArmEmitter::NewOwnRecipe(Recipe recipe, TileFrame& fr
 }
 
 // No Arm family has the recipes that these two are for.
-void ArmEmitter::MultiplyPairs(Vec /*d*/, Vec /*a*/, Vec /*b*/, DType /*type*/) {
-  as_.reportError(asmjit::kErrorInvalidInstruction);
-}
-
-void ArmEmitter::SumInMatrixUnit(const TileKey& /*key*/, Gp /*a*/, Gp /*sums*/) {
-  as_.reportError(asmjit::kErrorInvalidInstruction);
-}
-
 }  // namespace kiln

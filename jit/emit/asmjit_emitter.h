@@ -24,6 +24,9 @@ class AsmjitEmitter : public Emitter, private asmjit::ErrorHandler {
   Label NewLabel() final { return {assembler_->newLabel().id()}; }
   void Bind(Label label) final { assembler_->bind(asmjit::Label(label.id)); }
   void BindLoop(Label label) final;
+  void MultiplyPairs(Vec /*d*/, Vec /*a*/, Vec /*b*/, DType /*type*/) override {
+    assembler_->reportError(asmjit::kErrorInvalidInstruction);
+  }
 
  protected:
   using Emitter::Emitter;

@@ -31,6 +31,16 @@ struct Code {
 // Vectors are made of 16-byte slices, and shuffles do not cross them.
 inline constexpr int kSliceBytes = 16;
 
+// The depth loop of a unit, such as AMX, that keeps a tile's sums outside the vector registers.
+class MatrixUnit {
+ public:
+  virtual ~MatrixUnit() = default;
+
+  // Emits the one segment of a tile whose rows are at `a`, and leaves its totals at `sums`. Both
+  // registers are left undefined.
+  virtual void EmitSums(const TileKey& key, Gp a, Gp sums) = 0;
+};
+
 // All that the generators know of an instruction set. An emitter writes one function; it saves the
 // registers that turn out to be used, and reports any error when finished.
 class Emitter {
@@ -116,13 +126,13 @@ class Emitter {
   virtual void LoadSplats(Vec d, Address source, int words) = 0;
   virtual void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) = 0;
   // For Recipe::kPairDot: sums the products of neighbouring elements into ones twice as wide. Those
-  // of `a` are u8 or i16, and those of `b` as wide and signed.
+  // of `a` are u8 or i16, and those of `b` as wide and signed. It is optional: where a back end
+  // lacks it, a call makes Finish fail.
   virtual void MultiplyPairs(Vec d, Vec a, Vec b, DType type) = 0;
   // A recipe that is particular to this instruction set, or null.
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
-  // For Recipe::kTileMatrix, whose sums are not in vectors: runs the one segment of a tile whose
-  // rows are at `a`, and leaves its totals at `sums`. Both registers are left undefined.
-  virtual void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) = 0;
+  // For Recipe::kTileMatrix. Null if the instruction set has no such unit.
+  virtual std::unique_ptr<MatrixUnit> NewMatrixUnit() { return nullptr; }
 
  protected:
   struct Traits {

@@ -1,7 +1,5 @@
 #include "kiln/jit/runtime/kernel_cache.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
@@ -15,17 +13,18 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
 #include "kiln/core/base/arithmetic.h"
+#include "kiln/core/platform/code/perf_map.h"
 #include "kiln/core/platform/environment.h"
+#include "kiln/core/platform/process.h"
 #include "kiln/jit/pack/pack_generator.h"
 #include "kiln/jit/pack/quantizer_generator.h"
-#include "kiln/jit/runtime/perf_map.h"
 #include "kiln/jit/tile/tile_generator.h"
 
 namespace kiln {
 namespace {
 
-constexpr pid_t kUnclaimed = -1;
-constexpr pid_t kDone = 0;
+constexpr int32_t kUnclaimed = -1;
+constexpr int32_t kDone = 0;
 constexpr TileKernel kCompiledIn;
 
 // The kinds of key differ in length, so they cannot collide.
@@ -80,7 +79,7 @@ struct KernelCache::Entry {
   TileKernel kernel;  // A packer is kept here too, under a tile's function type.
   Entry* next = nullptr;
   // The process that is generating the kernel. A forked child takes over from its parent.
-  std::atomic<pid_t> generator = kUnclaimed;
+  std::atomic<int32_t> generator = kUnclaimed;
   // Generated but not yet published, so that trying again costs only a system call.
   std::atomic<Code*> unpublished = nullptr;
 };
@@ -161,14 +160,14 @@ const TileKernel* KernelCache::Find(absl::string_view key, int64_t limit_bytes, 
 // Generates the entry's kernel, or waits a moment for the thread that is doing so. If memory runs
 // out, it returns false or throws, and leaves the entry for a later call.
 bool KernelCache::Complete(Entry& entry, Generator generate) {
-  pid_t holder = entry.generator;
+  int32_t holder = entry.generator;
   if (holder == kDone) return true;
-  if (holder == getpid() || !entry.generator.compare_exchange_strong(holder, getpid())) {
+  if (holder == ProcessId() || !entry.generator.compare_exchange_strong(holder, ProcessId())) {
     std::this_thread::sleep_for(std::chrono::microseconds(10));
     return true;
   }
   const auto start = std::chrono::steady_clock::now();
-  pid_t outcome = kUnclaimed;
+  int32_t outcome = kUnclaimed;
   const absl::Cleanup finish = [&] {
     compile_nanoseconds_ +=
         std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();

@@ -8,9 +8,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "kiln/core/kernel/tile_abi.h"
+#include "kiln/core/platform/code/executable_memory.h"
 #include "kiln/core/platform/isa.h"
 #include "kiln/jit/emit/emitter.h"
-#include "kiln/jit/runtime/executable_memory.h"
 
 namespace kiln {
 

@@ -134,7 +134,7 @@ class TileGenerator {
     const ScopedGp sums = e_.TakeGp();
     e_.Load(work_, a_);
     e_.Load(sums, sums_);
-    e_.SumInMatrixUnit(key_, work_, sums);
+    e_.NewMatrixUnit()->EmitSums(key_, work_, sums);
     if (key_.epilogue.matrix_count == 0) return;
     segment_ = KILN_ARGUMENT(segments);
     LoadFlags();

@@ -53,11 +53,13 @@ class X86Emitter final : public AsmjitEmitter {
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
   void MultiplyPairs(Vec d, Vec a, Vec b, DType type) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
-  void SumInMatrixUnit(const TileKey& key, Gp a, Gp sums) override;
+  std::unique_ptr<MatrixUnit> NewMatrixUnit() override;
 
   // For the recipes that are particular to x86.
   asmjit::x86::Assembler& assembler() { return as_; }
   asmjit::x86::Vec Whole(Vec vec) const { return Part(vec, vector_bytes()); }
+  // The function's entry loads this operand of ldtilecfg, and its exit restores the caller's.
+  void ConfigureTiles(absl::Span<const uint8_t> bytes) { tile_configuration_ = NewTable(bytes); }
   asmjit::Operand OperandOf(const VecSource& source);
   static asmjit::x86::Mem At(Address address) {
     return asmjit::x86::ptr(asmjit::x86::gpq(address.base.id),
@@ -84,7 +86,7 @@ class X86Emitter final : public AsmjitEmitter {
   asmjit::x86::Assembler as_;
   bool avx512_;
   bool streamed_ = false;
-  std::optional<VecSource> tile_configuration_;  // Stands in for the caller's until the exit.
+  std::optional<VecSource> tile_configuration_;
   std::vector<int> masks_;  // The bit counts of k1, k2, ..., which the entry sets.
 };
 

@@ -9,9 +9,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/core/base/string_printf.h"
+#include "kiln/core/platform/code/executable_memory.h"
 #include "kiln/core/platform/environment.h"
 #include "kiln/core/platform/fp_mode.h"
-#include "kiln/jit/runtime/executable_memory.h"
+#include "kiln/core/platform/worker_thread.h"
 #include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/ops/tuning/tuning_table.h"
 

@@ -1,17 +1,25 @@
+// A fork-join pool without locks. Each thread has a slot, which holds two futex words. To run a
+// call:
+//
+//  1. The caller gives the call a new ticket, and puts it in each worker's `offer`.
+//  2. Whoever takes a slot's offer, by compare-and-swap, runs that slot's tasks (i, i + slots,
+//  ...),
+//     and then puts the ticket in its `done`. That is usually the slot's own worker.
+//  3. A thread that has finished, the caller included, tries to take the other slots' offers.
+//  4. The caller waits for every `done`.
+//
+// An idle worker spins briefly, and then sleeps. A fork leaves the workers behind, so a team
+// records the fork generation in which it was made, and a child makes a new team.
+
 #include "kiln/ops/runtime/thread_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <climits>
-#include <csignal>
 #include <new>
 
 #include "kiln/core/base/made_once.h"
-#include "kiln/core/platform/cpu_quota.h"
 #include "kiln/core/platform/futex_word.h"
+#include "kiln/core/platform/process.h"
+#include "kiln/core/platform/worker_thread.h"
 
 namespace kiln {
 namespace {
@@ -19,85 +27,65 @@ namespace {
 // Greater in a forked child than in its parent, and never zero.
 std::atomic<uint32_t> fork_generation = 1;
 
-int CountForks() {
-  return pthread_atfork(nullptr, nullptr, [] { ++fork_generation; });
-}
-
-// The thread takes no signal but its own faults: the host's handlers expect the host's threads.
-bool StartThread(pthread_t& thread, void* (*body)(void*), void* argument) {
-  sigset_t blocked;
-  sigset_t saved;
-  sigfillset(&blocked);
-  for (const int kept : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF})
-    sigdelset(&blocked, kept);
-  pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-  const bool started = pthread_create(&thread, nullptr, body, argument) == 0;
-  pthread_sigmask(SIG_SETMASK, &saved, nullptr);
-  return started;
+bool CountForks() {
+  return CallAroundForks(nullptr, nullptr, [] { ++fork_generation; });
 }
 
 }  // namespace
 
-int AllowedCpus() {
-  cpu_set_t cpus[8];  // Linux allows up to 8192 CPUs, and refuses a mask shorter than its own.
-  if (sched_getaffinity(0, sizeof(cpus), cpus) == 0) return CPU_COUNT_S(sizeof(cpus), cpus);
-  return std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
-}
-
-int AvailableThreads() { return std::min(AllowedCpus(), CgroupCpuQuota().value_or(INT_MAX)); }
-
 // The workers of one process. One thread at a time may call Run.
 class ThreadPool::Team {
  public:
-  explicit Team(int threads) : lanes_(new(std::nothrow) Lane[threads]), max_threads_(threads) {}
+  explicit Team(int threads) : slots_(new(std::nothrow) Slot[threads]), max_threads_(threads) {}
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
   ~Team() {
     if (!usable()) return;
-    for (int i = 1; i < threads_; ++i) lanes_[i].offer.Put(kStop);
-    for (int i = 1; i < threads_; ++i) pthread_join(lanes_[i].thread, nullptr);
+    for (int i = 1; i < threads_; ++i) slots_[i].offer.Put(kStop);
+    for (int i = 1; i < threads_; ++i) slots_[i].thread.Join();
   }
 
   // False if memory ran out, or if the workers were left behind by a fork.
-  bool usable() const { return lanes_ != nullptr && generation_ == fork_generation; }
+  bool usable() const { return slots_ != nullptr && generation_ == fork_generation; }
 
   void Run(int count, absl::FunctionRef<void(int)> task) {
     Grow(count);
-    const Job job{.task = task, .count = count, .lanes = std::min(count, threads_)};
+    const Job job{.task = task, .count = count, .slots = std::min(count, threads_)};
     ticket_ = ticket_ % (kStop - 1) + 1;
-    for (int i = 1; i < job.lanes; ++i) {
-      lanes_[i].job = &job;
-      lanes_[i].offer.Put(ticket_);
+    for (int i = 1; i < job.slots; ++i) {
+      slots_[i].job = &job;
+      slots_[i].offer.Put(ticket_);
     }
-    job.RunLane(0);
-    for (int i = 1; i < job.lanes; ++i) TryRunLane(i, ticket_);
-    for (int i = 1; i < job.lanes; ++i) lanes_[i].done.Take(lanes_[i].done.Await());
+    job.RunSlot(0);
+    for (int i = 1; i < job.slots; ++i) TryRunSlot(i, ticket_);
+    for (int i = 1; i < job.slots; ++i) slots_[i].done.Take(slots_[i].done.Await());
   }
 
  private:
-  static constexpr uint32_t kStop =
-      FutexWord::kMaxValue;  // Every other offer is the ticket of a call.
+  // Every other offer is the ticket of a call.
+  static constexpr uint32_t kStop = FutexWord::kMaxValue;
 
   static constexpr int kMostCallsBeforeRetry = 16;
 
   struct Job {
     absl::FunctionRef<void(int)> task;
     int count;
-    int lanes;
+    int slots;
 
-    void RunLane(int lane) const {
-      for (int64_t i = lane; i < count; i += lanes) task(static_cast<int>(i));
+    void RunSlot(int slot) const {
+      for (int64_t i = slot; i < count; i += slots) task(static_cast<int>(i));
     }
   };
 
-  // A thread's share of a call. Lane 0 is the caller's. CPUs fetch cache lines in pairs.
-  struct alignas(128) Lane {
+  // One thread's part of a call. Slot 0 is the caller's. The alignment is two cache lines, since
+  // CPUs fetch them in pairs.
+  struct alignas(128) Slot {
     FutexWord offer;
     FutexWord done;
     const Job* job = nullptr;  // Valid from taking `offer` until filling `done`.
     Team* team = nullptr;
-    pthread_t thread{};
+    WorkerThread thread;
   };
 
   void Grow(int wanted_threads) {
@@ -106,9 +94,9 @@ class ThreadPool::Team {
         --calls_before_retry_;
         return;
       }
-      Lane& lane = lanes_[threads_];
-      lane.team = this;
-      if (!StartThread(lane.thread, &Work, &lane)) {
+      Slot& slot = slots_[threads_];
+      slot.team = this;
+      if (!slot.thread.Start(&Work, &slot)) {
         // The shortage may pass, but trying in every call would slow a host where it does not.
         calls_before_retry_ = refusals_;
         refusals_ = std::min(refusals_ + 1, kMostCallsBeforeRetry);
@@ -119,30 +107,31 @@ class ThreadPool::Team {
     }
   }
 
-  // Returns how many lanes the call has, or 0 if another thread took this one first.
-  int TryRunLane(int index, uint32_t ticket) {
-    Lane& lane = lanes_[index];
-    if (!lane.offer.Take(ticket)) return 0;
-    const int lanes = lane.job->lanes;
-    lane.job->RunLane(index);
-    lane.done.Put(ticket);
-    return lanes;
+  // Returns how many slots the call has, or 0 if another thread took this one first.
+  int TryRunSlot(int index, uint32_t ticket) {
+    Slot& slot = slots_[index];
+    if (!slot.offer.Take(ticket)) return 0;
+    const int slots = slot.job->slots;
+    slot.job->RunSlot(index);
+    slot.done.Put(ticket);
+    return slots;
   }
 
-  static void* Work(void* own_lane) {
-    Lane& lane = *static_cast<Lane*>(own_lane);
-    Team& team = *lane.team;
-    const int index = static_cast<int>(&lane - team.lanes_.get());
-    pthread_setname_np(pthread_self(), "kiln-worker");
-    for (uint32_t ticket = lane.offer.Await(); ticket != kStop; ticket = lane.offer.Await()) {
-      const int lanes = team.TryRunLane(index, ticket);
-      // The ticket keeps a slow helper from taking the next call's lanes from their workers.
-      for (int i = 1; i < lanes; ++i) team.TryRunLane((index + i) % lanes, ticket);
+  static void* Work(void* own_slot) {
+    Slot& slot = *static_cast<Slot*>(own_slot);
+    Team& team = *slot.team;
+    const int index = static_cast<int>(&slot - team.slots_.get());
+    WorkerThread::NameThisThread("kiln-worker");
+    for (uint32_t ticket = slot.offer.Await(); ticket != kStop; ticket = slot.offer.Await()) {
+      const int slots = team.TryRunSlot(index, ticket);
+      // Steal what is still on offer. The ticket keeps a slow thread from stealing from the next
+      // call.
+      for (int i = 1; i < slots; ++i) team.TryRunSlot((index + i) % slots, ticket);
     }
     return nullptr;
   }
 
-  const std::unique_ptr<Lane[]> lanes_;
+  const std::unique_ptr<Slot[]> slots_;
   const uint32_t generation_ = fork_generation;
   // The caller's own state, kept off the cache line that workers read.
   alignas(128) int max_threads_;

@@ -10,13 +10,6 @@
 
 namespace kiln {
 
-// The CPUs in the calling thread's affinity. At least 1.
-int AllowedCpus();
-
-// How many threads can run at once under the calling thread's affinity and the process's CPU quota.
-// At least 1. It reads files, so keep the answer.
-int AvailableThreads();
-
 // The executor for hosts that bring none.
 //
 // The caller runs task 0 and offers task i to worker i, so that repeated calls find their data in

@@ -1,14 +1,8 @@
 #include "kiln/ops/tuning/tuning_file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -166,13 +160,7 @@ absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem
   // Its reader would leave when the first result's write closed it.
   if (place->is_named_pipe())
     return named(absl::InvalidArgumentError("open the pipe, and pass it as /dev/fd/N"));
-  // The lock is on the folder, because the file is replaced.
-  const int lock =
-      place->is_file() ? open(place->Folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-  const absl::Cleanup unlock = [lock] {
-    if (lock >= 0) close(lock);
-  };
-  while (lock >= 0 && flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
+  const OutputLock lock(*place);
 
   absl::StatusOr<TuningsByCpu> all =
       place->is_file() ? ReadTunings(path, /*to_replace=*/true) : TuningsByCpu();

@@ -1,13 +1,12 @@
 #include "kiln/ops/tuning/tuning_table.h"
 
-#include <pthread.h>
-
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/format/quant_formats.h"
+#include "kiln/core/platform/process.h"
 #include "kiln/ops/tuning/tuning_file.h"
 
 namespace kiln {
@@ -21,7 +20,7 @@ std::mutex tables_mutex;
 
 [[gnu::constructor]] void HoldTablesAcrossForks() {
   const auto unlock = [] { tables_mutex.unlock(); };
-  pthread_atfork([] { tables_mutex.lock(); }, unlock, unlock);
+  CallAroundForks([] { tables_mutex.lock(); }, unlock, unlock);
 }
 
 template <size_t kSize, typename... Arguments>

@@ -1,7 +1,5 @@
 #include "kiln/storage/tensor/blob.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -9,11 +7,10 @@
 
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
+#include "kiln/core/platform/process.h"
 
 namespace kiln {
 namespace {
-
-constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 std::align_val_t AllocatedAlignment(int64_t size, int64_t alignment) {
   const int64_t least = size >= kHugePageBytes ? kHugePageBytes : alignof(std::max_align_t);
@@ -47,8 +44,8 @@ absl::StatusOr<Blob> Blob::Allocate(int64_t size, int64_t alignment) {
         StringPrintf("Out of memory: cannot allocate %d bytes at alignment %d.", size, alignment));
   }
   blob.size_ = size;
-  // Streaming through large weights otherwise misses the TLB on every page. A refusal is harmless.
-  if (size >= kHugePageBytes) madvise(blob.data_, size - size % kHugePageBytes, MADV_HUGEPAGE);
+  // Streaming through large weights otherwise misses the TLB on every page.
+  if (size >= kHugePageBytes) AdviseHugePages(blob.data_, size);
   return blob;
 }
 

@@ -1,4 +1,4 @@
-#include "kiln/jit/runtime/executable_memory.h"
+#include "kiln/core/platform/code/executable_memory.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

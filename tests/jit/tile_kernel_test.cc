@@ -14,7 +14,7 @@
 #include "kiln/bench/check/seeded_problem.h"
 #include "kiln/core/format/quant_formats.h"
 #include "kiln/core/format/weight_format.h"
-#include "kiln/jit/runtime/executable_memory.h"
+#include "kiln/core/platform/code/executable_memory.h"
 #include "kiln/jit/tile/tile_generator.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/tests/support/guarded_buffer.h"

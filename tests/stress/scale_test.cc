@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "kiln/core/platform/worker_thread.h"
 #include "kiln/kiln.h"
 #include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/stress/callers.h"

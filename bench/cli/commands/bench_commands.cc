@@ -12,7 +12,7 @@
 #include "kiln/bench/cli/report/html_report.h"
 #include "kiln/bench/cli/report/run_tables.h"
 #include "kiln/bench/cli/workload/workload_timing.h"
-#include "kiln/bench/harness/output_file.h"
+#include "kiln/bench/harness/files/output_file.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/output_place.h"
 

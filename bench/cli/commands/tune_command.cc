@@ -12,7 +12,7 @@
 #include "kiln/bench/cli/messages.h"
 #include "kiln/bench/cli/progress_bar.h"
 #include "kiln/bench/cli/report/table.h"
-#include "kiln/bench/harness/output_file.h"
+#include "kiln/bench/harness/files/output_file.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/output_place.h"
 #include "kiln/ops/tuning/tuner.h"

@@ -18,7 +18,7 @@
 #include "kiln/bench/cli/commands/commands.h"
 #include "kiln/bench/cli/messages.h"
 #include "kiln/bench/cli/progress_bar.h"
-#include "kiln/bench/harness/output_file.h"
+#include "kiln/bench/harness/files/output_file.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/format/quant_formats.h"
 #include "kiln/ops/weights/output_heads.h"

@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kiln/bench/cli/files/array.h"
-#include "kiln/bench/harness/output_file.h"
+#include "kiln/bench/harness/files/output_file.h"
 
 namespace kiln::cli {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "kiln/bench/harness/output_file.h"
-#include "kiln/bench/harness/saved_run.h"
+#include "kiln/bench/harness/files/output_file.h"
+#include "kiln/bench/harness/files/saved_run.h"
 
 namespace kiln::cli {
 

@@ -2,7 +2,7 @@
 #define KILN_BENCH_CLI_REPORT_RUN_TABLES_H_
 
 #include "kiln/bench/cli/report/table.h"
-#include "kiln/bench/harness/saved_run.h"
+#include "kiln/bench/harness/files/saved_run.h"
 
 namespace kiln::cli {
 

@@ -3,7 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "kiln/bench/cli/workload/workload.h"
-#include "kiln/bench/harness/saved_run.h"
+#include "kiln/bench/harness/files/saved_run.h"
 
 namespace kiln::cli {
 

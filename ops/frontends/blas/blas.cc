@@ -13,8 +13,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/code/next_routine.h"
 #include "kiln/kiln.h"
-#include "kiln/ops/frontends/blas/next_blas.h"
 
 // The program's handlers, if it has any. Each is told the position of a wrong argument, from 1.
 // This library defines neither, since preloaded it would hide those of modules loaded later.

@@ -1,9 +1,9 @@
 #include "kiln/ops/frontends/python/interpreter.h"
 
 #include <cxxabi.h>
-#include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <thread>
@@ -14,7 +14,7 @@ namespace kiln::python {
 namespace {
 
 [[noreturn]] void ParkThread() {
-  while (true) pause();
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 // `call` must own nothing that has a destructor.

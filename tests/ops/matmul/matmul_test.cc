@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/bench/check/reference.h"
 #include "kiln/bench/check/self_check.h"
+#include "kiln/core/platform/worker_thread.h"
 #include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/fixtures.h"

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "kiln/core/platform/worker_thread.h"
 #include "kiln/ops/runtime/context.h"
 #include "kiln/ops/runtime/thread_pool.h"
 #include "kiln/tests/support/child_process.h"

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "kiln/core/platform/worker_thread.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/restrictions.h"
 

@@ -1,5 +1,5 @@
-#ifndef KILN_JIT_RUNTIME_PERF_MAP_H_
-#define KILN_JIT_RUNTIME_PERF_MAP_H_
+#ifndef KILN_CORE_PLATFORM_CODE_PERF_MAP_H_
+#define KILN_CORE_PLATFORM_CODE_PERF_MAP_H_
 
 #include <cstddef>
 
@@ -13,4 +13,4 @@ void AddToPerfMap(const void* code, size_t bytes, absl::string_view name);
 
 }  // namespace kiln
 
-#endif  // KILN_JIT_RUNTIME_PERF_MAP_H_
+#endif  // KILN_CORE_PLATFORM_CODE_PERF_MAP_H_

@@ -1,4 +1,4 @@
-#include "kiln/jit/runtime/perf_map.h"
+#include "kiln/core/platform/code/perf_map.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

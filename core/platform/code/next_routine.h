@@ -1,11 +1,11 @@
-#ifndef KILN_OPS_FRONTENDS_BLAS_NEXT_BLAS_H_
-#define KILN_OPS_FRONTENDS_BLAS_NEXT_BLAS_H_
+#ifndef KILN_CORE_PLATFORM_CODE_NEXT_ROUTINE_H_
+#define KILN_CORE_PLATFORM_CODE_NEXT_ROUTINE_H_
 
 namespace kiln {
 
-// The routine that a call would have reached without libkiln_blas. Its library stays loaded for as
-// long as this object lives. Finding it allocates nothing of Kiln's, since a call may be passed on
-// for lack of memory.
+// The routine that a call would have reached without the shared library that holds this code,
+// which is libkiln_blas. The routine's library stays loaded for as long as this object lives.
+// Finding it allocates nothing of Kiln's, since a call may be passed on for lack of memory.
 class NextRoutine {
  public:
   // `caller` is the call's return address.
@@ -26,4 +26,4 @@ class NextRoutine {
 
 }  // namespace kiln
 
-#endif  // KILN_OPS_FRONTENDS_BLAS_NEXT_BLAS_H_
+#endif  // KILN_CORE_PLATFORM_CODE_NEXT_ROUTINE_H_

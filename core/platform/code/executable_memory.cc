@@ -1,4 +1,4 @@
-#include "kiln/jit/runtime/executable_memory.h"
+#include "kiln/core/platform/code/executable_memory.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>

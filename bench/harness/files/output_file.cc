@@ -1,4 +1,4 @@
-#include "kiln/bench/harness/output_file.h"
+#include "kiln/bench/harness/files/output_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
-#ifndef KILN_JIT_RUNTIME_EXECUTABLE_MEMORY_H_
-#define KILN_JIT_RUNTIME_EXECUTABLE_MEMORY_H_
+#ifndef KILN_CORE_PLATFORM_CODE_EXECUTABLE_MEMORY_H_
+#define KILN_CORE_PLATFORM_CODE_EXECUTABLE_MEMORY_H_
 
 #include <atomic>
 #include <cstddef>
@@ -54,4 +54,4 @@ class ExecutableMemory {
 
 }  // namespace kiln
 
-#endif  // KILN_JIT_RUNTIME_EXECUTABLE_MEMORY_H_
+#endif  // KILN_CORE_PLATFORM_CODE_EXECUTABLE_MEMORY_H_

@@ -1,5 +1,5 @@
-#ifndef KILN_BENCH_HARNESS_OUTPUT_FILE_H_
-#define KILN_BENCH_HARNESS_OUTPUT_FILE_H_
+#ifndef KILN_BENCH_HARNESS_FILES_OUTPUT_FILE_H_
+#define KILN_BENCH_HARNESS_FILES_OUTPUT_FILE_H_
 
 // The outputs of the programs. Each replaces only an empty file or one of its own kind, so that a
 // forgotten or swapped argument destroys nothing. The kind is told from the contents, not the name.
@@ -39,4 +39,4 @@ class OutputFile {
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_HARNESS_OUTPUT_FILE_H_
+#endif  // KILN_BENCH_HARNESS_FILES_OUTPUT_FILE_H_

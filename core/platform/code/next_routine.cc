@@ -1,4 +1,4 @@
-#include "kiln/ops/frontends/blas/next_blas.h"
+#include "kiln/core/platform/code/next_routine.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "kiln/bench/harness/saved_run.h"
+#include "kiln/bench/harness/files/saved_run.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,5 +1,5 @@
-#ifndef KILN_BENCH_HARNESS_SAVED_RUN_H_
-#define KILN_BENCH_HARNESS_SAVED_RUN_H_
+#ifndef KILN_BENCH_HARNESS_FILES_SAVED_RUN_H_
+#define KILN_BENCH_HARNESS_FILES_SAVED_RUN_H_
 
 #include <map>
 #include <string>
@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kiln/bench/harness/files/output_file.h"
 #include "kiln/bench/harness/limits.h"
 #include "kiln/bench/harness/outcome.h"
-#include "kiln/bench/harness/output_file.h"
 
 namespace kiln::bench {
 
@@ -47,4 +47,4 @@ extern const FileKind kSavedRunKind;
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_HARNESS_SAVED_RUN_H_
+#endif  // KILN_BENCH_HARNESS_FILES_SAVED_RUN_H_
