@@ -39,11 +39,13 @@ constexpr const char* kPackExamples =
 Output heads and token tables get 8 bits or more, unless a pattern gives them a type.
 Examples:
   kiln pack path/to/model --type q4_0 -o model.kiln
+  kiln pack model.gguf -o model.kiln
   kiln pack model.safetensors --type q4_0 --type '*.down_proj.*=q8_0' --skip wpe.weight -o m.kiln)";
 
 constexpr const char* kTuneExamples = R"(Programs use the file if KILN_TUNING names it.
 Examples:
   kiln tune 128x3072x768 -o tuning.txt
+  kiln tune model.gguf --threads 8 --seconds 300 -o tuning.txt
   kiln tune --suite gpt2 --rows 1,128 --type q4_0 --cold --seconds 60 -o tuning.txt)";
 
 constexpr const char* kDumpExamples = R"(Examples:
@@ -57,6 +59,7 @@ Examples:
   kiln bench 128x3072x768 56x56x64-64-k3 --threads 1
   kiln bench 1x4096x4096 --rows 1,4,16,128 --type q4_0,q8_0 --cold --html report.html
   kiln bench --suite resnet-50 --json before.json
+  kiln bench model.gguf --rows 1,16
   kiln bench --csv shapes.csv)";
 
 void AddMatMul(Program& program) {
@@ -91,7 +94,7 @@ void AddPack(Program& program) {
       "pack", "Pack the matrices of a checkpoint into a file that runs from a mapping",
       [=](const Context& context) { return RunPack(context, *arguments); });
   AddPath(command, "MODEL", arguments->inputs,
-          "A model's folder, its index of shards, or its .safetensors files")
+          "A model's folder, its index of shards, its .safetensors files, or a GGUF file")
       ->required();
   AddPath(command, "-o,--output", arguments->output, "The file to write")->required();
   AddRepeated(command, "--type", "[PATTERN=]NAME", arguments->types,
@@ -132,7 +135,10 @@ void AddDump(Program& program) {
 }
 
 void AddChoiceOptions(CLI::App& command, WorkloadChoice& choice) {
-  command.add_option("SHAPE", choice.shapes, kShapeHelp)->type_name("");
+  command
+      .add_option("SHAPE", choice.shapes,
+                  absl::StrCat(kShapeHelp, "; or a GGUF file, for its layers"))
+      ->type_name("");
   AddRepeated(command, "--suite", "LIST", choice.suites, "The layers of " + ModelNames())
       ->delimiter(',');
   AddRepeated(command, "--csv", "FILE", choice.csv_files,

@@ -12,6 +12,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/check/seeded_problem.h"
+#include "kiln/bench/cli/checkpoint/checkpoint.h"
+#include "kiln/bench/cli/checkpoint/checkpoint_files.h"
+#include "kiln/bench/cli/checkpoint/gguf_model.h"
 #include "kiln/bench/cli/files/npy.h"
 #include "kiln/bench/cli/files/safetensors.h"
 #include "kiln/bench/cli/files/shape_list.h"
@@ -100,6 +103,34 @@ void Npy(absl::string_view bytes) { UseArray(cli::ReadNpy(FileOf(bytes)), bytes.
 void Safetensors(absl::string_view bytes) {
   UseArray(cli::ReadSafetensor(FileOf(bytes), "w"), bytes.size());
 }
+
+void Gguf(absl::string_view bytes) {
+  const absl::StatusOr<cli::GgufModel> model = cli::GgufModel::Open({FileOf(bytes)});
+  if (!Accepted(model)) return;
+  static const Context context({.threads = 1});
+  for (const cli::GgufMatrix& matrix : model->matrices) {
+    if (matrix.is_quantized()) {
+      const absl::StatusOr<PackedWeights> weights = matrix.PackItsBlocks(context);
+      Require(weights.ok(), weights.status().message());
+      UseWeights(*weights);
+    } else {
+      const absl::StatusOr<cli::Array> array = cli::ReadArray(matrix.file, matrix.AsArray());
+      Require(array.ok(), array.status().message());
+      UseArray(array, bytes.size());
+    }
+  }
+}
+
+void ShardIndex(absl::string_view bytes) {
+  const absl::StatusOr<cli::ShardOfTensor> shards = cli::ParseShardIndex(bytes);
+  if (!Accepted(shards)) return;
+  for (const auto& [tensor, shard] : *shards) {
+    Require(!shard.empty() && shard[0] != '/' && !absl::StrContains("/" + shard + "/", "/../"),
+            "a shard lies outside its index's folder");
+  }
+}
+
+void ModelConfig(absl::string_view bytes) { Accepted(cli::ParseModelConfig(bytes)); }
 
 void PackedWeightFile(absl::string_view bytes) {
   Accepted(WeightFile::Open(FileOf(bytes)));

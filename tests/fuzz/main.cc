@@ -10,11 +10,17 @@ namespace {
 using Target = void (*)(absl::string_view);
 
 Target ChosenTarget() {
-  const std::map<absl::string_view, Target> targets = {
-      {"c_calls", CCalls},          {"npy", Npy},
-      {"safetensors", Safetensors}, {"saved_run", SavedRun},
-      {"shape_list", ShapeList},    {"tensor_format", SerialisedFormat},
-      {"tuning_file", TuningFile},  {"weight_file", PackedWeightFile}};
+  const std::map<absl::string_view, Target> targets = {{"c_calls", CCalls},
+                                                       {"gguf", Gguf},
+                                                       {"model_config", ModelConfig},
+                                                       {"npy", Npy},
+                                                       {"shard_index", ShardIndex},
+                                                       {"safetensors", Safetensors},
+                                                       {"saved_run", SavedRun},
+                                                       {"shape_list", ShapeList},
+                                                       {"tensor_format", SerialisedFormat},
+                                                       {"tuning_file", TuningFile},
+                                                       {"weight_file", PackedWeightFile}};
   const char* name = std::getenv("KILN_FUZZ_TARGET");
   Require(name != nullptr && targets.contains(name),
           "Set KILN_FUZZ_TARGET to the name of a folder in tests/fuzz/seeds.");

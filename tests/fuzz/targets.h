@@ -12,6 +12,9 @@ namespace kiln::fuzz {
 
 void Npy(absl::string_view bytes);
 void Safetensors(absl::string_view bytes);
+void Gguf(absl::string_view bytes);
+void ShardIndex(absl::string_view bytes);
+void ModelConfig(absl::string_view bytes);
 void PackedWeightFile(absl::string_view bytes);
 void TuningFile(absl::string_view bytes);
 void ShapeList(absl::string_view bytes);

@@ -27,22 +27,6 @@ std::string ConfigText(const nlohmann::json& object, const char* key) {
   return field.is_string() ? field.get<std::string>() : "";
 }
 
-absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text) {
-  // Python writes these two words, as in Mamba's configurations, though JSON lacks them.
-  const auto json = nlohmann::json::parse(
-      absl::StrReplaceAll(text, {{"Infinity", "0"}, {"NaN", "0"}}), /*cb=*/nullptr,
-      /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  if (!json.is_object()) return absl::InvalidArgumentError("not a JSON object in UTF-8");
-  ModelConfig config = {ConfigText(json, "model_type"),
-                        ConfigText(ConfigField(json, "quantization_config"), "quant_method")};
-  // A model that also takes images keeps its language model's settings apart.
-  for (const nlohmann::json* part : {&json, &ConfigField(json, "text_config")}) {
-    const nlohmann::json& size = ConfigField(*part, "hidden_size");
-    if (size.is_number_integer()) config.hidden_size = size.get<int64_t>();
-  }
-  return config;
-}
-
 // One that cannot be read is no error: whatever only it could have settled is refused later.
 ModelConfig ConfigBeside(const std::string& weights) {
   const std::string path = std::filesystem::path(weights).replace_filename("config.json").string();
@@ -102,6 +86,22 @@ absl::Status AddExtraTensors(const std::string& path, const std::string& prefix,
 }
 
 }  // namespace
+
+absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text) {
+  // Python writes these two words, as in Mamba's configurations, though JSON lacks them.
+  const auto json = nlohmann::json::parse(
+      absl::StrReplaceAll(text, {{"Infinity", "0"}, {"NaN", "0"}}), /*cb=*/nullptr,
+      /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  if (!json.is_object()) return absl::InvalidArgumentError("not a JSON object in UTF-8");
+  ModelConfig config = {ConfigText(json, "model_type"),
+                        ConfigText(ConfigField(json, "quantization_config"), "quant_method")};
+  // A model that also takes images keeps its language model's settings apart.
+  for (const nlohmann::json* part : {&json, &ConfigField(json, "text_config")}) {
+    const nlohmann::json& size = ConfigField(*part, "hidden_size");
+    if (size.is_number_integer()) config.hidden_size = size.get<int64_t>();
+  }
+  return config;
+}
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::vector<std::string>& inputs) {
   KILN_ASSIGN_OR_RETURN(const CheckpointFiles files, FindCheckpointFiles(inputs));

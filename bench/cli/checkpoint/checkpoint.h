@@ -19,6 +19,7 @@ struct ModelConfig {
   std::string quantization;  // The scheme's name.
   int64_t hidden_size = 0;
 };
+absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text);
 
 // The headers of all of a model's files. No weights have been read.
 struct Checkpoint {

@@ -23,34 +23,10 @@ namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using ShardOfTensor = std::map<std::string, std::string>;
 
 constexpr const char* kWholeModel = "model.safetensors";
 constexpr const char* kUsualIndex = "model.safetensors.index.json";
 constexpr const char* kShardPattern = "*-[0-9]*-of-[0-9]*.safetensors";
-
-absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text) {
-  const auto index = nlohmann::json::parse(text.begin(), text.end(), /*cb=*/nullptr,
-                                           /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  if (index.is_discarded())
-    return absl::InvalidArgumentError("not an index of shards: it is not valid JSON in UTF-8");
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object() || map->empty())
-    return absl::InvalidArgumentError(
-        "not an index of shards: it has no \"weight_map\" of tensors");
-  ShardOfTensor shards;
-  for (const auto& [tensor, shard] : map->get_ref<const nlohmann::json::object_t&>()) {
-    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    const fs::path path = fs::path(name).lexically_normal();
-    if (name.empty() || path.is_absolute() || *path.begin() == ".." ||
-        std::ranges::any_of(name, absl::ascii_iscntrl)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the shard of ", Quote(tensor), " is not a file in the index's folder"));
-    }
-    shards[tensor] = path.string();
-  }
-  return shards;
-}
 
 absl::StatusOr<ShardOfTensor> ReadShardIndex(const fs::path& path) {
   return ParseFile(path.string(), /*most_mebibytes=*/256, ParseShardIndex);
@@ -165,10 +141,10 @@ absl::Status AddModelFolder(const fs::path& folder, CheckpointFiles& files) {
   KILN_ASSIGN_OR_RETURN(const bool indexed,
                         AddFolderByIndex(folder, names.contains(kWholeModel), files));
   if (!indexed && names.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat(folder.string(), ": it holds no .safetensors file",
-                     all.empty() ? ". Other formats, such as .bin and .gguf, are not read"
-                                 : ". Name one of its parts, such as " + Quote(all.front())));
+    return absl::NotFoundError(absl::StrCat(
+        folder.string(), ": it holds no .safetensors file",
+        all.empty() ? ". Name a .gguf file itself; other formats, such as .bin, are not read"
+                    : ". Name one of its parts, such as " + Quote(all.front())));
   }
   if (!indexed) {
     std::vector<std::string> paths;
@@ -195,6 +171,29 @@ absl::Status AddModelFolder(const fs::path& folder, CheckpointFiles& files) {
 }
 
 }  // namespace
+
+absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text) {
+  const auto index = nlohmann::json::parse(text.begin(), text.end(), /*cb=*/nullptr,
+                                           /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  if (index.is_discarded())
+    return absl::InvalidArgumentError("not an index of shards: it is not valid JSON in UTF-8");
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty())
+    return absl::InvalidArgumentError(
+        "not an index of shards: it has no \"weight_map\" of tensors");
+  ShardOfTensor shards;
+  for (const auto& [tensor, shard] : map->get_ref<const nlohmann::json::object_t&>()) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    const fs::path path = fs::path(name).lexically_normal();
+    if (name.empty() || path.is_absolute() || *path.begin() == ".." ||
+        std::ranges::any_of(name, absl::ascii_iscntrl)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the shard of ", Quote(tensor), " is not a file in the index's folder"));
+    }
+    shards[tensor] = path.string();
+  }
+  return shards;
+}
 
 absl::StatusOr<CheckpointFiles> FindCheckpointFiles(const std::vector<std::string>& inputs) {
   CheckpointFiles files;

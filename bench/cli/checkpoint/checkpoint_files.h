@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace kiln::cli {
 
@@ -17,6 +18,10 @@ struct CheckpointFiles {
   // prefix for its tensors' names.
   std::map<std::string, std::string> extras;
 };
+
+// An index of shards gives each tensor a path, which stays within the index's folder.
+using ShardOfTensor = std::map<std::string, std::string>;
+absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text);
 
 // Each input is a .safetensors file, an index of shards, or a model's folder. Fails if a numbered
 // shard is missing.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -13,9 +14,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "kiln/bench/cli/checkpoint/checkpoint_matrices.h"
+#include "kiln/bench/cli/checkpoint/gguf_model.h"
 #include "kiln/bench/cli/checkpoint/quantized_checkpoint.h"
 #include "kiln/bench/cli/commands/commands.h"
+#include "kiln/bench/cli/files/gguf.h"
 #include "kiln/bench/cli/messages.h"
 #include "kiln/bench/cli/progress_bar.h"
 #include "kiln/bench/harness/files/output_file.h"
@@ -35,7 +39,18 @@ constexpr bench::FileKind kWeightFileKind = {
 struct Matrix : CheckpointMatrix {
   int64_t elements() const { return stored.shape[0] * stored.shape[1]; }
 
+  std::string path;
+  InputFile file;
+  std::optional<GgufMatrix>
+      quantized;  // If it is stored as blocks. Then `stored` has only a shape.
   WeightType type = WeightType::kAuto;
+};
+
+// A model's tensors. Those that --skip names may still be among the matrices.
+struct ModelContents {
+  std::vector<Matrix> matrices;
+  std::vector<std::string> others;
+  std::set<std::string> skipped;
 };
 
 bool Matches(const std::string& pattern, const std::string& name) {
@@ -103,24 +118,61 @@ absl::Status AssignOrders(const PackArguments& arguments, std::vector<Matrix>& m
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Matrix>> ChooseMatrices(const Checkpoint& checkpoint,
-                                                   const PackArguments& arguments) {
-  std::set<std::string> skipped;
+absl::StatusOr<ModelContents> ContentsOfCheckpoint(const PackArguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(arguments.inputs));
+  ModelContents contents;
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (MatchesAny(arguments.skip, name)) skipped.insert(name);
+    if (MatchesAny(arguments.skip, name)) contents.skipped.insert(name);
   }
-  KILN_RETURN_IF_ERROR(CheckUnquantized(checkpoint, skipped));
+  KILN_RETURN_IF_ERROR(CheckUnquantized(checkpoint, contents.skipped));
 
   const WeightOrders orders(checkpoint);
-  std::vector<Matrix> matrices;
-  std::vector<std::string> others;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const std::vector<CheckpointMatrix> parts = MatricesOf(checkpoint, orders, name);
-    for (const CheckpointMatrix& part : parts) matrices.push_back({part});
-    if (parts.empty() && !skipped.contains(name)) others.push_back(name);
+    for (const CheckpointMatrix& part : parts)
+      contents.matrices.push_back({part, tensor.path, tensor.file});
+    if (parts.empty() && !contents.skipped.contains(name)) contents.others.push_back(name);
   }
+  return contents;
+}
+
+absl::StatusOr<ModelContents> ContentsOfGguf(const PackArguments& arguments) {
+  KILN_ASSIGN_OR_RETURN(GgufModel model, GgufModel::Open(arguments.inputs));
+  ModelContents contents = {.others = model.others};
+  const auto skip = [&](const std::string& name) {
+    return MatchesAny(arguments.skip, name) && contents.skipped.insert(name).second;
+  };
+  std::erase_if(contents.others, skip);
+  std::erase_if(model.unsupported, [&](const auto& entry) { return skip(entry.first); });
+  if (!model.unsupported.empty()) {
+    return absl::UnimplementedError(absl::StrCat(
+        arguments.inputs.front(), " has ", absl::StrJoin(model.DescribeUnsupported(), "; and "),
+        ". Use a file of other types, or leave them out with --skip"));
+  }
+  for (const GgufMatrix& source : model.matrices) {
+    Matrix matrix = {
+        {source.name, source.tensor, {.shape = {source.n, source.k}}, WeightOrder::kNxK},
+        source.path,
+        source.file};
+    if (source.is_quantized())
+      matrix.quantized = source;
+    else
+      matrix.stored = source.AsArray();
+    contents.matrices.push_back(std::move(matrix));
+  }
+  return contents;
+}
+
+absl::StatusOr<std::vector<Matrix>> ChooseMatrices(const PackArguments& arguments) {
+  const bool is_gguf = std::ranges::any_of(arguments.inputs, IsGguf);
+  if (is_gguf && !arguments.kxn.empty())
+    return absl::InvalidArgumentError("--kxn does not apply to GGUF, whose matrices are all NxK");
+  KILN_ASSIGN_OR_RETURN(ModelContents contents,
+                        is_gguf ? ContentsOfGguf(arguments) : ContentsOfCheckpoint(arguments));
+  std::vector<Matrix> matrices = std::move(contents.matrices);
+  const std::vector<std::string>& others = contents.others;
   for (const std::string& pattern : arguments.skip) {
-    if (std::ranges::none_of(skipped,
+    if (std::ranges::none_of(contents.skipped,
                              [&](const std::string& name) { return Matches(pattern, name); }))
       KILN_RETURN_IF_ERROR(CheckPattern(pattern, matrices));
   }
@@ -130,26 +182,48 @@ absl::StatusOr<std::vector<Matrix>> ChooseMatrices(const Checkpoint& checkpoint,
   }
   KILN_RETURN_IF_ERROR(AssignTypes(arguments.types, matrices));
   std::erase_if(matrices, [&](const Matrix& m) { return MatchesAny(arguments.skip, m); });
-  if (matrices.empty())
-    return absl::NotFoundError("there is no matrix of f64, f32, f16 or bf16 to pack");
+  if (matrices.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no matrix ", is_gguf ? "" : "of f64, f32, f16 or bf16 ", "to pack"));
+  }
   KILN_RETURN_IF_ERROR(AssignOrders(arguments, matrices));
   if (!others.empty()) {
     Note(absl::StrCat("left out ", others.size(),
                       " tensor(s) that are vectors, indices or masks, such as ",
                       Quote(others.front())));
   }
+  const auto requantized = std::ranges::count_if(matrices, [](const Matrix& m) {
+    return m.quantized && m.type != m.quantized->type && !QuantLayoutOf({m.type}).empty();
+  });
+  if (requantized > 0) {
+    Note(absl::StrCat(
+        "--type quantises ", requantized,
+        " matrices a second time, which adds error. Without it they keep their blocks"));
+  }
   return matrices;
 }
 
-absl::StatusOr<PackedWeights> PackMatrixOf(const Context& context, const InputFile& file,
-                                           const Matrix& matrix, ProgressBar& progress) {
-  KILN_ASSIGN_OR_RETURN(const Array array, ReadArray(file, matrix.stored));
+absl::StatusOr<Array> Dequantize(const Context& context, const GgufMatrix& matrix) {
+  KILN_ASSIGN_OR_RETURN(const PackedWeights blocks, matrix.PackItsBlocks(context));
+  KILN_ASSIGN_OR_RETURN(Array array, Array::Allocate(DType::kF32, {matrix.n, matrix.k}));
+  KILN_RETURN_IF_ERROR(blocks.Unpack(array.view().Transposed()));
+  return array;
+}
+
+absl::StatusOr<PackedWeights> PackMatrixOf(const Context& context, const Matrix& matrix,
+                                           ProgressBar& progress) {
+  const std::optional<GgufMatrix>& quantized = matrix.quantized;
+  if (quantized && (matrix.type == WeightType::kAuto || matrix.type == quantized->type))
+    return quantized->PackItsBlocks(context);
+  KILN_ASSIGN_OR_RETURN(const Array array, quantized ? Dequantize(context, *quantized)
+                                                     : ReadArray(matrix.file, matrix.stored));
   const TensorView w = matrix.order == WeightOrder::kKxN ? array.view() : array.view().Transposed();
   WeightFormat format = {matrix.type};
   std::string notice = array.notice;
   if (GgmlBlockBytes(format.type) != 0 && !format.Validate(w.cols(), w.rows()).ok()) {
     notice = absl::StrFormat("kept as %s, since K = %d is not whole %s blocks",
-                             DTypeName(w.dtype()), w.rows(), WeightTypeName(format.type));
+                             quantized ? WeightTypeName(quantized->type) : DTypeName(w.dtype()),
+                             w.rows(), WeightTypeName(format.type));
     format = {};
   }
   // What holds for a stack's first matrix holds for the rest.
@@ -157,6 +231,7 @@ absl::StatusOr<PackedWeights> PackMatrixOf(const Context& context, const InputFi
     progress.Clear();
     Note(absl::StrCat(Quote(matrix.tensor), ": ", notice));
   }
+  if (quantized && format.type == WeightType::kAuto) return quantized->PackItsBlocks(context);
   return PackWeights(context, w, format);
 }
 
@@ -171,18 +246,15 @@ void PrintTotal(std::FILE* to, const std::string& path, int64_t count, int64_t b
 absl::Status RunPack(const Context& context, const PackArguments& arguments) {
   KILN_RETURN_IF_ERROR(bench::CheckReplaceable(arguments.output, kWeightFileKind));
   KILN_ASSIGN_OR_RETURN(WeightFileWriter writer, WeightFileWriter::Create(arguments.output));
-  KILN_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(arguments.inputs));
-  KILN_ASSIGN_OR_RETURN(const std::vector<Matrix> matrices, ChooseMatrices(checkpoint, arguments));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Matrix> matrices, ChooseMatrices(arguments));
   int64_t elements = 0;
   for (const Matrix& matrix : matrices) elements += matrix.elements();
   ProgressBar progress("packing", elements);
   int64_t bytes = 0;
   for (const Matrix& matrix : matrices) {
-    const Checkpoint::Tensor& tensor = checkpoint.tensors.at(matrix.tensor);
-    const absl::StatusOr<PackedWeights> packed =
-        PackMatrixOf(context, tensor.file, matrix, progress);
+    const absl::StatusOr<PackedWeights> packed = PackMatrixOf(context, matrix, progress);
     if (!packed.ok())
-      return About(absl::StrCat(tensor.path, ": ", Quote(matrix.name)), packed.status());
+      return About(absl::StrCat(matrix.path, ": ", Quote(matrix.name)), packed.status());
     KILN_RETURN_IF_ERROR(writer.Add(matrix.name, *packed));
     bytes += packed->view().total_bytes();
     progress.Advance(matrix.elements());

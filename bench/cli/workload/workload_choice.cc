@@ -4,9 +4,11 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/bench/cli/files/gguf.h"
 #include "kiln/bench/cli/files/input_file.h"
 #include "kiln/bench/cli/files/shape_list.h"
 #include "kiln/bench/cli/messages.h"
+#include "kiln/bench/cli/workload/gguf_layers.h"
 #include "kiln/bench/cli/workload/model_layers.h"
 #include "kiln/bench/harness/memory.h"
 #include "kiln/core/base/status_macros.h"
@@ -19,6 +21,13 @@ absl::StatusOr<std::vector<Workload>> Collect(const WorkloadChoice& choice,
                                               std::set<std::string>& notes) {
   std::vector<Workload> all;
   for (const std::string& text : choice.shapes) {
+    if (IsGguf(text)) {
+      KILN_ASSIGN_OR_RETURN(const auto layers, LayersOfGguf(text, choice.rows, notes));
+      all.insert(all.end(), layers.begin(), layers.end());
+      if (choice.one_shot || choice.types != WorkloadChoice().types)
+        notes.insert(absl::StrCat(text, ": --type and --one-shot do not apply to it"));
+      continue;
+    }
     Workload workload = defaults;
     KILN_ASSIGN_OR_RETURN(workload.shape, ParseAnyShape(text));
     const auto* product = std::get_if<bench::MatMulShape>(&workload.shape);
@@ -96,7 +105,8 @@ absl::StatusOr<std::vector<Workload>> ChosenWorkloads(const Context& context,
   }
   for (const std::string& note : notes) Note(note);
   if (!distinct.empty()) return distinct;
-  return absl::InvalidArgumentError("give a shape, such as 128x3072x768, or --suite or --csv");
+  return absl::InvalidArgumentError(
+      "give a shape, such as 128x3072x768, a GGUF file, or --suite or --csv");
 }
 
 }  // namespace kiln::cli

@@ -13,7 +13,7 @@ namespace kiln::cli {
 
 // The arguments that `kiln bench` and `kiln tune` share.
 struct WorkloadChoice {
-  std::vector<std::string> shapes;
+  std::vector<std::string> shapes;  // Or paths of GGUF files.
   std::vector<std::string> suites;
   std::vector<std::string> csv_files;
   std::vector<std::string> types = {"f32"};
