@@ -15,7 +15,7 @@ from pathlib import Path
 import page
 import runs
 from plot import plot
-from tables import tables
+from tables import summary, tables
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build"
@@ -35,9 +35,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--save", type=Path, metavar="DIRECTORY", help="add to the runs there, and report on all")
     add("--no-run", action="store_true", help="only report on the runs saved already")
     add("--write-docs", action="store_true", help="put the tables and the plot into docs/")
+    add("--cpu", metavar="NAME", default="", help='the title of its page there, such as "Zen 5"')
     arguments, others = parser.parse_known_args()
     if arguments.no_run and not arguments.save:
         parser.error("--no-run needs --save")
+    if arguments.write_docs and not page.stem_of(arguments.cpu):
+        parser.error('--write-docs needs --cpu, such as --cpu "Zen 5"')
     return arguments, others
 
 
@@ -80,7 +83,7 @@ def main() -> int:
     made = tables(settings)
     if python_peers.exists():
         made["python-peers"] = python_peers.read_text()
-    for name, table in made.items():
+    for name, table in ({"summary": summary(settings)} | made).items():
         print(f"### {name}\n\n{table}")
     for each in settings:
         if busy := [name for name, result in each.results.items() if result.outcome["disturbed"]]:
@@ -88,9 +91,8 @@ def main() -> int:
             again = f"--filter '^({'|'.join(busy)})/'" if len(busy) <= 20 else f"{len(busy)} cases"
             print(f"Other programs disturbed {each.title}. Repeat: {again}", file=sys.stderr)
     if arguments.write_docs:
-        page.fill(made)
-        if picture := plot(settings[0]):
-            page.write_atomically(page.DOCS / "performance/llm-speed.svg", picture)
+        picture = plot(settings[0], arguments.cpu)
+        page.write(arguments.cpu, summary(settings), made, picture)
     print(f"The runs are saved in {directory}.", file=sys.stderr)
     return 0 if passed else 1
 

@@ -1,6 +1,7 @@
 """Runs the inner loops of generated f32 kernels through llvm-mca's models of other CPUs.
 
-Prints each loop's share of the model's FMA throughput, in bold if it is under 90%.
+Prints each loop's share of the model's FMA throughput. The models assume that every load hits
+L1, so this finds stalls in a loop for a CPU that cannot be timed, and predicts no speed.
 """
 
 import argparse
@@ -10,11 +11,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import page
 from tables import markdown
 
 KERNELS = Path(__file__).parents[2] / "build/kiln_f32_kernels"
-LEAST_SHARE = 0.9
 ITERATIONS = 200
 SHAPES = ["2048x2048x2048", "128x768x768", "64x64x64", "16x4096x4096", "4x4096x4096"]
 
@@ -101,7 +100,6 @@ def main() -> None:
     parser = argparse.ArgumentParser("./dev model", description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, metavar="MxNxK")
     parser.add_argument("--verbose", action="store_true", help="list the loops")
-    parser.add_argument("--write-docs", action="store_true", help="put the table into docs/")
     arguments = parser.parse_args()
     try:
         columns = [shares(model, arguments.shapes, arguments.verbose) for model in MODELS]
@@ -109,13 +107,10 @@ def main() -> None:
         raise SystemExit(f"{error.cmd[0]} failed.") from error
 
     def cell(tile: str, share: float) -> str:
-        return f"{share:.0%} ({tile})" if share >= LEAST_SHARE else f"**{share:.0%}** ({tile})"
+        return f"{share:.0%} ({tile})"
 
     rows = [[product, *(cell(*column[product]) for column in columns)] for product in columns[0]]
-    table = markdown(["Product", *(f"`{model.cpu}`" for model in MODELS)], rows)
-    print(table, end="")
-    if arguments.write_docs:
-        page.fill({"modelled": table})
+    print(markdown(["Product", *(f"`{model.cpu}`" for model in MODELS)], rows), end="")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def _panel(name: str, results: list[Result], left: float, ceiling: float) -> lis
     return parts
 
 
-def plot(setting: Setting) -> str | None:
+def plot(setting: Setting, cpu: str) -> str | None:
     """An SVG, if the setting has results for every type."""
     panels = {name: setting.matching(rf"{name}/\d+x4096x4096") for name in TYPES}
     if not all(panels.values()):
@@ -46,7 +46,7 @@ def plot(setting: Setting) -> str | None:
     step = step if highest / step > 2.5 else step / 2
     ticks = math.ceil(highest / step)
     right = LEFT + WIDTH * len(TYPES)
-    title = f"GOP/s on cold 4096x4096 weights ({setting.conditions['cpu']}, {setting.title})"
+    title = f"GOP/s on cold 4096x4096 weights ({cpu}, {setting.title})"
     parts = [
         '<rect width="100%" height="100%" fill="#fff"/>',
         _text(8, 22, title, "start"),

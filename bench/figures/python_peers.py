@@ -42,22 +42,19 @@ def with_kiln(a: Array, w: Array) -> Contender:
 
 
 def with_tract(a: Array, w: Array) -> Contender:
-    """Its fast integer kernels need both operands signed, so A is shifted, with a zero point."""
-    integer = a.dtype == np.uint8
-    constants = {"w": w} | ({"zero": np.array(-128, np.int8)} if integer else {})
     port = onnx.helper.make_tensor_value_info
-    types = onnx.TensorProto
+    f32 = onnx.TensorProto.FLOAT
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node("MatMulInteger" if integer else "MatMul", ["a", *constants], ["c"])],
+        [onnx.helper.make_node("MatMul", ["a", "w"], ["c"])],
         "layer",
-        [port("a", types.INT8 if integer else types.FLOAT, a.shape)],
-        [port("c", types.INT32 if integer else types.FLOAT, (a.shape[0], w.shape[1]))],
-        [onnx.numpy_helper.from_array(values, name) for name, values in constants.items()],
+        [port("a", f32, a.shape)],
+        [port("c", f32, (a.shape[0], w.shape[1]))],
+        [onnx.numpy_helper.from_array(w, "w")],
     )
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         onnx.save(onnx.helper.make_model(graph), file.name)
         state = tract.onnx().load(file.name).into_model().into_runnable().spawn_state()
-    inputs = [tract.Tensor.from_numpy((a ^ 128).view(np.int8) if integer else a)]
+    inputs = [tract.Tensor.from_numpy(a)]
     return Contender(lambda: state.run(inputs), lambda outputs: outputs[0].to_numpy())
 
 
@@ -118,14 +115,10 @@ def main() -> None:
         weights = random.standard_normal((k, n), np.float32)
         codes = random.integers(0, 256, (m, k), np.uint8)
         bell = np.rint(weights * 127 / np.abs(weights).max(axis=0)).astype(np.int8)
-        races = [
-            (with_tract, floats, weights),
-            (with_tract, codes, bell),
-            (with_fbgemm, codes, bell),
-        ]
+        races = [(with_tract, floats, weights), (with_fbgemm, codes, bell)]
         rows.append([f"`{m}x{n}x{k}`", *(race(*each) for each in races)])
     tract_name, fbgemm_name = f"tract {tract.version()}", f"FBGEMM of PyTorch {torch.__version__}"
-    header = ["Case", f"f32, {tract_name}", f"int8, {tract_name}", f"int8, {fbgemm_name}"]
+    header = ["Case", f"f32, {tract_name}", f"int8, {fbgemm_name}"]
     print(markdown(header, rows), end="")
 
 

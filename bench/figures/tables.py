@@ -1,13 +1,31 @@
 """Makes the Markdown tables of the manual, each under the name of its place there."""
 
-import re
 from collections.abc import Callable, Sequence
-from statistics import fmean, geometric_mean, median
+from statistics import geometric_mean, median
 
 from runs import Result, Setting
-from targets import STRETCH_GOALS, TARGETS, Target
 
 Cell = Callable[[Result], str]
+
+# Patterns match the start of a case's name.
+BLOCK_FORMATS = r"([it]?q\d_\w+|mxfp4|nbits\d)"
+ONE_ROW = "/1x"
+MORE_ROWS = r"/(?!1x)\d"
+# The summary's classes, after two for each type of LLM weights.
+CLASSES = {
+    "f32, large and prefill, prepacked": "packed/",
+    "f32, large and prefill, one shot": "oneshot",
+    "f32 from DRAM, M = 1": r"cold-\w+" + ONE_ROW,
+    "f32 from DRAM, prepacked, M = 4 to 16": "cold-packed" + MORE_ROWS,
+    "f32, small and batched": "(small-|batch/)",
+    "f32, random shapes": "random/",
+    "int8, prefill": "int8-(bell|uniform)/",
+    "int8 from DRAM, M = 1": r"int8-cold-\w+" + ONE_ROW,
+    "int8 from DRAM, M = 4 to 16": r"int8-cold-\w+" + MORE_ROWS,
+    "Dense convolution, channels last": "conv/[^g]*$",
+    "Grouped and depthwise convolution, channels last": r"(conv|depthwise)/.*g\d",
+    "Convolution, channels first": r"\w+-first/",
+}
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -19,10 +37,6 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if value >= 99.5 else f"{value:.1f}"
 
 
-def _target_of(name: str) -> Target | None:
-    return next((one for one in TARGETS if re.match(one.cases, name) and not one.of_mean), None)
-
-
 def _names(settings: list[Setting], pattern: str) -> list[str]:
     return list(dict.fromkeys(one.name for each in settings for one in each.matching(pattern)))
 
@@ -32,8 +46,6 @@ def _speed(result: Result) -> str:
     if result.share is not None:
         details.append(f"{result.share:.0%}{'m' if result.outcome['bound_by_memory'] else ''}")
     ratio = f"{result.ratio:.2f}x" if result.ratio else "alone"
-    if (target := _target_of(result.name)) and not target.met_by(result):
-        ratio = f"**{ratio}**"
     return f"{ratio} ({', '.join(details)}){' BUSY' if result.outcome['disturbed'] else ''}"
 
 
@@ -52,37 +64,34 @@ def _speeds(settings: list[Setting], pattern: str) -> str:
     rows = []
     for name in _names(settings, pattern):
         rivals = dict.fromkeys(filter(None, _cells(settings, name, lambda one: one.rival)))
-        goal = target.text() if (target := _target_of(name)) else ""
-        rows.append([f"`{name}`", ", ".join(rivals), goal, *_cells(settings, name, _speed)])
+        rows.append([f"`{name}`", ", ".join(rivals), *_cells(settings, name, _speed)])
     spreads = [one.spread for each in settings for one in each.matching(pattern) if one.rival]
     if not spreads:
         return ""
-    table = markdown(["Case", "Rival", "Target", *(each.title for each in settings)], rows)
+    table = markdown(["Case", "Rival", *(each.title for each in settings)], rows)
     spread = f"±{median(spreads):.1%} in the median case, ±{max(spreads):.0%} at most"
     return f"{table}\nSpread: {spread}.\n"
 
 
-def _verdict(target: Target, setting: Setting) -> str:
-    results = [
-        one for one in setting.matching(target.cases) if target.measure.read(one) is not None
-    ]
-    values = [target.measure.read(one) or 0.0 for one in results]
-    if not values:
-        return ""
-    lower_is_better = target.measure.lower_is_better
-    mean = fmean(values) if lower_is_better else geometric_mean(values)
-    if target.of_mean:
-        return target.show(mean) if target.reached(mean) else f"**{target.show(mean)}**"
-    met = sum(map(target.met_by, results))
-    count = f"{met}/{len(results)}" if met == len(results) else f"**{met}/{len(results)}**"
-    worst = max(values) if lower_is_better else min(values)
-    return f"{target.show(mean)} ({target.show(worst)}) {count}"
+def summary(settings: list[Setting]) -> str:
+    """For each class of cases, the geometric mean of the ratios and the worst of them."""
 
+    def cell(setting: Setting, pattern: str) -> str:
+        ratios = [one.ratio for one in setting.matching(pattern) if one.ratio]
+        return f"{geometric_mean(ratios):.2f}x ({min(ratios):.2f}x)" if ratios else ""
 
-def _verdicts(settings: list[Setting], targets: list[Target]) -> str:
-    rows = [[one.title, one.text(), *(_verdict(one, each) for each in settings)] for one in targets]
-    header = ["Cases", "Target", *(each.title for each in settings)]
-    return markdown(header, [row for row in rows if any(row[2:])])
+    classes = {}
+    for name in _names(settings, f"({BLOCK_FORMATS}|b?f16)/"):
+        weights = name.split("/")[0]
+        classes[f"`{weights}`, M = 1"] = weights + ONE_ROW
+        classes[f"`{weights}`, M = 4 to 512"] = weights + MORE_ROWS
+    rows = []
+    for title, pattern in (classes | CLASSES).items():
+        rivals = {one.rival for each in settings for one in each.matching(pattern)} - {""}
+        if rivals:
+            cells = (cell(each, pattern) for each in settings)
+            rows.append([title, ", ".join(sorted(rivals)), *cells])
+    return markdown(["Cases", "Fastest peer", *(each.title for each in settings)], rows)
 
 
 def _limits(settings: list[Setting]) -> str:
@@ -151,7 +160,7 @@ def _scaling(settings: list[Setting]) -> str:
     classes = {
         "f32 large and prefill": "packed/",
         "int8 prefill": "int8-bell/",
-        "Block formats, M = 128 and 512": r"(q\d_.|nbits4)/(128|512)x",
+        "Block formats, M = 128 and 512": BLOCK_FORMATS + "/(128|512)x",
         "Dense convolution": "conv/[^g]*$",
     }
     rows = [[title, *(gain(*pair, cases) for pair in pairs)] for title, cases in classes.items()]
@@ -164,11 +173,11 @@ def tables(settings: list[Setting]) -> dict[str, str]:
     made = {
         "conditions": _conditions(settings),
         "limits": _limits(settings),
-        "blocks": _speeds(settings, r"(q\d_.|nbits4)/"),
+        "blocks": _speeds(settings, BLOCK_FORMATS + "/"),
         "half": _speeds(settings, "b?f16/"),
         "fast-math": _grid([s for s in settings if s.isa != "avx2"], r"bf16/\d+x4096", _others),
         "between": _between(settings),
-        "errors": _grid(single, r"(q\d_.|nbits4|b?f16)/16x4096x", _errors),
+        "errors": _grid(single, f"({BLOCK_FORMATS}|b?f16)/16x4096x", _errors),
         "f32": _speeds(settings, "(packed|oneshot|cold)"),
         "small": _speeds(settings, "(small-|batch)"),
         "int8": _speeds(settings, "int8-"),
@@ -184,7 +193,5 @@ def tables(settings: list[Setting]) -> dict[str, str]:
         "portable": _grid(settings, "portable/", _speed),
         "past-budget": _grid(settings, "past-budget/", _speed),
         "scaling": _scaling(settings),
-        "stretch-goals": _verdicts(settings, STRETCH_GOALS),
-        "targets": _verdicts(settings, TARGETS),
     }
     return {name: table for name, table in made.items() if table}
