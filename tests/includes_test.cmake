@@ -14,8 +14,10 @@ set(jit_may_include "kiln/(core|jit)/|asmjit/")
 set(storage_may_include "kiln/(core|storage)/")
 set(ops_may_include "kiln/(core|jit|storage|ops)/|kiln/kiln(_c)?\\.h")
 
+# The plug-in for llama.cpp is a program's use of the library, and no part of it.
+set(may_call_system "^(core/platform|ops/frontends/llama)/")
 # Any other header that ends in .h is the operating system's.
-set(portable_headers "^(kiln|absl|asmjit|nanobind|ggml)[-/.]|^(stddef|stdint|cxxabi|[a-z]+intrin)\\.h$")
+set(portable_headers "^(kiln|absl|asmjit|nanobind)/|^(stddef|stdint|cxxabi|[a-z]+intrin)\\.h$")
 set(system_headers_of_cxx "^(csignal|filesystem|fstream)$")
 # These need no header of the system's, or come with one of the C++ library's.
 set(system_calls "[^A-Za-z_.](pthread_[a-z_]+|sched_[a-z]+|(secure_)?getenv|getpid|syscall|sysconf|fopen)\\(")
@@ -33,13 +35,13 @@ foreach(layer core jit storage ops)
                                        AND NOT include MATCHES "^(${${layer}_may_include})"))
         message(SEND_ERROR "${file} may not include ${include}")
       endif()
-      if(NOT file MATCHES "^core/platform/" AND (include MATCHES "${system_headers_of_cxx}"
+      if(NOT file MATCHES "${may_call_system}" AND (include MATCHES "${system_headers_of_cxx}"
          OR (include MATCHES "\\.h$" AND NOT include MATCHES "${portable_headers}")))
         message(SEND_ERROR "${file} includes ${include}, which belongs in core/platform")
       endif()
     endforeach()
     file(READ ${ROOT}/${file} text)
-    if(NOT file MATCHES "^core/platform/" AND text MATCHES "${system_calls}")
+    if(NOT file MATCHES "${may_call_system}" AND text MATCHES "${system_calls}")
       message(SEND_ERROR "${file} calls ${CMAKE_MATCH_1}, which belongs in core/platform")
     endif()
     if(NOT file MATCHES "^ops/frontends/python/" AND text MATCHES "absl::Str(Append)?Format\\(")

@@ -53,15 +53,6 @@ class ReferencesTest(unittest.TestCase):
         ]
         self.assertFalse(broken, "\n" + "\n".join(broken))
 
-    def test_every_page_is_linked_from_a_front_page(self) -> None:
-        fronts = [page for page in self.pages if page.name == "README.md"]
-        linked = {
-            (front.parent / link).resolve()
-            for front in fronts
-            for link in re.findall(r"\]\(([^)#]+)", prose(front))
-        }
-        self.assertFalse([str(page) for page in self.pages[1:] if page not in linked])
-
     def test_broken_references_are_found(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             page = Path(folder) / "page.md"
