@@ -7,7 +7,8 @@
 
 namespace kiln {
 
-// What a public call returns when it catches std::bad_alloc. Even a message may be too much to ask.
+// What a public call returns when it catches std::bad_alloc. It has no message if there is no
+// memory for one.
 inline absl::Status OutOfMemoryError() try {
   return absl::ResourceExhaustedError("Out of memory.");
 } catch (const std::bad_alloc&) {

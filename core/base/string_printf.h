@@ -22,7 +22,8 @@ class TextSink {
   bool is_whole_ = true;
 };
 
-// Stands in for absl::StrFormat throughout the library: without memory, it throws std::bad_alloc.
+// Replaces absl::StrFormat in the library. Without memory it throws std::bad_alloc, where that
+// would end the process.
 template <typename... Args>
 std::string StringPrintf(const absl::FormatSpec<Args...>& format, const Args&... args) {
   TextSink sink;

@@ -20,7 +20,7 @@ struct PackKey {
   int16_t depth_group = 1;
   int16_t cell_width = 1;
   int16_t lines = 1;
-  int16_t depth_tail = 0;  // The baked k: the depth modulo BlockDepth().
+  int16_t depth_tail = 0;  // The depth modulo BlockDepth(), which is a constant in the code.
   DType stored = DType::kF32;
   CellOrder order = CellOrder::kWidthMajor;
   DType source = DType::kF32;

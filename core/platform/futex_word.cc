@@ -34,8 +34,8 @@ uint32_t Poll(const std::atomic<uint32_t>& word) {
 }  // namespace
 
 uint32_t FutexWord::Await() {
-  if (const uint32_t value = Poll(value_)) return value;  // Spares a short wait the clock.
-  // A waiter that wakes to an empty box spins afresh: more is likely to follow.
+  if (const uint32_t value = Poll(value_)) return value;  // A short wait never reads the clock.
+  // A waiter that wakes and finds the value taken spins again, since another is likely to follow.
   while (true) {
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {

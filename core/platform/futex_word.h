@@ -17,7 +17,7 @@ class FutexWord {
     if (value_.exchange(value) == kAsleep) Wake();
   }
 
-  // Empties the box if it holds `value`. Of several threads that try, one succeeds.
+  // Empties the word if it holds `value`. Of several threads that try, one succeeds.
   bool Take(uint32_t value) {
     return value_.load(std::memory_order_relaxed) == value &&
            value_.compare_exchange_strong(value, 0);

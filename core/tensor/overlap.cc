@@ -1,6 +1,15 @@
-// Two tensors overlap when the address of an element of one equals that of an element of the
-// other. That is an equation, sum(step[i] * x[i]) = target with 0 <= x[i] <= limit[i]. It is hard
-// in general, but the strides of real arrays leave it few candidates.
+// Two tensors overlap when the address of a byte of one equals that of a byte of the other. That is
+// a bounded linear Diophantine equation, sum(step[i] * x[i]) = target with 0 <= x[i] <= limit[i],
+// which has a term for each axis. It is NP-hard in general, but the strides of real arrays leave it
+// few candidates:
+//
+//   1. Tensors whose address ranges are apart, as most are, need no equation.
+//   2. Terms that together cover a range without gaps merge, so a dense array is one term.
+//   3. The rest are cut into a group of small steps and one of large steps. The groups' greatest
+//      common divisors leave few ways to divide the target between them, and each way is tried
+//      recursively.
+//
+// The search has a budget, past which the answer is kTooHardToTell.
 
 #include "kiln/core/tensor/overlap.h"
 
@@ -17,7 +26,7 @@
 namespace kiln {
 namespace {
 
-// Products of two offsets need it.
+// Wide enough for the product of two offsets.
 using Wide = __int128;
 
 // The x in [0, modulus) with value * x = 1 (mod modulus), for coprime arguments.
@@ -64,7 +73,7 @@ class Equation {
     int64_t count = 0;
   };
 
-  // As one term that takes every value that these can sum to, and perhaps more.
+  // A single term whose values include every sum of these terms.
   static Term Envelope(Terms terms) {
     int64_t step = 0;
     int64_t reach = 0;
@@ -89,7 +98,8 @@ class Equation {
     return {first, step, first > high ? 0 : static_cast<int64_t>((high - first) / step) + 1};
   }
 
-  // A term absorbs any multiple of its step up to whose size it leaves no gap.
+  // Merges a term into a finer one whose step divides its own, if the finer one's values fill the
+  // gaps between its values.
   void MergeTerms() {
     size_t kept = 0;
     for (const Term term : Terms(terms_.data(), size_)) {

@@ -22,7 +22,7 @@ struct TrackedVec {
   std::array<Place, 64> places{};
 };
 
-// Within each block, interleaves the registers, a power of two of them, in units of `unit`
+// Within each slice, interleaves the registers, a power of two of them, in units of `unit`
 // elements.
 void Interleave(Emitter& e, std::vector<TrackedVec>& group, int unit, int element_bytes);
 

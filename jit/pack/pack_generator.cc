@@ -1,7 +1,17 @@
-// A packer moves one block of depth at a time. The source is a set of streams, each contiguous (or
-// evenly spaced) in its inner direction: lines if it is width-major, depths if it is depth-major.
-// The streams whose units follow one another in the panel are loaded into a group of registers and
-// interleaved, and the result is stored in the longest pieces that are contiguous in the panel.
+// Generates every packer, for any panel format, without a case for each format.
+//
+// The code loops over panels, and within a panel over a fixed, unrolled amount of depth. The source
+// is a set of streams, each contiguous or evenly spaced: its lines if it is width-major, and its
+// depths if it is depth-major. For each group of streams, the generator:
+//
+//   1. loads them into registers, converting the elements if the types differ;
+//   2. interleaves those registers, which transposes them;
+//   3. adds them to the lines' sums, and subtracts the format's shift;
+//   4. shuffles each 16-byte slice into the panel's order, if it is not in it yet;
+//   5. stores the longest pieces that are contiguous in the panel.
+//
+// A TrackedVec records which (line, depth) each element of a register holds, and is shuffled along
+// with it. So steps 4 and 5 just ask the PanelFormat where each element belongs.
 
 #include "kiln/jit/pack/pack_generator.h"
 
@@ -25,9 +35,9 @@ namespace {
 
 #define KILN_ARGUMENT(field) e_.Argument(offsetof(PackArgs, field))
 
-// More would not fit in sixteen registers.
+// The most streams to interleave at once. More would not fit in sixteen registers.
 constexpr int kMaxStreams = 8;
-// For interleaving, converting and summing.
+// Registers to leave free for interleaving, converting and summing.
 constexpr int kSpareVecs = 4;
 
 class PackGenerator {
@@ -38,9 +48,9 @@ class PackGenerator {
         format_(key.format()),
         converts_(key.Converts()),
         element_bytes_(key.ElementBytes()),
-        per_block_(kSliceBytes / element_bytes_),
+        per_slice_(kSliceBytes / element_bytes_),
         per_vec_(e.vector_bytes() / element_bytes_),
-        block_depth_(key.BlockDepth()),
+        unroll_depth_(key.BlockDepth()),
         sums_(e, converts_ ? DType::kI32 : key.source) {
     ChooseInterleaving();
   }
@@ -57,7 +67,8 @@ class PackGenerator {
     e_.Load(multipliers_, KILN_ARGUMENT(multipliers));
     e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_bytes));
 
-    // The test comes last, when it is known which sums it must clear.
+    // The loop's test also clears the lines' sums. It is emitted after the body, since only then is
+    // it known which sums there are.
     const Label body = e_.NewLabel();
     const Label test = e_.NewLabel();
     e_.Jump(test);
@@ -94,64 +105,64 @@ class PackGenerator {
   }
 
   void ChooseInterleaving() {
-    // The other orders are these with a shuffle inside each cell.
+    // Plan for the nearest plain order. SortSlices then makes any other by a shuffle.
     PanelFormat plain = format_;
     if (plain.order != CellOrder::kDepthMajor) plain.order = CellOrder::kWidthMajor;
-    const Extent block = ExtentOf(key_.width, block_depth_);
+    const Extent extent = ExtentOf(key_.width, unroll_depth_);
     const auto lies_at = [&](int stream, int inner, int offset) {
       const TrackedVec::Place place = PlaceOf(stream, inner);
-      return stream < block.streams && inner < block.inner &&
+      return stream < extent.streams && inner < extent.inner &&
              plain.OffsetInRun(place.line, place.k) == offset;
     };
     int run = 1;
-    while (run < per_block_ && lies_at(0, run, run)) ++run;
+    while (run < per_slice_ && lies_at(0, run, run)) ++run;
     unit_ = static_cast<int>(std::bit_floor(static_cast<unsigned>(run)));
     int following = 1;
-    while (following < std::min(kMaxStreams, per_block_ / unit_) &&
+    while (following < std::min(kMaxStreams, per_slice_ / unit_) &&
            lies_at(following, 0, following * unit_))
       ++following;
     group_streams_ = static_cast<int>(std::bit_ceil(static_cast<unsigned>(following)));
     // Stacking saves stores, but not if it leaves registers half empty.
-    stacks_streams_ = lies_at(group_streams_, 0, per_block_) &&
-                      block.streams % (group_streams_ * per_vec_ / per_block_) == 0;
+    stacks_streams_ = lies_at(group_streams_, 0, per_slice_) &&
+                      extent.streams % (group_streams_ * per_vec_ / per_slice_) == 0;
   }
 
   void EmitPanel() {
     const ScopedGp depth_left = e_.TakeGp();
-    const Label block = e_.NewLabel();
+    const Label loop = e_.NewLabel();
     const Label tail = e_.NewLabel();
     e_.Load(depth_left, KILN_ARGUMENT(depth));
-    e_.SubtractAndJump(depth_left, block_depth_, /*negative=*/true, tail);
-    e_.BindLoop(block);
-    EmitBlock(block_depth_);
+    e_.SubtractAndJump(depth_left, unroll_depth_, /*negative=*/true, tail);
+    e_.BindLoop(loop);
+    EmitDepths(unroll_depth_);
     if (key_.depth_major || key_.strided) {
-      e_.Set(stream_, block_depth_);
+      e_.Set(stream_, unroll_depth_);
       e_.Multiply(stream_,
                   key_.depth_major ? KILN_ARGUMENT(outer_bytes) : KILN_ARGUMENT(inner_bytes));
       e_.Add(source_, stream_);
     } else {
-      e_.Add(source_, block_depth_ * BitsOf(key_.source) / 8);
+      e_.Add(source_, unroll_depth_ * BitsOf(key_.source) / 8);
     }
-    e_.Add(packed_, int64_t{block_depth_} * key_.width * BytesOf(key_.stored));
-    e_.SubtractAndJump(depth_left, block_depth_, /*negative=*/false, block);
+    e_.Add(packed_, int64_t{unroll_depth_} * key_.width * BytesOf(key_.stored));
+    e_.SubtractAndJump(depth_left, unroll_depth_, /*negative=*/false, loop);
     e_.Bind(tail);
-    EmitBlock(key_.depth_tail);
+    EmitDepths(key_.depth_tail);
   }
 
-  void EmitBlock(int depth) {
+  void EmitDepths(int depth) {
     depth_ = depth;
     padded_depth_ = static_cast<int>(RoundUp(depth, key_.depth_group));
     current_stream_ = -1;
-    const Extent block = ExtentOf(key_.width, padded_depth_);
-    const int streams_per_group = group_streams_ * (stacks_streams_ ? per_vec_ / per_block_ : 1);
-    const int inner_per_group = stacks_streams_ ? per_block_ : per_vec_;
+    const Extent extent = ExtentOf(key_.width, padded_depth_);
+    const int streams_per_group = group_streams_ * (stacks_streams_ ? per_vec_ / per_slice_ : 1);
+    const int inner_per_group = stacks_streams_ ? per_slice_ : per_vec_;
     // Several groups at once use up a cache line before a large stride can evict it.
     const int inner_at_once =
         inner_per_group * std::clamp((e_.free_vecs() - kSpareVecs) / group_streams_, 1, 4);
-    for (int stream = 0; stream < block.streams; stream += streams_per_group) {
-      for (int inner = 0; inner < block.inner; inner += inner_at_once) {
+    for (int stream = 0; stream < extent.streams; stream += streams_per_group) {
+      for (int inner = 0; inner < extent.inner; inner += inner_at_once) {
         std::vector<std::vector<TrackedVec>> groups(
-            CeilDiv(std::min(inner_at_once, block.inner - inner), inner_per_group));
+            CeilDiv(std::min(inner_at_once, extent.inner - inner), inner_per_group));
         for (int i = 0; i < streams_per_group; ++i) {
           for (size_t g = 0; g < groups.size(); ++g) {
             if (i < group_streams_) groups[g].push_back({e_.TakeVec()});
@@ -172,23 +183,23 @@ class PackGenerator {
     }
   }
 
-  // Fills d, from its block `block` on, with `count` places of a stream: zeros past the real ones.
-  void LoadStream(TrackedVec& d, int block, int stream, int inner, int count) {
-    for (int i = 0; i < count; ++i) d.places[block * per_block_ + i] = PlaceOf(stream, inner + i);
+  // Fills d, from slice `slice` on, with `count` places of a stream: zeros past the real ones.
+  void LoadStream(TrackedVec& d, int slice, int stream, int inner, int count) {
+    for (int i = 0; i < count; ++i) d.places[slice * per_slice_ + i] = PlaceOf(stream, inner + i);
     const Extent real = ExtentOf(key_.lines, depth_);
     if (stream >= real.streams || inner >= real.inner) {
-      if (block == 0) e_.Zero(d.vec);
+      if (slice == 0) e_.Zero(d.vec);
       return;
     }
     const Elements source = Locate(stream, inner, std::min(count, real.inner - inner));
-    if (block == 0) {
+    if (slice == 0) {
       LoadElements(d.vec, source);
-    } else if (!converts_ && !key_.strided && source.count == per_block_) {
-      e_.InsertSlice(d.vec, block, source.address);
+    } else if (!converts_ && !key_.strided && source.count == per_slice_) {
+      e_.InsertSlice(d.vec, slice, source.address);
     } else {
       const ScopedVec part = e_.TakeVec();
       LoadElements(part, source);
-      e_.InsertSlice(d.vec, block, part);
+      e_.InsertSlice(d.vec, slice, part);
     }
   }
 
@@ -244,7 +255,7 @@ class PackGenerator {
       offsets[i] = IsStored({line, k}) ? static_cast<int>(format_.OffsetInRun(line, k)) : kNowhere;
     }
     if (key_.shift != 0) SubtractShift(source);
-    SortBlocks(source.vec, offsets);
+    SortSlices(source.vec, offsets);
     if (converts_) NarrowLanes(e_, source.vec, key_.stored);
 
     const int bytes = BytesOf(key_.stored);
@@ -273,18 +284,18 @@ class PackGenerator {
     e_.AddElements(source.vec, e_.NewTable(shifts), element_bytes_);
   }
 
-  // Puts each block's elements in the order of their offsets in the panel.
-  void SortBlocks(Vec vec, std::array<int, 64>& offsets) {
+  // Puts each slice's elements in the order of their offsets in the panel.
+  void SortSlices(Vec vec, std::array<int, 64>& offsets) {
     std::array<int, 64> order{};
     std::iota(order.begin(), order.end(), 0);
     bool moved = false;
-    for (int first = 0; first < per_vec_; first += per_block_) {
-      const auto block = offsets.begin() + first;
-      if (std::is_sorted(block, block + per_block_)) continue;
+    for (int first = 0; first < per_vec_; first += per_slice_) {
+      const auto slice = offsets.begin() + first;
+      if (std::is_sorted(slice, slice + per_slice_)) continue;
       moved = true;
-      std::sort(&order[first], &order[first] + per_block_,
+      std::sort(&order[first], &order[first] + per_slice_,
                 [&](int a, int b) { return offsets[a] < offsets[b]; });
-      std::sort(block, block + per_block_);
+      std::sort(slice, slice + per_slice_);
     }
     if (!moved) return;
     std::vector<uint8_t> indices(e_.vector_bytes());
@@ -299,23 +310,23 @@ class PackGenerator {
   const PanelFormat format_;
   const bool converts_;
   const int element_bytes_;
-  const int per_block_;
+  const int per_slice_;
   const int per_vec_;
-  const int block_depth_;
+  const int unroll_depth_;
   LineSums sums_;
   int unit_ = 1;           // Elements that are neighbours in both the source and the panel.
   int group_streams_ = 1;  // Streams that are interleaved with each other.
-  // Whether a register's further blocks hold further streams, or more of the same one.
+  // Whether a register's further slices hold further streams, or more of the same one.
   bool stacks_streams_ = false;
 
-  const ScopedGp source_ = e_.TakeGp();  // Of the current block.
+  const ScopedGp source_ = e_.TakeGp();  // Of the loop's current iteration.
   const ScopedGp packed_ = e_.TakeGp();
   const ScopedGp stream_ = e_.TakeGp();
   const ScopedGp walker_ = e_.TakeGp();
   const ScopedGp prefetch_offset_ = e_.TakeGp();
   const ScopedGp multipliers_ = e_.TakeGp();
   std::optional<ScopedVec> multiplier_;
-  int depth_ = 0;  // Of the block being emitted.
+  int depth_ = 0;  // Of the iteration being emitted.
   int padded_depth_ = 0;
   int current_stream_ = -1;  // The one that stream_ points at.
 };

@@ -1,3 +1,11 @@
+// An insert-only hash table from a key's bytes to its code. Each bucket is a linked list that grows
+// at its head by compare-and-swap, and no entry is removed, so readers need no lock.
+//
+// A thread that misses inserts an empty entry. Whoever then claims it, by writing its process id
+// into it, generates the code and marks it done; other threads that want the same key sleep until
+// then. The claim is a process id so that a forked child can see that the claimant is gone, and
+// take over. If memory runs out, the claim is released for a later call.
+
 #include "kiln/jit/runtime/kernel_cache.h"
 
 #include <algorithm>

@@ -53,13 +53,13 @@ class KernelCache final : public KernelProvider {
  private:
   struct Entry;
   using Generator = absl::FunctionRef<absl::StatusOr<Code>()>;
-  // Apart, so that threads do not fight over one cache line.
+  // A cache line each, so that threads that count hits do not contend.
   struct alignas(64) Counter {
     std::atomic<int64_t> value = 0;
   };
 
   // Null if the key is new and the cache already holds `limit_bytes`, or if it cannot be generated.
-  // kCompiledInForNow if memory ran out. `traits` is what the kernel will be, but for its function.
+  // kCompiledInForNow if memory ran out. `traits` gives every field of the result but its function.
   const TileKernel* Find(absl::string_view key, int64_t limit_bytes, TileKernel traits,
                          Generator generate);
   PackFunction FindPackFunction(absl::string_view key, int depth_tail, Generator generate);

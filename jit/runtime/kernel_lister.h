@@ -11,8 +11,8 @@
 
 namespace kiln {
 
-// Stands in for the kernel cache in a dry run, and lists the code that is asked for. Its tiles have
-// no function, and its packers do nothing.
+// Replaces the kernel cache while a call is only being described, and collects the assembly of each
+// kernel that is asked for. Its microkernels have no function, and its packers do nothing.
 class KernelLister final : public KernelProvider {
  public:
   explicit KernelLister(Isa isa) : isa_(isa) {}

@@ -1,3 +1,13 @@
+// Emits a tile's epilogue while its sums are still in registers. Each step is applied to every
+// accumulator before the next step begins, so only one step's operands and temporaries are live at
+// a time. The arithmetic is the step's lane program, which becomes Emitter::Lanewise calls one for
+// one, so nothing here knows an activation or an ISA.
+//
+// The key says whether each operand varies by row, by column, by both or by neither. An operand has
+// one register, which is reloaded only when the next accumulator needs other values, and the
+// accumulators are visited in the order that reloads least. Last, each is converted to the output's
+// type and stored, without touching a column past the tile's last.
+
 #include "kiln/jit/tile/epilogue_generator.h"
 
 #include <array>

@@ -1,3 +1,9 @@
+// Convolution as an implicit GEMM. The filter is the RHS, with a column for each output channel.
+// The LHS is the im2col matrix, which is never built: a pointwise convolution reads the image
+// itself, and any other reads ImagePatches, a virtual input, which may stand on a staged copy of
+// the image. Each group is one product of a batch. Depthwise convolution is a kind of product of
+// its own, with a channel in each lane.
+
 #include "kiln/ops/conv/conv.h"
 
 #include <algorithm>
@@ -357,7 +363,7 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
   if (state_->groups.empty())
     return Relayout(as_filter(operand.data, operand.line_stride, operand.depth_stride), filter);
 
-  layout.dtype = DType::kF32;  // Which holds whatever was packed.
+  layout.dtype = DType::kF32;  // f32 holds the values of every packed type.
   const Layout group = {layout.dtype, 2, {}, {operand.lines, operand.depth}, {operand.depth, 1}};
   const int64_t group_bytes = operand.lines * operand.depth * BytesOf(layout.dtype);
   KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(group_bytes * state_->options.groups));

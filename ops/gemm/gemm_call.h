@@ -20,8 +20,8 @@ namespace kiln {
 // A batch of matrix products with their epilogue: what matmul and convolution both come down to.
 //
 // An operation names the output and its column axis, adds the epilogue's steps, says how the two
-// operands move along the output's other axes, and calls Finish. The rows are as many of those axes
-// as everything walks evenly, and the rest are the batch.
+// operands move along the output's other axes, and calls Finish. Finish merges into the rows each
+// axis along which every operand continues at the same stride. The other axes are the batch.
 class GemmCall {
  public:
   // The position of an operand in Axis::strides. The matrices follow, the output first.
@@ -53,7 +53,7 @@ class GemmCall {
   absl::Status AddStep(EpilogueOp op, absl::Span<const Operand> step_operands,
                        absl::Span<const TensorView> operands = {});
   absl::Status AddSteps(const Epilogue& epilogue, absl::Span<const TensorView> operands);
-  // A step whose first operand is a line term. It may have no second.
+  // A step whose first operand is a RowColTerm. It may have no second.
   absl::Status AddTermStep(EpilogueOp op, RowColTerm term, const Operand* second);
   // Replaces a PerCall slot by its view.
   absl::StatusOr<Operand> Resolve(const Operand& operand, absl::Span<const TensorView> operands);
@@ -90,12 +90,13 @@ class GemmCall {
   GemmOperand lhs;
   GemmOperand rhs;
   EpilogueKey epilogue;
-  // Which of the matrices are line terms.
+  // Which of the matrices are RowColTerms.
   std::array<RowColTerm, kMaxMatrices> row_col_terms{};
-  // The LHS sums add this to each value, less its entry in this matrix if it is not the output.
+  // Each row's sum is of value + lhs_offset - the row's zero point. Zero points that vary by row
+  // are the epilogue's matrix number lhs_zero_points, which is zero if there are none.
   int lhs_offset = 0;
   int lhs_zero_points = 0;
-  // Of each operand, for a depthwise kernel, which takes them off itself.
+  // The zero points of the LHS and the RHS, for a depthwise kernel, which subtracts them itself.
   std::array<float, 2> lane_zero_points{};
 
  private:

@@ -16,7 +16,7 @@
 
 namespace kiln {
 
-// Owns the tensors of a warm-up. That is a real run, so nothing is lhs for the first call to do:
+// Owns the tensors of a warm-up. That is a real run, so nothing is left for the first call to do:
 // no kernel or packer to generate, no thread to start, and no page of weights or scratch to fetch.
 class Placeholders {
  public:
@@ -32,7 +32,7 @@ class Placeholders {
   std::vector<Blob> memory_;
 };
 
-// Hands `use` the operands, with a stand-in for each that is null.
+// Hands `use` the operands, with a placeholder for each that is null.
 template <typename Use>
 auto WithOperandValues(absl::Span<const TensorView> operands, Use use)
     -> std::invoke_result_t<Use, absl::Span<const TensorView>> try {

@@ -1,9 +1,13 @@
-// A kernel sums a' * w', where a' = a - shift_a and w' = w - shift_w are the stored values. With
-// alpha = shift_a - zero_a and beta = shift_w - zero_w, the wanted sum is
+// The exact int8 product. Dot instructions take one pairing of signs, and no zero points. So the
+// packers store a' = a - shift_a and w' = w - shift_w in the types that the instructions want, and
+// the microkernel sums a' * w'. With alpha = shift_a - zero_a and beta = shift_w - zero_w, the
+// wanted sum is
 //
 //     sum(a' * w') + alpha * sum(w') + beta * sum(a' + alpha).
 //
-// The packers produce both line sums. Every term may wrap: the total is known to fit.
+// The last two terms need only the sums of W's columns and of A's rows, which the packers produce
+// (row_col_terms.h). They become the epilogue's first steps. Any term may wrap in i32: the
+// arithmetic is modular, and K is refused unless the total is sure to fit.
 
 #include "kiln/ops/gemm/zero_point_steps.h"
 

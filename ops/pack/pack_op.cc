@@ -51,8 +51,8 @@ SymbolicExtent SymbolicPanelLength(const PanelFormat& format, const SymbolicExte
          run_length(padded - full_slabs * format.slab_depth) + is_empty * run_length(0);
 }
 
-// Packs the matrices of `input` to `memory`, `matrix_bytes` apart. Each task takes one stretch of
-// the sequence of all their panels, so that one large matrix and many small ones both share out.
+// Packs the matrices of `input` to `memory`, `matrix_bytes` apart. Tasks divide the panels of the
+// whole batch, so one large matrix and many small ones both use every thread.
 absl::Status PackMatrices(Engine& engine, const PackOp& op, const TensorView& input,
                           const PackedView& shape, int64_t count, int64_t matrix_bytes,
                           std::byte* memory) {

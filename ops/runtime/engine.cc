@@ -121,8 +121,8 @@ absl::Status Engine::RunTasks(int count, absl::FunctionRef<absl::Status(int)> ta
 
 absl::Status Engine::RunRanges(int64_t count, int64_t bytes,
                                absl::FunctionRef<absl::Status(Range)> task) {
-  if (bytes == 0) return absl::OkStatus();  // Empty items may be countless.
-  // Less than this is done before another thread has woken.
+  if (bytes == 0) return absl::OkStatus();  // However large `count` is.
+  // One thread moves this much in the time that it takes to wake another.
   constexpr int64_t kBytesPerTask = 64 << 10;
   const auto tasks =
       static_cast<int>(std::clamp<int64_t>(std::min(count, bytes / kBytesPerTask), 1, threads_));

@@ -22,7 +22,7 @@ uint64_t NewId();
 
 class TuningTable;
 
-// What a Context is behind its handle.
+// The state that copies of a Context share: the ISA, the threads, the kernel cache and the tunings.
 class Engine {
  public:
   Engine(const ContextOptions& options, bool loads_tunings);
@@ -39,7 +39,7 @@ class Engine {
   Executor* host_executor() const { return own_pool_ == nullptr ? executor_ : nullptr; }
 
   TuningTable& tunings() const { return *tunings_; }
-  // What a thread remembers of an earlier call holds only within one epoch.
+  // It advances whenever the tunings change, which makes threads' cached plans stale.
   uint64_t epoch() const { return epoch_.load(std::memory_order_acquire); }
   void NextEpoch() { ++epoch_; }
 

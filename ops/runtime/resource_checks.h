@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-// Checks of what a host lends to a call. `call` starts the message.
+// Checks of a call's Resources and memory. `call` starts the message.
 absl::Status CheckShare(const char* call, int share, int shares);
 absl::Status CheckScratch(const char* call, const Resources& resources, int64_t needed);
 // Whether `bytes` of packed data may be written to `memory` while the valid `sources` are read.

@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-// What a host lends to one call. No choice here changes a result.
+// The caller's own threads and memory, for one call. No choice here changes a result.
 struct Resources {
   // For hosts whose threads are already running. With `shares` above zero, the call does only its
   // share of the output, on the calling thread, and the context's threads stay idle. The output is

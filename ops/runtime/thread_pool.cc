@@ -1,10 +1,8 @@
-// A fork-join pool without locks. Each thread has a slot, which holds two futex words. To run a
-// call:
+// A fork-join pool without locks. Each thread has a slot, which holds two futex words. In a call:
 //
 //  1. The caller gives the call a new ticket, and puts it in each worker's `offer`.
-//  2. Whoever takes a slot's offer, by compare-and-swap, runs that slot's tasks (i, i + slots,
-//  ...),
-//     and then puts the ticket in its `done`. That is usually the slot's own worker.
+//  2. Whoever takes a slot's offer, by compare-and-swap, runs that slot's tasks and then puts the
+//     ticket in its `done`. That is usually the slot's own worker.
 //  3. A thread that has finished, the caller included, tries to take the other slots' offers.
 //  4. The caller waits for every `done`.
 //
@@ -124,8 +122,7 @@ class ThreadPool::Team {
     WorkerThread::NameThisThread("kiln-worker");
     for (uint32_t ticket = slot.offer.Await(); ticket != kStop; ticket = slot.offer.Await()) {
       const int slots = team.TryRunSlot(index, ticket);
-      // Steal what is still on offer. The ticket keeps a slow thread from stealing from the next
-      // call.
+      // Steal what is on offer. The ticket keeps a slow thread from stealing the next call's tasks.
       for (int i = 1; i < slots; ++i) team.TryRunSlot((index + i) % slots, ticket);
     }
     return nullptr;

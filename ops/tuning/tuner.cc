@@ -123,7 +123,7 @@ class TuningRun {
   }
 
  private:
-  // At once, so that an interrupted run loses only the problem that it was on.
+  // Each result is saved at once, so that an interrupted run loses only the problem that it was on.
   absl::Status Keep(const TuneResult& result, const Tuning& winner) {
     engine_.tunings().Add(result.problem, winner);
     engine_.NextEpoch();

@@ -71,10 +71,10 @@ struct TuneResult {
   std::string choice;  // Such as "tile_rows=6 unroll=8", or "default".
 };
 
-// Times candidates on stand-in operands, and has the context use the winners. Other threads may go
-// on calling it meanwhile, but disturb the timings. Calls that lend shares or scratch never change
-// their ways within a context's life, and get the results from the file in a later one.
-// The results are in the order of the problems.
+// Times candidates on placeholder operands, and has the context use the winners. Other threads may
+// go on calling it meanwhile, but disturb the timings. Calls that supply shares or scratch use only
+// the tunings that were loaded with their context, so they get these results from the file in a
+// later one. The results are in the order of the problems.
 KILN_API absl::StatusOr<std::vector<TuneResult>> Tune(const Context& context,
                                                       absl::Span<const TuningProblem> problems,
                                                       const TuneOptions& options = {});

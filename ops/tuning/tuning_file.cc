@@ -71,7 +71,8 @@ absl::Status ParseEntry(Words words, absl::string_view remark, TuningsByProblem&
   return absl::OkStatus();
 }
 
-// A file of nothing but comments holds no tunings. It may be anyone's, so it is not replaced.
+// A file of nothing but comments loads as empty. It may not be a tuning file at all, so with
+// `to_replace` it is refused.
 absl::StatusOr<TuningsByCpu> ParseTunings(const std::string& path, absl::string_view text,
                                           bool to_replace) {
   TuningsByCpu all;
@@ -157,7 +158,7 @@ absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem
   };
   const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
   if (!place.ok()) return named(place.status());
-  // Its reader would leave when the first result's write closed it.
+  // Each result opens and closes the output, and a pipe's reader would stop at the first close.
   if (place->is_named_pipe())
     return named(absl::InvalidArgumentError("open the pipe, and pass it as /dev/fd/N"));
   const OutputLock lock(*place);

@@ -40,7 +40,8 @@ std::string NameOf(const Factor& factor) {
       packed.lines, packed.depth);
 }
 
-// Scalars are kept, since they decide whether lines are summed. Views cannot be.
+// Scalar zero points are kept, since they decide whether the packers sum rows and columns. A view
+// would dangle.
 Quantization WithoutViews(Quantization quantization) {
   for (Operand* zero_point : {&quantization.a_zero_point, &quantization.w_zero_point}) {
     if (!zero_point->is_scalar()) *zero_point = 0.0;

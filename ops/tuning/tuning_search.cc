@@ -1,3 +1,11 @@
+// Coordinate descent on noisy timings. Starting from the planner's choices, it tries each value of
+// each setting in turn, and keeps a change that beats the best so far in a short paired contest. It
+// repeats until a whole pass gains nothing, or time runs out. Tunings that give a schedule which
+// was tried already are skipped.
+//
+// The best of many noisy trials looks better than it is. So the winner must then beat the default
+// in a longer, fresh contest, or the default stays.
+
 #include "kiln/ops/tuning/tuning_search.h"
 
 #include <algorithm>

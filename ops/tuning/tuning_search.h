@@ -25,9 +25,7 @@ struct TuningSearch {
     double winner_seconds = 0;
   };
 
-  // Changes one knob at a time, and keeps each gain, until none is left or the time is up. The best
-  // of many noisy trials looks better than it is, so it must then win a longer contest afresh.
-  // `earlier` is tried first.
+  // `earlier`, the problem's last tuning, is tried first.
   absl::StatusOr<Outcome> Run(const Tuning& earlier) const;
 };
 

@@ -23,13 +23,14 @@ std::array<char, 320> TuningKey(const Problem& problem, const KernelFamily& fami
 // A context's tunings, and the problems that it is recording. Look-ups take no lock.
 class TuningTable {
  public:
-  // Makes a context the tuner's test bed, for one thread.
+  // While this is set, every problem gets its tuning. The tuner sets it on a private context, which
+  // one thread uses.
   struct Trial {
     Tuning tuning;                   // For every problem.
     std::optional<Problem> planned;  // The last one.
   };
 
-  // Before any other use.
+  // Call it before any other method.
   absl::Status Load(const std::string& path);
   std::optional<Trial>& trial() { return trial_; }
 

@@ -1,3 +1,8 @@
+// Serves the im2col matrix in two ways. Fill copies patches into panels. As a RowLocator it copies
+// nothing: output positions are sorted into patterns, by which of their taps fall on the padding,
+// and within a pattern every patch has its values at the same offsets from its start. So a
+// microkernel needs only a pointer for each row and one list of segments, which skips the padding.
+
 #include "kiln/storage/image/image_patches.h"
 
 #include <algorithm>
@@ -66,7 +71,7 @@ Range ImagePatches::PositionsLike(int axis, int64_t position) const {
   const Window& window = g_.windows[axis];
   if (window.dilation <= window.stride) return {position, position + 1};
   const Range taps = window.TapsAt(position);
-  // It lasts from one tap's entering or leaving the image until the next's.
+  // The pattern changes wherever a tap enters or leaves the image.
   const auto of = [&](int64_t tap) {
     if (tap < 0) return Range{window.output, window.output};
     return tap < window.taps ? window.PositionsFor(tap) : Range{};

@@ -12,9 +12,10 @@ namespace {
 using Geometry = ImagePatches::Geometry;
 
 constexpr int64_t kMaxPatchPixels = 8192;
-// Under one patch, in all the channels of a group. It bounds the scratch.
+// The most that one patch may span, over all the channels of a group. It bounds the scratch.
 constexpr int64_t kMaxPatchValues = int64_t{1} << 19;
-// Long enough a stretch to hide its start, and few enough streams for a transposing packer.
+// Enough channels to repay the cost of starting a segment, and few enough for a transposing packer
+// to read at once.
 constexpr int64_t kMaxPanelChannels = 64;
 
 int64_t PixelCount(const Geometry& g) {

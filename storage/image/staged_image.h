@@ -49,7 +49,7 @@ class StagedImage {
   Range ChannelsFor(Range cols) const {
     return size_.panels == 0 ? cols : Range{0, image_.channels};
   }
-  // Copies what as many of `lines` read as there is room for, which is at least the first.
+  // Copies the pixels that the first few of `lines` read: as many lines as fit, and at least one.
   Band Copy(Range lines, Range channels, std::byte* copy, const Packer& packer) const;
 
  private:

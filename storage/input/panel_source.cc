@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-// Stays in L1 between being written and being packed.
+// The size of a staged block, which must stay in L1 between being written and being packed.
 constexpr int64_t kStagingBytes = 16 << 10;
 // How long a staged block is in its contiguous direction.
 constexpr int64_t kStagedRunBytes = 1 << 10;

@@ -1,3 +1,8 @@
+// Turns a request to pack into calls of generated packers. A packer is specialised for the number
+// of real lines in a panel and for the remainder of the depth, so whole panels and a partial last
+// one go apart. Where the source's layout has no generated packer, or the cache gives none, a
+// scalar loop writes the same bytes.
+
 #include "kiln/storage/packed/packer.h"
 
 #include <algorithm>
@@ -197,7 +202,7 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
     pack(&args);
     return;
   }
-  // A full cache still has packers for whole blocks.
+  // A full kernel cache still gives packers whose depth has no remainder.
   const int64_t blocks = key.depth_tail > 0 ? source.depth - key.depth_tail : 0;
   if (blocks > 0)
     PackEqualPanels(source.Segment({0, source.lines}, {0, blocks}), format, target, streaming);

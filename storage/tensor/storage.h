@@ -132,7 +132,7 @@ class StorageHolder {
   }
 
  private:
-  DenseStorage inline_;  // Empty beside a box.
+  DenseStorage inline_;  // Empty if boxed_ is set.
   std::unique_ptr<Storage> boxed_;
 };
 

@@ -1,3 +1,7 @@
+// Code is appended to regions of reserved addresses. Each Publish builds new pages elsewhere, from
+// the old code of the region's last page and the new code, makes them executable, and moves them
+// into place. The header says what that guarantees.
+
 #include "kiln/core/platform/code/executable_memory.h"
 
 #include <sys/mman.h>
