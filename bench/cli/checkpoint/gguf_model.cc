@@ -94,7 +94,7 @@ class GgufModelBuilder {
   absl::Status AddPart(const GgufPart& part) {
     paths_.insert(std::filesystem::path(part.path).lexically_normal());
     std::vector<GgufTensor> tensors = part.header.tensors;
-    std::ranges::stable_sort(tensors, {}, &GgufTensor::offset);
+    std::ranges::sort(tensors, {}, &GgufTensor::offset);
     end_of_last_ = 0;
     for (const GgufTensor& tensor : tensors) {
       KILN_RETURN_IF_ERROR(
