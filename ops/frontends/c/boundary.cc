@@ -102,6 +102,25 @@ absl::Status CopyInfo(const void* from, size_t size, void* to) {
   return absl::OkStatus();
 }
 
+Resources ToResources(const kiln_call& call) {
+  return {call.share, call.shares, {static_cast<std::byte*>(call.scratch), call.scratch_bytes}};
+}
+
+absl::StatusOr<Resources> OneShotResources(const kiln_call* tagged) {
+  KILN_ASSIGN_OR_RETURN(const kiln_call call, ReadOptions(tagged));
+  if (call.operand_count == 0) return ToResources(call);
+  return absl::InvalidArgumentError("only a plan takes operands. Put the views in the epilogue.");
+}
+
+absl::StatusOr<Input> ToInput(const kiln_input& input) {
+  const bool has_view = input.view.rank != 0 || input.view.data != nullptr;
+  if (has_view + (input.weights != nullptr) + (input.source != nullptr) != 1)
+    return absl::InvalidArgumentError(
+        "a kiln_input needs exactly one of view, weights and source.");
+  if (input.weights != nullptr) return Input(input.weights->weights);
+  return input.source != nullptr ? input.source->input : Input(ToView(input.view));
+}
+
 }  // namespace kiln::c
 
 const char* kiln_last_error() { return kiln::c::last_error.data(); }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -13,6 +14,7 @@
 #include "kiln/core/base/status_macros.h"
 #include "kiln/kiln_c.h"
 #include "kiln/ops/runtime/context.h"
+#include "kiln/ops/runtime/resources.h"
 #include "kiln/ops/weights/packed_weights.h"
 #include "kiln/storage/input/input.h"
 #include "kiln/storage/tensor/view.h"
@@ -27,7 +29,7 @@ struct kiln_weights {
 };
 
 struct kiln_source {
-  kiln::InputSpec spec;
+  std::optional<kiln::InputSpec> spec;  // What a virtual input was bound from.
   kiln::Input input;
 };
 
@@ -70,6 +72,11 @@ inline absl::Status StoreWeights(const absl::StatusOr<PackedWeights>& weights,
 DType ToDType(int32_t dtype);
 MutableView ToView(const kiln_view& view);
 kiln_view FromView(const TensorView& view);
+absl::StatusOr<Input> ToInput(const kiln_input& input);
+
+Resources ToResources(const kiln_call& call);
+// For a call without a plan, which takes no operands.
+absl::StatusOr<Resources> OneShotResources(const kiln_call* tagged);
 
 inline const Context& ToContext(const kiln_context* context) {
   return context != nullptr ? context->context : Context::Default();

@@ -160,6 +160,15 @@ KILN_API kiln_status kiln_weights_wrap(int64_t n, int64_t k, const kiln_pack_opt
 KILN_API kiln_status kiln_weights_get_info(const kiln_weights* weights, kiln_weights_info* info);
 // Writes the values to a KxN view: exactly, or dequantised as their type defines.
 KILN_API kiln_status kiln_weights_unpack(const kiln_weights* weights, const kiln_view* w);
+// Writes column columns[i] to row i of a view with K columns, as an embedding table is read.
+KILN_API kiln_status kiln_weights_unpack_columns(const kiln_weights* weights,
+                                                 const int32_t* columns, size_t count,
+                                                 const kiln_view* rows);
+// The size of N rows of ggml's blocks of a type, such as "q4_0".
+KILN_API kiln_status kiln_block_bytes(const char* type, int64_t n, int64_t k, size_t* bytes);
+// Gives back the bytes that kiln_pack_blocks took. The buffer has exactly their size.
+KILN_API kiln_status kiln_weights_export_blocks(const kiln_weights* weights, void* blocks,
+                                                size_t bytes);
 KILN_API void kiln_weights_destroy(kiln_weights* weights);
 
 // ---- Packed-weight files
@@ -375,6 +384,50 @@ KILN_API kiln_status kiln_matmul_groups(const kiln_matmul_group* groups, size_t 
 // The data of the views may be NULL.
 KILN_API kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* groups, size_t count,
                                                       const kiln_call* call, size_t* bytes);
+
+typedef struct kiln_expert_options {
+  size_t size;
+  int32_t quantize_activations;  // Negative keeps a float A as it is for block-quantised weights.
+} kiln_expert_options;
+
+// C[token, slot, :] = A[token * R + slot % R, :] x experts[ids[token, slot]]
+//
+// `ids` is KILN_I32, and -1 gives a row of zeros. A is a matrix with R rows for each token, where R
+// divides the number of slots: a view of floats, or quantised activations. The rows of A and C are
+// contiguous, and the experts have one type and shape.
+KILN_API kiln_status kiln_matmul_experts(const kiln_context* context, const kiln_input* a,
+                                         const kiln_weights* const* experts, size_t count,
+                                         const kiln_view* ids, const kiln_view* c,
+                                         const kiln_expert_options* options, const kiln_call* call);
+// Enough for any ids. The data of the views may be NULL. It is slow, so ask once for each shape.
+KILN_API kiln_status kiln_matmul_experts_scratch_bytes(
+    const kiln_context* context, const kiln_input* a, const kiln_weights* const* experts,
+    size_t count, const kiln_view* ids, const kiln_view* c, const kiln_expert_options* options,
+    const kiln_call* call, size_t* bytes);
+
+// ---- Quantised activations
+
+// Rows of A, quantised once for several products with block-quantised weights, or for all the
+// shares of one. They give the same bits as A would. The handle only describes the caller's memory,
+// which may have any alignment, must outlive it, and may be filled any number of times.
+typedef struct kiln_activations kiln_activations;
+
+// In these two, the weights give the type and K, and are not kept.
+KILN_API kiln_status kiln_activations_bytes(const kiln_context* context,
+                                            const kiln_weights* weights, int64_t rows,
+                                            size_t* bytes);
+KILN_API kiln_status kiln_activations_wrap(const kiln_context* context, const kiln_weights* weights,
+                                           int64_t rows, void* memory, size_t memory_bytes,
+                                           kiln_activations** activations);
+// Fills the memory. With shares, it is complete once they have all returned. It needs no scratch.
+KILN_API kiln_status kiln_activations_quantize(const kiln_activations* activations,
+                                               const kiln_input* a, const kiln_call* call);
+// One if they can be multiplied by these weights too, and otherwise zero.
+KILN_API int32_t kiln_activations_suit(const kiln_activations* activations,
+                                       const kiln_weights* weights);
+// What to pass in place of A, as a kiln_input's source. It belongs to the activations.
+KILN_API const kiln_source* kiln_activations_source(const kiln_activations* activations);
+KILN_API void kiln_activations_destroy(kiln_activations* activations);
 
 // ---- Tuning
 

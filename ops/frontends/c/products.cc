@@ -29,16 +29,6 @@ absl::Status CheckOperands(const kiln_view* operands, size_t count) {
                    kMaxMatrices));
 }
 
-Resources ToResources(const kiln_call& call) {
-  return {call.share, call.shares, {static_cast<std::byte*>(call.scratch), call.scratch_bytes}};
-}
-
-absl::StatusOr<Resources> OneShotResources(const kiln_call* tagged) {
-  KILN_ASSIGN_OR_RETURN(const kiln_call call, ReadOptions(tagged));
-  if (call.operand_count == 0) return ToResources(call);
-  return absl::InvalidArgumentError("only a plan takes operands. Put the views in the epilogue.");
-}
-
 struct Call {
   absl::Status Read(const kiln_call* tagged) {
     KILN_ASSIGN_OR_RETURN(const kiln_call given, ReadOptions(tagged));
@@ -51,15 +41,6 @@ struct Call {
   absl::InlinedVector<TensorView, kMaxMatrices> operands;
   Resources resources;
 };
-
-absl::StatusOr<Input> ToInput(const kiln_input& input) {
-  const bool has_view = input.view.rank != 0 || input.view.data != nullptr;
-  if (has_view + (input.weights != nullptr) + (input.source != nullptr) != 1)
-    return absl::InvalidArgumentError(
-        "a kiln_input needs exactly one of view, weights and source.");
-  if (input.weights != nullptr) return Input(input.weights->weights);
-  return input.source != nullptr ? input.source->input : Input(ToView(input.view));
-}
 
 // Hands `use` the C++ form of a one-shot product's arguments.
 template <typename Use>
