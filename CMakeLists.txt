@@ -8,6 +8,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/version.h)
 option(KILN_BUILD_CLI "Build the kiln program" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
+set(KILN_LLAMA_SOURCE "" CACHE PATH "Build the plug-in for the llama.cpp whose source is here")
 option(KILN_INSTALL "Add Kiln's files to cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_UNITY_BUILD "Compile each top-level folder as one file: faster from scratch, slower after an edit" ON)
 option(KILN_WERROR "Treat warnings as errors" OFF)
@@ -72,7 +73,7 @@ endforeach()
 # The sources are compiled once, into this archive. The program and the tests link it, since they
 # reach internals; the shared library, which is what users get, is made of it too.
 file(GLOB_RECURSE kiln_sources CONFIGURE_DEPENDS core/*.cc jit/*.cc storage/*.cc ops/*.cc)
-list(FILTER kiln_sources EXCLUDE REGEX "/ops/frontends/(blas|python)/[^/]*$")
+list(FILTER kiln_sources EXCLUDE REGEX "/ops/frontends/(blas|llama|python)/[^/]*$")
 # Its search starts from the library that holds it, so it is compiled into libkiln_blas alone.
 list(FILTER kiln_sources EXCLUDE REGEX "/core/platform/code/next_routine.cc$")
 add_library(kiln STATIC ${kiln_sources})
@@ -103,6 +104,9 @@ target_link_options(kiln_in_shared_object INTERFACE LINKER:--wrap=stderr LINKER:
 add_subdirectory(ops/install)
 add_subdirectory(ops/frontends/blas)
 
+if(KILN_LLAMA_SOURCE)
+  add_subdirectory(ops/frontends/llama)
+endif()
 if(KILN_BUILD_PYTHON)
   add_subdirectory(ops/frontends/python)
 endif()

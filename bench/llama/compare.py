@@ -1,0 +1,226 @@
+"""Times llama.cpp's own programs with and without the plug-in, in alternating processes.
+
+Each figure is the best of the rounds. Stock also gets the better of flash attention on and off,
+and Kiln runs with llama.cpp's default.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import page
+import random_model
+import smollm2
+from architecture import Shape
+from installation import LLAMA, MODELS, ROOT, environment
+
+SHAPES = {
+    "1b": Shape(16, 2048, 8192, heads=32, kv_heads=8, vocabulary=128_256),
+    "8b": Shape(32, 4096, 14336, heads=32, kv_heads=8, vocabulary=128_256, tied=False),
+    "moe": Shape(
+        24, 1024, 512, heads=16, kv_heads=8, vocabulary=49_155, experts=32, experts_used=8
+    ),
+}
+TITLES = {"1b": "1B", "8b": "8B", "moe": "Experts", "smollm2": "SmolLM2-135M"}
+DEFAULT_MODELS = ["1b:Q4_0", "1b:Q4_K_M", "1b:Q8_0", "moe:Q4_K_M", "smollm2:Q4_0"]
+TESTS = {"prefill": "Prefill", "decode": "Decoding", "batch": "8 sequences"}
+PREFILL_TOKENS = 512
+SEQUENCES = 8
+# A setting of stock's that is this much slower than the other in every test is not run again.
+CLEAR_LOSS = 0.93
+
+
+@dataclasses.dataclass
+class Contender:
+    with_kiln: bool
+    flash_attention: str
+    speeds: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
+    peak_bytes: int = 0
+
+    def record(self, test: str, depth: int, tokens_a_second: float) -> None:
+        self.speeds[test, depth] = max(self.speeds.get((test, depth), 0), tokens_a_second)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./dev bench --llama", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add(
+        "--models",
+        nargs="+",
+        default=DEFAULT_MODELS,
+        metavar="MODEL",
+        help=f"a GGUF file, or one of {', '.join(TITLES)} and a file type (default: %(default)s)",
+    )
+    every_test = [*TESTS, "load"]
+    add("--tests", nargs="+", choices=every_test, default=every_test)
+    threads = [1, 2][: len(os.sched_getaffinity(0))]
+    add("--threads", nargs="+", type=int, default=threads, help="default: %(default)s")
+    add("--depths", nargs="+", type=int, default=[0], help="tokens already in the context")
+    add("--layers", type=int, help="cut the random models to this many layers")
+    add("--rounds", type=int, default=2, help="default: %(default)s")
+    add("--write-docs", action="store_true", help="put the tables into the manual")
+    arguments = parser.parse_args()
+    if min(*arguments.threads, arguments.rounds, arguments.layers or 1) < 1:
+        parser.error("threads, rounds and layers start at 1")
+    return arguments
+
+
+def find_model(name: str, layers: int | None) -> tuple[str, Path]:
+    """Its title and its file, which is made unless it is there."""
+    if Path(name).is_file():
+        return Path(name).stem.replace("|", r"\|"), Path(name)
+    family, _, file_type = name.partition(":")
+    if family not in TITLES or not file_type:
+        raise SystemExit(f"{name} is neither a file nor a model such as 1b:Q4_0. See --help.")
+    title = f"{TITLES[family]} {file_type.upper()}"
+    if family == "smollm2":
+        return title, smollm2.model(file_type)
+    shape = dataclasses.replace(SHAPES[family], layers=layers or SHAPES[family].layers)
+    path = MODELS / f"{family}-{shape.layers}-layers-{file_type.lower()}.gguf"
+    if not path.exists():
+        print(f"Writing {path}", file=sys.stderr)
+        random_model.write(path, shape, random_model.types_of(shape, file_type))
+    return f"{title}, {layers} layers" if layers else title, path
+
+
+def run(program: str, options: str, model: Path, contender: Contender) -> tuple[list[Any], int]:
+    """The program's records, and its peak resident bytes."""
+    command = [str(LLAMA / "bin" / program), "-m", str(model), "-v", *options.split()]
+    command += ["-fa", contender.flash_attention]
+    with tempfile.TemporaryFile("w+", errors="replace") as out, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command, stdout=out, stderr=log, env=environment(contender.with_kiln)
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        log.seek(0)
+        records = [json.loads(line[line.index("{") :]) for line in out if '{"' in line]
+        messages = log.read().decode(errors="replace")
+    if process.returncode != 0 or not records:
+        raise SystemExit(f"{messages[-2000:]}\nThis failed: {' '.join(command)}")
+    if ("kiln: took" in messages) != contender.with_kiln:
+        said = [line for line in messages.splitlines() if "kiln: " in line]
+        raise SystemExit(f"Kiln should run in just one contender. Here the log says: {said}")
+    return records, usage.ru_maxrss * 1024
+
+
+def time_once(
+    contender: Contender, model: Path, threads: int, arguments: argparse.Namespace
+) -> None:
+    # About half a second of decoding, if memory gives 40 GB/s.
+    tokens = max(32, min(128, int(20e9 / model.stat().st_size)))
+    prefill = PREFILL_TOKENS if "prefill" in arguments.tests else 0
+    decode = tokens if "decode" in arguments.tests else 0
+    if prefill or decode:
+        depths = ",".join(map(str, arguments.depths))
+        options = f"-t {threads} -p {prefill} -n {decode} -d {depths} -r 1 --no-warmup -o jsonl"
+        records, peak_bytes = run("llama-bench", options, model, contender)
+        contender.peak_bytes = max(contender.peak_bytes, peak_bytes)
+        for each in records:
+            contender.record(
+                "decode" if each["n_gen"] else "prefill", each["n_depth"], each["avg_ts"]
+            )
+    for depth in arguments.depths if "batch" in arguments.tests else []:
+        # One prompt is copied to every sequence, which spares the time of the other seven.
+        prompt, steps = max(depth, 1), tokens // 2
+        options = f"-t {threads} -tb {threads} -c {SEQUENCES * (prompt + steps + 256)} -pps"
+        options += f" -npp {prompt} -ntg {steps} -npl {SEQUENCES} --output-format jsonl"
+        records, _ = run("llama-batched-bench", options, model, contender)
+        contender.record("batch", depth, records[0]["speed_tg"])
+
+
+def contest(model: Path, threads: int, arguments: argparse.Namespace) -> list[Contender]:
+    """Stock with flash attention, Kiln, and stock without."""
+    contenders = on, kiln, off = (
+        Contender(False, "on"),
+        Contender(True, "auto"),
+        Contender(False, "off"),
+    )
+
+    def has_lost(stock: Contender, other: Contender) -> bool:
+        ratios = [speed / other.speeds[case] for case, speed in stock.speeds.items()]
+        return bool(ratios) and max(ratios) < CLEAR_LOSS
+
+    for _ in range(arguments.rounds):
+        running = [
+            *([] if has_lost(on, off) else [on]),
+            kiln,
+            *([] if has_lost(off, on) else [off]),
+        ]
+        for contender in running:
+            time_once(contender, model, threads, arguments)
+    return list(contenders)
+
+
+def time_loading(model: Path, rounds: int) -> list[tuple[float, int]]:
+    """Stock's and Kiln's seconds and peak bytes, for a process that decodes one token."""
+    results = defaultdict(list)
+    for with_kiln in [False, True] * rounds:
+        start = time.monotonic()
+        options = "-t 1 -p 0 -n 1 -r 1 --no-warmup -o jsonl"
+        records, peak_bytes = run("llama-bench", options, model, Contender(with_kiln, "on"))
+        results[with_kiln].append(
+            (time.monotonic() - start - records[0]["avg_ns"] / 1e9, peak_bytes)
+        )
+    return [min(results[False]), min(results[True])]
+
+
+def markdown(rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |\n" for row in rows]
+    return "".join([lines[0], "|---" * len(rows[0]) + "|\n", *lines[1:]])
+
+
+def change(stock: float, kiln: float, digits: int) -> str:
+    return f"{stock:.{digits}f} → {kiln:.{digits}f} ({kiln / stock:.2f}x)"
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    models = [find_model(name, arguments.layers) for name in arguments.models]
+    tests = [test for test in TESTS if test in arguments.tests]
+    speed = [["Model", "Threads", "Depth", *(TESTS[test] for test in tests)]]
+    loading = [["Model", "Loading, seconds", "Peak memory, MiB"]]
+    for title, model in models:
+        peaks = [0, 0]
+        for threads in arguments.threads if tests else []:
+            on, kiln, off = contest(model, threads, arguments)
+            peaks = [on.peak_bytes, kiln.peak_bytes]
+            for depth in arguments.depths:
+                cases = [(test, depth) for test in tests]
+                cells = [change(max(on.speeds[c], off.speeds[c]), kiln.speeds[c], 1) for c in cases]
+                speed.append([title, str(threads), str(depth), *cells])
+                print(*speed[-1], sep=" | ", file=sys.stderr)
+        if "load" in arguments.tests:
+            seconds, load_peaks = zip(*time_loading(model, arguments.rounds), strict=True)
+            stock_mib, kiln_mib = (
+                max(pair) / 2**20 for pair in zip(peaks, load_peaks, strict=True)
+            )
+            loading.append(
+                [title, change(seconds[0], seconds[1], 2), change(stock_mib, kiln_mib, 0)]
+            )
+
+    cpu = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
+    machine = cpu[0].partition(": ")[2] if cpu else os.uname().machine
+    if cap := os.environ.get("KILN_ISA"):
+        machine += f", with only Kiln capped at {cap}"
+    tables = {}
+    if len(speed) > 1:
+        tables["llama-speed"] = f"Tokens a second, stock → Kiln, on {machine}:\n\n{markdown(speed)}"
+    if len(loading) > 1:
+        tables["llama-loading"] = markdown(loading)
+    print(*tables.values(), sep="\n")
+    if arguments.write_docs:
+        page.fill(tables, ROOT / "docs/frontends/llama-cpp.md")
+
+
+if __name__ == "__main__":
+    main()
