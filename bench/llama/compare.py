@@ -219,7 +219,8 @@ def main() -> None:
         tables["llama-loading"] = markdown(loading)
     print(*tables.values(), sep="\n")
     if arguments.write_docs:
-        page.fill(tables, ROOT / "docs/frontends/llama-cpp.md")
+        manual = ROOT / "docs/frontends/llama-cpp.md"
+        page._write_atomically(manual, page._filled(manual.read_text(), tables))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 Usage: driver.py FUNCTION JSON_ARGUMENTS OUTPUT.npy
 """
 
+# mypy: allow-untyped-defs, allow-untyped-calls
+
 import ctypes
 import json
 import os

@@ -1,5 +1,7 @@
 """Tiny generated models in the real libllama, with the plug-in and without."""
 
+# mypy: allow-untyped-defs, allow-untyped-calls
+
 import dataclasses
 import json
 import re
