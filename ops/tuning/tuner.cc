@@ -9,6 +9,7 @@
 #include "kiln/core/base/out_of_memory.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
+#include "kiln/core/platform/held_pipe.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/ops/tuning/timed_call.h"
 #include "kiln/ops/tuning/tuning_file.h"
@@ -150,8 +151,13 @@ absl::StatusOr<std::vector<TuneResult>> Tune(const Context& context,
     return absl::InvalidArgumentError(
         StringPrintf("Tune: seconds is %g, but must be above zero.", options.seconds));
   }
-  if (!options.file.empty()) KILN_RETURN_IF_ERROR(MergeIntoTuningFile(options.file, {}));
-  TuningRun run(EngineOf(context), options);
+  HeldPipe pipe;
+  TuneOptions held = options;
+  if (!options.file.empty()) {
+    KILN_ASSIGN_OR_RETURN(held.file, pipe.Hold(options.file));
+    KILN_RETURN_IF_ERROR(MergeIntoTuningFile(held.file, {}));
+  }
+  TuningRun run(EngineOf(context), held);
   std::vector<TuneResult> results;
   for (const TuningProblem& problem : problems) {
     const absl::StatusOr<TuneResult> result =

@@ -158,9 +158,6 @@ absl::Status MergeIntoTuningFile(const std::string& path, const TuningsByProblem
   };
   const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
   if (!place.ok()) return named(place.status());
-  // Each result opens and closes the output, and a pipe's reader would stop at the first close.
-  if (place->is_named_pipe())
-    return named(absl::InvalidArgumentError("open the pipe, and pass it as /dev/fd/N"));
   const OutputLock lock(*place);
 
   absl::StatusOr<TuningsByCpu> all =

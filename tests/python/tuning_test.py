@@ -1,5 +1,7 @@
+import os
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,18 @@ class TuningTest(unittest.TestCase):
             self.assertIn(shape, result.problem)
             self.assertIn(f"{result.problem} -> {result.choice}", path.read_text())
         assert_array_equal(kiln.matmul(a, w, threads=1), before)
+
+    def test_a_named_pipe_gets_every_result(self) -> None:
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "pipe"
+        os.mkfifo(path)
+        with ThreadPoolExecutor() as pool:
+            text = pool.submit(path.read_text)
+            try:
+                results = kiln.tune([(2, 32, 32, "f32"), (3, 32, 32, "f32")], seconds=2, file=path)
+            finally:
+                os.close(os.open(path, os.O_RDWR))  # The reader must not wait for ever.
+        for result in results:
+            self.assertIn(f"{result.problem} -> {result.choice}", text.result())
 
     def test_an_interrupt_ends_the_search(self) -> None:
         def interrupt(done: float) -> None:

@@ -1,12 +1,6 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <variant>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/commands/commands.h"
 #include "kiln/bench/cli/messages.h"
@@ -14,7 +8,7 @@
 #include "kiln/bench/cli/report/table.h"
 #include "kiln/bench/harness/files/output_file.h"
 #include "kiln/core/base/status_macros.h"
-#include "kiln/core/platform/output_place.h"
+#include "kiln/core/platform/held_pipe.h"
 #include "kiln/ops/tuning/tuner.h"
 
 namespace kiln::cli {
@@ -44,27 +38,13 @@ Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {
           {"choice", result.candidates > 0 ? result.choice : "not tuned: it needs more --seconds"}};
 }
 
-bool IsNamedPipe(const std::string& path) {
-  const absl::StatusOr<OutputPlace> place = OutputPlace::Find(path);
-  return place.ok() && place->is_named_pipe();
-}
-
 }  // namespace
 
 absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
   KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
                         ChosenWorkloads(context, arguments.choice));
-  // Each result is written as it is found, so a pipe must stay open between them.
-  std::string output = arguments.output;
-  int pipe = -1;
-  if (IsNamedPipe(output)) {
-    pipe = open(output.c_str(), O_WRONLY | O_CLOEXEC);
-    if (pipe < 0) return About(output, OutputError(errno));
-    output = absl::StrCat("/dev/fd/", pipe);
-  }
-  const absl::Cleanup close_pipe = [pipe] {
-    if (pipe >= 0) close(pipe);
-  };
+  HeldPipe pipe;  // For both calls of Tune.
+  KILN_ASSIGN_OR_RETURN(const std::string output, pipe.Hold(arguments.output));
   constexpr int kSteps = 100;
   ProgressBar bar("tuning", kSteps);
   int shown = 0;
