@@ -43,8 +43,10 @@ class BroadcastingTest(unittest.TestCase):
             expected = product.copy()
             with self.subTest(a=a.shape, w=w.shape, scale=scale.shape, bias=bias.shape):
                 try:
-                    expected *= scale
-                    expected += bias
+                    # With a vector, leading axes of extent 1 add none to the result.
+                    padded = expected[(None,) * 8 + (...,)] if 1 in (a.ndim, w.ndim) else expected
+                    padded *= scale
+                    padded += bias
                 except ValueError:
                     with self.assertRaisesRegex(ValueError, "does not broadcast"):
                         kiln.matmul(a, weights, scale=scale, bias=bias, out=out)
@@ -66,6 +68,13 @@ class BroadcastingTest(unittest.TestCase):
                 self.assertIs(kiln.matmul(a, w, bias=x, out=x), x)
                 assert_array_equal(x, expected)
                 assert_array_equal(kiln.matmul(a, w, scale=x, out=x), product * expected)
+
+    def test_a_bias_for_one_row_serves_a_vector(self) -> None:
+        v, w, bias = self.integers(4), self.integers((4, 3)), self.integers((1, 3))
+        expected = v @ w * bias[0] + bias[0]
+        assert_array_equal(kiln.matmul(v, w, scale=bias, bias=bias), expected, strict=True)
+        (result,) = kiln.matmul_groups([(v, kiln.pack(w))], scale=[bias], bias=[bias])
+        assert_array_equal(result, expected, strict=True)
 
     def test_groups_take_vectors(self) -> None:
         v, w, x = self.integers(4), self.integers((4, 3)), self.integers(3)

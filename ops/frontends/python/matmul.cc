@@ -32,15 +32,23 @@ struct ResultShape {
 
 void ResultShape::Place(const char* name, std::optional<Operand>& operand) const {
   if (!(is_row || is_column) || !operand || !operand->is_view()) return;
-  const absl::Span<const int64_t> given = operand->view().layout().shape();
+  // A bias of [1, N] that serves a matrix `a` serves a vector too, and adds no axis to the result.
+  Layout layout = operand->view().layout();
+  while (layout.rank > std::ssize(extents) && layout.extents[0] == 1) {
+    for (auto* values : {&layout.extents, &layout.strides})
+      std::shift_left(values->begin(), values->end(), 1);
+    --layout.rank;
+  }
+  const absl::Span<const int64_t> given = layout.shape();
   const auto broadcasts = [](int64_t own, int64_t wanted) { return own == 1 || own == wanted; };
   if (given.size() > extents.size() ||
       !std::equal(given.rbegin(), given.rend(), extents.rbegin(), broadcasts)) {
     Raise(PyExc_ValueError,
           absl::StrFormat("%s has the shape [%s], which does not broadcast to the result's, [%s].",
-                          name, absl::StrJoin(given, ","), absl::StrJoin(extents, ",")));
+                          name, absl::StrJoin(operand->view().layout().shape(), ","),
+                          absl::StrJoin(extents, ",")));
   }
-  operand = WithMatrixAxes(operand->view());
+  operand = WithMatrixAxes(TensorView(operand->view().data(), layout));
 }
 
 // Fills in the options, and returns the output as the library takes it.
