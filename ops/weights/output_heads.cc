@@ -21,6 +21,7 @@ constexpr absl::string_view kHeadEndings[] = {
     "head", "heads", "lm_heads", "embed_out", "output", "output_layer", "output_projection",
     "proj_out", "ff_out", "decoder", "vocab_projector", "lm_loss", "unembed", "logits_proj",
     "pred_layer.proj", "lm_head.out_proj", "lm_head.linear", "lm_head.additional_fc",
+    "cls.predictions.dense",
     // Classifiers.
     "classifier", "classifier.out_proj", "classification_head.out_proj", "classif", "score", "cls",
     "qa_outputs", "summary", "seq_relationship", "class_embed", "class_predictor", "fc",

@@ -129,6 +129,11 @@ class LayoutTest(CheckpointTest):
                 )
         self.assert_packs(layers, self.model(layers), "--kxn", "*.c_*.weight")
 
+    def test_layers_that_are_always_kxn(self) -> None:
+        names = ("projector.mm_input_projection_weight", "cls.predictions.dense.weight", "a.kernel")
+        layers = {name: self.integers(4, 6) for name in names}
+        self.assert_packs(layers, self.model(layers))
+
     def test_two_models_in_one_file_keep_their_own_orders(self) -> None:
         first, second = self.gpt2_block("decoder.h.0."), self.gpt2_block("encoder.h.0.")
         self.assert_packs(first | second, self.model(first | {n: w.T for n, w in second.items()}))
@@ -158,6 +163,16 @@ class LayoutTest(CheckpointTest):
                 with self.subTest(shapes=[w.shape for w in stored.values()]):
                     self.assert_packs(expected, self.model(stored | more, **config))
 
+    def test_a_stack_with_no_sign_of_its_order_needs_a_config_or_an_option(self) -> None:
+        name, w = "feed_forward.experts.up_proj", self.integers(2, 8, 6)
+        kxn = {f"{name}.{e}": w[e] for e in range(2)}
+        nxk = {expert: matrix.T for expert, matrix in kxn.items()}
+        self.assertRegex(self.refusal(self.model({name: w})), f"nothing tells whether '{name}' is")
+        self.assert_packs(kxn, "model.safetensors", "--kxn", name)
+        self.assert_packs(nxk, "model.safetensors", "--nxk", name)
+        self.assert_packs(kxn, self.model({name: w}, model_type="llama4"))
+        self.assert_packs(nxk, self.model({name: w}, model_type="nemotron_h"))
+
     def test_experts_whose_rows_are_joined(self) -> None:
         w, router = self.integers(6, 4), self.integers(2, 4)
         up, down, gate = "ffn.experts.mlp.w1", "ffn.experts.mlp.w2", "ffn.router.layer.weight"
@@ -169,11 +184,13 @@ class LayoutTest(CheckpointTest):
             "stem.weight": self.integers(5, 3, 2, 2),
             "conv1.weight": self.integers(4, 2, 20),
             "mixer.0.weight": self.integers(4, 2, 3),
+            "logit_scale": self.integers(4, 1, 1),
         }
         stack, table = self.integers(2, 3, 32), self.integers(1, 5, 32)
         expected = {name: w.reshape(len(w), -1).T for name, w in filters.items()}
         expected |= {"w.0": stack[0].T, "w.1": stack[1].T, "pos_embed": table[0].T}
-        self.assert_packs(expected, self.model(filters | {"w": stack, "pos_embed": table}))
+        model = self.model(filters | {"w": stack, "pos_embed": table})
+        self.assert_packs(expected, model, "--nxk", "w")
 
 
 class TypesTest(CheckpointTest):
@@ -194,11 +211,22 @@ class TypesTest(CheckpointTest):
         named = self.types(model, "--type=lm_head.*=q4_0", "--type=q4_0")
         self.assertEqual((named["lm_head.weight"], named["wte.weight"]), ("q4_0", "q8_0"))
 
+    def test_the_second_part_of_mobileberts_head_keeps_eight_bits(self) -> None:
+        name, inner = "cls.predictions.dense.weight", "cls.predictions.transform.dense.weight"
+        model = self.model(dict.fromkeys((name, inner), self.integers(32, 32)))
+        self.assertEqual(self.types(model, "--type=q4_0"), {name: "q8_0", inner: "q4_0"})
+
     def test_patterns_name_a_stack_or_one_expert_and_biases_stay_as_stored(self) -> None:
         model = self.model(
             {"experts.w": self.integers(3, 32, 32), "experts.w_bias": self.integers(3, 32)}
         )
-        options = ("--type=q4_0", "--type=*.w=q8_0", "--type=*.w.1=f16", "--skip=*.w.2")
+        options = (
+            "--type=q4_0",
+            "--type=*.w=q8_0",
+            "--type=*.w.1=f16",
+            "--skip=*.w.2",
+            "--nxk=*.w",
+        )
         self.assertEqual(
             self.types(model, *options),
             {"experts.w.0": "q8_0", "experts.w.1": "f16", "experts.w_bias": "f32"},

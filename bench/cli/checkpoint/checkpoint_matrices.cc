@@ -27,6 +27,8 @@ bool IsStackOfMatrices(absl::string_view name, const Shape& shape) {
                           [&](const char* word) { return absl::StrContains(name, word); })) {
     return true;
   }
+  // Such as a scale for each head, shaped to broadcast.
+  if (shape[0] != 1 && (shape[1] == 1 || shape[2] == 1)) return false;
   return !absl::StrContains(name, "conv") && !absl::StrContains(name, "Conv") &&
          (shape[2] >= kLeastExpertDepth || !absl::StrContains(name, "weight"));
 }
@@ -40,7 +42,7 @@ int64_t CountOfJoinedExperts(const Checkpoint& checkpoint, absl::string_view nam
 }
 
 std::vector<CheckpointMatrix> SplitStack(const std::string& name, StoredArray stored,
-                                         const Shape& shape, WeightOrder order) {
+                                         const Shape& shape, std::optional<WeightOrder> order) {
   std::vector<CheckpointMatrix> matrices;
   stored.shape = {shape[1], shape[2]};
   for (int64_t expert = 0; expert < shape[0]; ++expert) {

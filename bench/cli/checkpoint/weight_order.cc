@@ -92,9 +92,11 @@ std::optional<WeightOrder> WeightOrders::FromOwnShapes(const std::string& name) 
 
 std::optional<WeightOrder> WeightOrders::OfMatrix(const std::string& name) const {
   if (IsTokenTable(name)) return WeightOrder::kNxK;  // As a head, it has an output for each token.
-  // Flax's layers, and the two projections of OpenAI's CLIP.
-  if (IsAmong(LastPart(name), {"kernel", "text_projection"}) || absl::EndsWith(name, "/kernel") ||
-      absl::EndsWith(name, "visual.proj")) {
+  // Flax's layers, the projections of CLIP, X-CLIP and Gemma 3, and a part of MobileBERT's head.
+  if (IsAmong(LastPart(name), {"kernel", "text_projection", "prompts_visual_projection",
+                               "mm_input_projection_weight"}) ||
+      absl::EndsWith(name, "/kernel") || absl::EndsWith(name, "visual.proj") ||
+      absl::EndsWith(name, "cls.predictions.dense.weight")) {
     return WeightOrder::kKxN;
   }
   if (const auto order = FromOwnShapes(name)) return order;
@@ -136,7 +138,7 @@ std::optional<WeightOrder> WeightOrders::FromExpertShapes(const std::string& nam
   return std::nullopt;
 }
 
-WeightOrder WeightOrders::OfExperts(const std::string& name) const {
+std::optional<WeightOrder> WeightOrders::OfExperts(const std::string& name) const {
   std::vector<std::string> stacks;  // Those of its module, this one first.
   Shape up;
   Shape down;
@@ -154,12 +156,15 @@ WeightOrder WeightOrders::OfExperts(const std::string& name) const {
   for (const std::string& stack : stacks) {
     if (const auto order = FromExpertShapes(stack)) return *order;
   }
-  const bool is_kxn =
-      IsAmong(checkpoint_.config.model_type, {"gpt_oss", "llama4", "llama4_text", "aria"}) ||
-      absl::EndsWith(name, "feed_forward.experts.gate_up_proj") ||
-      absl::EndsWith(name, "feed_forward.experts.down_proj") ||
-      checkpoint_.tensors.contains(name + "_bias");
-  return is_kxn ? WeightOrder::kKxN : WeightOrder::kNxK;
+  const std::string& model = checkpoint_.config.model_type;
+  if (IsAmong(model, {"gpt_oss", "llama4", "llama4_text", "aria", "aria_text", "ergo"}))
+    return WeightOrder::kKxN;
+  // The names that only JetMoE and Granite, GGUF, and MLX give their stacks.
+  if (model == "nemotron_h" || IsAmong(LayerName(name), {"input_linear", "output_linear"}) ||
+      absl::EndsWith(LayerName(name), "_exps") || absl::EndsWith(module, "switch_mlp.")) {
+    return WeightOrder::kNxK;
+  }
+  return std::nullopt;
 }
 
 }  // namespace kiln::cli

@@ -14,15 +14,15 @@ namespace kiln::cli {
 enum class WeightOrder : uint8_t { kNxK, kKxN };
 
 // Tells which axis of a stored matrix is K, which no checkpoint records. PyTorch's Linear is NxK,
-// and so is whatever gives no sign of the opposite.
+// and so is any single matrix that gives no sign of the opposite. Stacks have no such convention.
 class WeightOrders {
  public:
   explicit WeightOrders(const Checkpoint& checkpoint);
 
   // Of a tensor of two axes. Empty if models store such a layer both ways, and nothing tells which.
   std::optional<WeightOrder> OfMatrix(const std::string& name) const;
-  // Of the last two axes of a stack of matrices.
-  WeightOrder OfExperts(const std::string& name) const;
+  // Of the last two axes of a stack of matrices. Empty if nothing tells.
+  std::optional<WeightOrder> OfExperts(const std::string& name) const;
 
  private:
   // What the layers with GPT-2's names in one list of blocks suggest.

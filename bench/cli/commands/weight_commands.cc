@@ -110,6 +110,12 @@ absl::Status AssignOrders(const PackArguments& arguments, std::vector<Matrix>& m
       return absl::InvalidArgumentError(Quote(matrix.name) + " matches both --kxn and --nxk");
     if (is_kxn || is_nxk) matrix.order = is_kxn ? WeightOrder::kKxN : WeightOrder::kNxK;
     if (matrix.order) continue;
+    if (matrix.name != matrix.tensor) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "nothing tells whether ", Quote(matrix.tensor),
+          " is stored [E, K, N], as gpt-oss's experts are, or [E, N, K], as most others are. Name "
+          "it with --kxn or --nxk, or with --skip if it is no stack of matrices"));
+    }
     return absl::InvalidArgumentError(absl::StrCat(
         "nothing tells whether ", Quote(matrix.name),
         " is stored KxN, as in GPT-2, or NxK, as in StarCoder. Put the model's config.json beside "
