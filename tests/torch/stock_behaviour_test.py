@@ -163,6 +163,11 @@ class WritesTest(TwinsTest):
             lambda layer, new: layer.weight.detach().numpy().__setitem__(0, 0),
             lambda layer, new: layer.weight[0].numpy()[1:].__imul__(2),
             lambda layer, new: layer.weight.numpy().fill(0),
+            lambda layer, new: layer.weight.numpy().sort(),
+            lambda layer, new: layer.weight.numpy().put(0, 1),
+            lambda layer, new: layer.weight.numpy().setflags(write=True),
+            lambda layer, new: np.copyto(layer.weight.numpy(), new.numpy()),
+            lambda layer, new: np.putmask(layer.weight.numpy(), new.numpy() > 0, 0),
             lambda layer, new: kiln.matmul(torch.eye(2), torch.eye(2), out=layer.weight),
         ]
         for stock, layer, x in self.twins():

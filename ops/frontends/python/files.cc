@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <bit>
 #include <string>
 #include <utility>
 
+#include "kiln/core/base/crc32.h"
 #include "kiln/ops/frontends/python/boundary.h"
 
 namespace kiln::python {
@@ -35,11 +37,17 @@ nb::dict Load(const nb::bytes& path, int share, int shares, bool verify) {
   return result;
 }
 
+uint32_t ChecksumAt(uintptr_t address, size_t bytes) {
+  const ReleasedGil released;
+  return Crc32({std::bit_cast<const std::byte*>(address), bytes});
+}
+
 }  // namespace
 
 void DefineFiles(nb::module_& module) {
   module.def("save", Save);
   module.def("load", Load);
+  module.def("checksum", ChecksumAt);
 }
 
 }  // namespace kiln::python

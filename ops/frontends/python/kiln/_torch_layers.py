@@ -12,7 +12,8 @@ from torch.utils.dlpack import to_dlpack
 
 from . import _contexts, _kiln
 from ._arguments import complaint
-from ._torch_weights import ReadOnlyWeight, refuse_write, write_stamp
+from ._torch_originals import Original
+from ._torch_weights import ReadOnlyWeight, refuse_write
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
@@ -75,10 +76,10 @@ class Layer(torch.nn.Module):
     _weight_dtype: torch.dtype
     bias: torch.nn.Parameter | None
 
-    # The original weight, if the model still uses its memory, as an embedding does a tied head's.
-    # Once that has been written, it is packed again.
-    _original: torch.nn.Parameter | None = None
-    _original_stamp: tuple[int, int] | None = None
+    # The original weight, while something else can reach it: an embedding that it is tied to, or
+    # an optimizer. Once that has been written, it is packed again.
+    _original: Original | None = None
+    _original_stamp: object = None
     # If several converted layers had the same weight, all of them.
     _twins: Sequence["Layer"] = ()
     _cast_weight: _CastWeight | None = None
@@ -163,7 +164,7 @@ class Layer(torch.nn.Module):
         if dtype in FLOATS and (dtype is self._weight_dtype or self._is_quantised()):
             return packed
         if dtype is float64 and self._original is not None and not self._is_quantised():
-            return self._original.detach().to(dtype)
+            return self._original.tensor.detach().to(dtype)
         cast = self._cast_weight
         if cast is None or cast.dtype is not dtype or cast.origin is not packed:
             with torch.inference_mode(False):
@@ -179,33 +180,42 @@ class Layer(torch.nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight" or name in self._parameters:  # It is there only during a load.
             super().__setattr__(name, value)
-        elif value is None or value is not self._original:  # Tying it again changes nothing.
-            refuse_write()
+        elif self._original is None or value is not self._original.tensor:
+            refuse_write()  # Only tying it again is allowed, which changes nothing.
 
     def _unpack(self) -> Tensor:
         """A copy of the weight, as it was stored before conversion."""
         if _is_dynamo_compiling():
             return torch.compiler.disable(self._unpack)()
-        if self._original is not None:
-            self._follow_original()
-            if self._weight_dtype is float64 and not self._is_quantised():
-                return self._original.detach().to(float64, copy=True)
+        self._follow_original()
+        if self._original is not None and self._needs_original():
+            return self._original.tensor.detach().to(float64, copy=True)
         return self._stored_values().to(self._weight_dtype).contiguous()
 
-    def _hold_original(self, original: torch.nn.Parameter | None) -> None:
-        """`original` has the values that are packed now. It does not become a parameter."""
-        stamp = None if original is None else write_stamp(original)
-        self.__dict__.update(_original=original, _original_stamp=stamp)
+    def _needs_original(self) -> bool:
+        """Only f64 holds an f64's values."""
+        return self._weight_dtype is float64 and not self._is_quantised()
+
+    def _hold_original(self, original: Original | None) -> None:
+        """`original` has the values that are packed now."""
+        self._original_stamp = None if original is None else original.stamp()
+        self._original = original
 
     def _follow_original(self) -> None:
-        original = self._original
-        if original is not None and write_stamp(original) != self._original_stamp:
+        if (original := self._original) is None:
+            return
+        # Asked first, so that a write just before the last reference goes is still seen.
+        is_reachable = original.is_reachable()
+        if original.stamp() != self._original_stamp:
             try:
-                self._store(original.detach(), original)
+                self._store(original.tensor.detach(), original)
             except ValueError as error:
-                raise RuntimeError(f"A tied weight changed, and can't be packed: {error}") from None
+                raise RuntimeError(f"A weight changed, and can't be packed: {error}") from None
+        if not is_reachable and not self._needs_original():
+            for layer in self._twins or [self]:
+                layer._hold_original(None)
 
-    def _store(self, weight: Tensor, original: torch.nn.Parameter | None) -> None:
+    def _store(self, weight: Tensor, original: Original | None) -> None:
         """Makes it the weight of this layer and its twins, or raises and changes nothing."""
         if weight.shape != self._weight_shape:
             raise ValueError(f"its shape is {[*weight.shape]}, not {[*self._weight_shape]}.")
@@ -223,12 +233,15 @@ class Layer(torch.nn.Module):
         """Module.to, float, bfloat16 and their like all come here."""
         sample = fn(torch.empty(0, dtype=self._weight_dtype))
         _check_runnable(sample)
-        if self._original is not None:
-            if self._original.dtype is not sample.dtype:
-                with torch.inference_mode(self._original.is_inference()):
-                    self._original.data = self._original.detach().to(sample.dtype)
+        if (original := self._original) is not None and original.tensor.dtype is not sample.dtype:
             self._follow_original()
-        elif sample.dtype is not self._weight_dtype:
+            with torch.inference_mode(original.tensor.is_inference()):
+                original.tensor.data = original.tensor.detach().to(sample.dtype)
+            if self._is_quantised() and self._original is not None:
+                for layer in self._twins or [self]:
+                    layer._hold_original(original)
+        self._follow_original()
+        if sample.dtype is not self._weight_dtype:
             if self._is_quantised():  # Quantising again would only lose accuracy.
                 self._weight_dtype, self._cast_weight = sample.dtype, None
             else:
@@ -286,23 +299,34 @@ class Layer(torch.nn.Module):
             return
         original = self._original
         if original is None or assign:
-            # Assigned weights may still share memory, and only f64 holds an f64's values.
-            keeps = original is not None or values.dtype is float64
-            self._store(values, weight if keeps else None)
+            # Whoever assigned it still has its memory.
+            assigned = Original.of(weight) if assign or values.dtype is float64 else None
+            if assigned is not None and original is not None:
+                assigned.is_tied = original.is_tied
+            self._store(values, assigned)
             return
         self._store(values, original)
-        with torch.inference_mode(original.is_inference()):
-            original.detach().copy_(values)
+        with torch.inference_mode(original.tensor.is_inference()):
+            original.tensor.detach().copy_(values)
         for layer in self._twins or [self]:
             layer._hold_original(original)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_original()
-        return {**self.__dict__, "_cast_weight": None}
+        state = {**self.__dict__, "_cast_weight": None, "_original": None, "_original_stamp": None}
+        # A copy keeps the ties to whatever is copied with it. A view of a parameter is not one.
+        if (original := self._original) is not None and (
+            original.is_tied or original.is_held_elsewhere() or self._needs_original()
+        ):
+            state["_original"] = (original.tensor, original.is_tied)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._hold_original(self._original)
+        super().__setstate__({**state, "_original": None})
+        if (saved := state.get("_original")) is not None:
+            original = Original.of(saved[0])
+            original.is_tied = saved[1]
+            self._hold_original(original)
 
 
 def _check_runnable(weight: Tensor) -> None:

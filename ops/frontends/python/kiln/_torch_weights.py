@@ -1,6 +1,7 @@
 """What keeps a write to a converted layer's weight from being lost."""
 
-import itertools
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -19,24 +20,40 @@ class _Packed(Protocol):
     def _unpack(self) -> torch.Tensor: ...
 
 
+@contextlib.contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if any(words in str(error) for words in ("read-only", "WRITEABLE", "is not acceptable")):
+            refuse_write()
+        raise
+
+
+def _guarded(method: Any) -> Any:
+    def call(self: "_ReadOnlyArray", *args: Any, **options: Any) -> Any:
+        # Copies have this class too, and are writable.
+        with contextlib.nullcontext() if self.flags.writeable else _naming_the_cause():
+            return method(self, *args, **options)
+
+    return call
+
+
 class _ReadOnlyArray(np.ndarray[Any, Any]):
     """A weight's values, which name the cause where NumPy would say only "read-only"."""
 
-    def _check_writable(self) -> None:
-        if not self.flags.writeable:  # Its copies have this class too.
-            refuse_write()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._check_writable()
-        super().__setitem__(key, value)
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
+    __setitem__ = _guarded(np.ndarray.__setitem__)
+    __array_function__ = _guarded(np.ndarray.__array_function__)
+    fill = _guarded(np.ndarray.fill)
+    put = _guarded(np.ndarray.put)
+    sort = _guarded(np.ndarray.sort)
+    partition = _guarded(np.ndarray.partition)
+    setflags = _guarded(np.ndarray.setflags)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         for target in inputs[:1] if method == "at" else options.get("out", ()):
-            if isinstance(target, _ReadOnlyArray):
-                target._check_writable()
+            if isinstance(target, _ReadOnlyArray) and not target.flags.writeable:
+                refuse_write()
         inputs, options = tree_map_only(_ReadOnlyArray, np.asarray, (inputs, options))
         return getattr(ufunc, method)(*inputs, **options)
 
@@ -116,9 +133,9 @@ class ReadOnlyWeight(torch.Tensor):
     apply_ = map_ = map2_ = untyped_storage = __dlpack__ = _refuse
 
     def numpy(self, *, force: bool = False) -> Any:
-        array = self._unpacked().numpy(force=force).view(_ReadOnlyArray)
-        array.flags.writeable = False
-        return array
+        array = self._unpacked().numpy(force=force)
+        array.flags.writeable = False  # Before the view is made, which so can't undo it.
+        return array.view(_ReadOnlyArray)
 
     def tolist(self) -> Any:
         return self._unpacked().tolist()
@@ -134,26 +151,3 @@ class ReadOnlyWeight(torch.Tensor):
         if for_writing:
             refuse_write()
         return self._unpacked()
-
-
-_epochs = itertools.count()
-
-
-def write_stamp(tensor: torch.Tensor) -> tuple[int, int]:
-    """Differs from the previous stamp of this tensor if it may have been written since.
-
-    A tensor's version misses writes through `.data` and NumPy, and inference tensors have none.
-    But PyTorch clears a storage's copy-on-write mark whenever it hands out the memory for writing.
-    With no clone left alive that copies nothing, so the mark serves as a dirty bit.
-    """
-    notes = vars(tensor.untyped_storage())
-    if "_kiln_epoch" not in notes or (
-        notes["_kiln_marked"] and not torch._C._is_cow_tensor(tensor)
-    ):
-        notes["_kiln_epoch"] = next(_epochs)
-        try:
-            tensor.detach()._lazy_clone()
-            notes["_kiln_marked"] = True
-        except RuntimeError:  # Mapped, shared or NumPy's memory, which leaves only the version.
-            notes["_kiln_marked"] = False
-    return notes["_kiln_epoch"], 0 if tensor.is_inference() else tensor._version

@@ -9,6 +9,7 @@ import torch
 from . import _kiln, _torch_memory
 from ._arguments import complaint, weight_type
 from ._torch_layers import FLOATS, Conv2d, Layer, Linear, pack_matrix
+from ._torch_originals import Original
 
 __all__ = ["Conv2d", "Linear", "Report", "convert"]
 
@@ -43,9 +44,9 @@ def convert(model: torch.nn.Module, weights: str = "f32", *, head: str | None = 
 
     `weights` is a type that kiln.pack takes for floats. Convolutions are always f32, and a layer
     whose K is not whole blocks keeps its own float type. Each original weight is freed once it is
-    packed, unless something else holds it, as an embedding holds a tied output head's. The layers
-    run on PyTorch's threads. If a layer fails, those before it stay converted and the model still
-    works. No other thread may use the model meanwhile.
+    packed, unless something else holds it, as an embedding holds a tied output head's. Then writes
+    to it still reach the layer. The layers run on PyTorch's threads. If a layer fails, those before
+    it stay converted and the model still works. No other thread may use the model meanwhile.
 
     `head` is the type for output heads, tied to an embedding or not. By default it is `weights` if
     that has 8 bits or more, and otherwise an 8-bit type: GPT-2, for one, suffers even from 6 bits.
@@ -65,13 +66,16 @@ def convert(model: torch.nn.Module, weights: str = "f32", *, head: str | None = 
         else:
             layers[name] = module
     heads = _head_weights(model)
-    originals = _weights_used_elsewhere(model, layers)
+    tied = _tied_weights(model, layers)
+    originals: dict[int, Original] = {}
     # An id is not reused here: every weight predates this loop.
     packed: dict[tuple[int, bool], _kiln.PackedWeights] = {}
     twins: dict[int, list[Layer]] = collections.defaultdict(list)
     try:
         for name, module in layers.items():
             weight_id = id(module.weight)
+            originals[weight_id] = Original.of(module.weight)
+            originals[weight_id].is_tied |= weight_id in tied
             if isinstance(module, torch.nn.Conv2d):
                 report.packed_bytes += Conv2d._take_over(module)
                 report.converted[name] = "f32"
@@ -85,10 +89,15 @@ def convert(model: torch.nn.Module, weights: str = "f32", *, head: str | None = 
                 Linear._take_over(module, packed[key], stored_kxn)
                 report.converted[name] = packed[key].type
             twins[weight_id].append(module)
+            if not originals[weight_id].is_reachable():
+                del originals[weight_id]
         if report.converted:
-            remaining = [*_torch_memory.tensors_of(model), *originals.values()]
-            _torch_memory.copy_out_of(checkpoints, remaining)
+            held = (original.tensor for original in originals.values())
+            _torch_memory.copy_out_of(checkpoints, [*_torch_memory.tensors_of(model), *held])
     finally:
+        for original in originals.values():
+            if _torch_memory.lies_in(checkpoints, original.tensor):
+                original.note_file_mapping()
         for weight_id, group in twins.items():
             for layer in group:
                 layer._twins = group if len(group) > 1 else ()
@@ -121,10 +130,8 @@ def _names_head(name: str) -> bool:
     return _kiln.is_output_head(name) or _kiln.is_token_table(name)
 
 
-def _weights_used_elsewhere(
-    model: torch.nn.Module, layers: dict[str, torch.nn.Module]
-) -> dict[int, torch.nn.Parameter]:
-    """By id, the weights of `layers` whose memory another tensor or another module has too."""
+def _tied_weights(model: torch.nn.Module, layers: dict[str, torch.nn.Module]) -> set[int]:
+    """The ids of the weights of `layers` whose memory another tensor or module has too."""
     converted = set(layers.values())
     shared = {
         id(tensor)
@@ -135,7 +142,7 @@ def _weights_used_elsewhere(
     for group in _torch_memory.overlapping(_torch_memory.tensors_of(model)):
         if len(group) > 1:
             shared.update(map(id, group))
-    return {id(layer.weight): layer.weight for layer in converted if id(layer.weight) in shared}
+    return shared & {id(layer.weight) for layer in converted}
 
 
 def _type_for_floats(name: str, value: str) -> str:
