@@ -151,10 +151,10 @@ std::optional<WeightOrder> WeightOrders::OfExperts(const std::string& name) cons
     if (IsDownProjection(other)) down = tensor.shape;
   }
   if (!up.empty() && !down.empty()) {
-    if (const auto order = OrderOfGatedPair(up, down)) return *order;
+    if (const auto order = OrderOfGatedPair(up, down)) return order;
   }
   for (const std::string& stack : stacks) {
-    if (const auto order = FromExpertShapes(stack)) return *order;
+    if (const auto order = FromExpertShapes(stack)) return order;
   }
   const std::string& model = checkpoint_.config.model_type;
   if (IsAmong(model, {"gpt_oss", "llama4", "llama4_text", "aria", "aria_text", "ergo"}))
