@@ -50,7 +50,7 @@ class ModelTest(unittest.TestCase):
         """The function's result, and the log."""
         output = self.directory / "result.npy"
         driver = Path(__file__).with_name("driver.py")
-        command = [sys.executable, "-B", driver, function, json.dumps(arguments), output]
+        command = [sys.executable, "-B", str(driver), function, json.dumps(arguments), str(output)]
         bindings = {"PYTHONPATH": str(LLAMA / "source"), "LLAMA_CPP_LIB_PATH": str(LLAMA / "lib")}
         env = environment(with_kiln) | bindings | {"OPENBLAS_NUM_THREADS": "1"} | (env or {})
         result = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
