@@ -93,18 +93,25 @@ struct QuantizedColumn {
     ColumnSpan span{};
     for (int64_t k = 0; k < w.depth; k += layout.span_depth()) {
       span.Load(layout, panel + layout.PanelBytes(k), static_cast<int>(column % kPanelWidth));
-      codes.insert(codes.end(), span.codes.begin(), span.codes.begin() + layout.span_depth());
-      span_scales.push_back(
-          static_cast<float>(ReadElement(span.scale.data(), layout.scale_type, 0)));
+      for (int i = 0; i < layout.span_depth(); ++i)
+        levels.push_back(static_cast<float>(LevelOf(layout, span.codes[i])));
+      span_scales.push_back(span.SpanScale(layout));
       for (int i = 0; i < layout.span_blocks; ++i) {
         blocks.push_back(span.TermsOf(layout, i));
-        block_scales.push_back(layout.block_scales ? span.block_scales[i] : 1);
+        block_scales.push_back(layout.has_block_scales() ? span.block_scales[i] : 1);
       }
     }
     for (int64_t k = 0; k < w.depth; ++k) {
       const ColumnSpan::Terms& block = blocks[k / layout.block_depth];
-      values.push_back((codes[k] - block.zero) * block.scale - block.minimum);
+      values.push_back((levels[k] - block.zero) * block.scale - block.minimum);
     }
+  }
+
+  // What remains to be taken off (level - the layout's zero) * scale to give a weight.
+  float OffsetOf(const ColumnSpan::Terms& block) const {
+    if (!layout.has_minimum()) return block.zero * block.scale;
+    if (layout.zero == 0) return block.minimum;
+    return std::fma(-static_cast<float>(layout.zero), block.scale, block.minimum);
   }
 
   // With a row whose spans have been quantised.
@@ -120,13 +127,11 @@ struct QuantizedColumn {
       for (int64_t i = own.begin; i < own.end; ++i) {
         const Range k = depths_of(i);
         sum += block_scales[i] *
-               ExactSum(a + k.begin, codes.data() + k.begin, k.size(), 0, layout.zero);
+               ExactSum(a + k.begin, levels.data() + k.begin, k.size(), 0, layout.zero);
       }
       total = std::fma(static_cast<float>(sum) * span_scales[span], scales[span], total);
       for (int64_t i = own.begin; i < own.end && layout.has_offset(); ++i) {
-        const float offset = layout.offset == QuantLayout::Offset::kMinimum
-                                 ? blocks[i].minimum
-                                 : blocks[i].zero * blocks[i].scale;
+        const float offset = OffsetOf(blocks[i]);
         const float codes_sum = std::accumulate(a + depths_of(i).begin, a + depths_of(i).end, 0.0F);
         total = std::fma(offset, -codes_sum * scales[span], total);
       }
@@ -135,7 +140,7 @@ struct QuantizedColumn {
   }
 
   QuantLayout layout;
-  std::vector<float> codes;
+  std::vector<float> levels;
   std::vector<ColumnSpan::Terms> blocks;
   std::vector<double> block_scales;
   std::vector<float> span_scales;

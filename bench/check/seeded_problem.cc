@@ -219,15 +219,18 @@ class Draw {
   }
 
   WeightFormat BlockFormat() {
-    using enum WeightType;
-    const bool bytes =
-        TraitsOf(problem_.kind).quantized ? problem_.kind == ProductKind::kByteBlocks : r_.OneIn(3);
     WeightFormat format;
-    format.type =
-        bytes ? Pick(std::array{kQ8_0, kNBits8}) : Pick(std::array{kQ4_0, kQ4_K, kQ6_K, kNBits4});
     format.dtype = Pick(std::array{DType::kF32, DType::kF16, DType::kBF16});
     format.zero_points = static_cast<ZeroPoints>(r_.Between(0, 2));
-    format.block_size = 16 << r_.Between(0, 4);
+    format.block_size = 16 << r_.Between(0, 5);
+    const std::vector<WeightType> types = WeightTypesWhere([&](WeightType type) {
+      format.type = type;
+      return IsBlockQuantized(type) && (!TraitsOf(problem_.kind).quantized ||
+                                        KindOfQuantized(QuantLayoutOf(format)) == problem_.kind);
+    });
+    const bool in_turn = problem_.number >= 0 && TraitsOf(problem_.kind).quantized;
+    format.type =
+        types[in_turn ? problem_.number % std::ssize(types) : r_.Between(0, std::ssize(types) - 1)];
     return Normalized(format);
   }
 
@@ -239,7 +242,9 @@ class Draw {
     for (size_t span = 0; span < data.size(); span += layout.span_bytes()) {
       for (int j = 0; j < kPanelWidth; ++j) {
         WriteElement(&data[span], layout.scale_type, j,
-                     static_cast<double>(r_.Between(-9999, 9999)) / 3e6);
+                     layout.scale_type == QuantLayout::kExponent
+                         ? static_cast<double>(r_.Between(112, 124))
+                         : static_cast<double>(r_.Between(-9999, 9999)) / 3e6);
         if (!layout.has_offset() || !IsFloat(layout.offset_type)) continue;
         WriteElement(&data[span + layout.offsets_at()], layout.offset_type, j,
                      static_cast<double>(r_.Between(0, 9999)) / 777);

@@ -22,6 +22,8 @@ struct SeededProblem {
   // and plans.
   using Call = absl::FunctionRef<absl::Status()>;
   std::function<absl::Status(Call)> invoke = [](Call call) { return call(); };
+  // If not negative, problems with successive numbers take the block-quantised types in turn.
+  int number = -1;
 
   struct Outcome {
     // An error if the call failed or differed from the reference. It describes the problem.

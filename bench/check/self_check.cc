@@ -25,8 +25,11 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   SeededValues random(/*seed=*/1, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   uint64_t hash = kHashStart;
   for (; result.problems < kProblems; ++result.problems) {
-    const SeededProblem::Outcome outcome =
-        SeededProblem{family.kind, kMaxWork, seven_bit}.Run(random, context);
+    const SeededProblem::Outcome outcome = SeededProblem{.kind = family.kind,
+                                                         .max_work = kMaxWork,
+                                                         .seven_bit = seven_bit,
+                                                         .number = result.problems}
+                                               .Run(random, context);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

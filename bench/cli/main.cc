@@ -13,6 +13,7 @@
 #include "kiln/bench/cli/program.h"
 #include "kiln/bench/cli/workload/model_layers.h"
 #include "kiln/bench/harness/product_type.h"
+#include "kiln/core/format/quant_formats.h"
 
 namespace kiln::cli {
 namespace {
@@ -98,7 +99,8 @@ void AddPack(Program& program) {
       ->required();
   AddPath(command, "-o,--output", arguments->output, "The file to write")->required();
   AddRepeated(command, "--type", "[PATTERN=]NAME", arguments->types,
-              "f32, f16, bf16, q4_0, q8_0, q4_k, q6_k, nbits4, nbits8 (default: as stored)");
+              WeightTypeNamesWhere([](WeightType type) { return type != WeightType::kInt8; }) +
+                  " (default: as stored)");
   AddRepeated(command, "--kxn", "PATTERN", arguments->kxn,
               "Matrices that match are stored KxN (default: detected)");
   AddRepeated(command, "--nxk", "PATTERN", arguments->nxk, "Matrices that match are stored NxK");

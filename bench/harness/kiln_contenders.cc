@@ -4,32 +4,14 @@
 
 #include <vector>
 
-#include "kiln/bench/harness/random_values.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/format/quant_formats.h"
-#include "kiln/core/tensor/element.h"
 
 namespace kiln::bench {
 namespace {
 
 MutableView Matrices(float* data, int64_t batch, int64_t rows, int64_t cols) {
   return batch == 1 ? View(data, rows, cols) : ViewNd(data, {batch, rows, cols});
-}
-
-// Random codes and small scales, for the types to which Kiln does not quantise.
-std::vector<std::byte> RandomBlocks(WeightType type, int64_t bytes) {
-  std::vector<std::byte> blocks(bytes);
-  FillWithRandomBytes(absl::MakeSpan(blocks), 2);
-  const int block_bytes = GgmlBlockBytes(type);
-  for (int64_t start = 0; start < bytes; start += block_bytes) {
-    if (type == WeightType::kQ4_K) {
-      WriteElement(&blocks[start], DType::kF16, 0, 1e-4);
-      WriteElement(&blocks[start], DType::kF16, 1, 7.5e-4);  // Of the minima: centres the values.
-    } else {
-      WriteElement(&blocks[start + block_bytes - 2], DType::kF16, 0, 1e-4);
-    }
-  }
-  return blocks;
 }
 
 }  // namespace
@@ -69,16 +51,13 @@ absl::StatusOr<Contender> KilnMatMul(const Context& context, MatMulProblem& prob
 
 Encoder KilnEncoder(const Context& context, const ProductType& type) {
   if (type.packed == WeightType::kAuto) return PlainEncoder(type.w);
-  if (IsNBits(type.packed)) return NBitsEncoder(type.packed == WeightType::kNBits4 ? 4 : 8);
+  if (IsNBits(type.packed)) return NBitsEncoder(QuantLayoutOf({type.packed}).bits);
   return [context, type = type.packed](absl::Span<float> values,
                                        int64_t k) -> absl::StatusOr<EncodedColumns> {
     const int64_t n = std::ssize(values) / k;
     const MutableView w = View(values.data(), n, k).Transposed();
     KILN_ASSIGN_OR_RETURN(const int64_t bytes, BlockBytes(type, n, k));
-    const bool quantizes = type == WeightType::kQ4_0 || type == WeightType::kQ8_0;
-    KILN_ASSIGN_OR_RETURN(const PackedWeights packed,
-                          quantizes ? PackWeights(context, w, {.type = type})
-                                    : PackBlocks(context, RandomBlocks(type, bytes), type, n, k));
+    KILN_ASSIGN_OR_RETURN(const PackedWeights packed, PackWeights(context, w, {.type = type}));
     EncodedColumns encoded = {std::vector<std::byte>(bytes)};
     KILN_RETURN_IF_ERROR(ExportBlocks(packed, absl::MakeSpan(encoded.codes)));
     KILN_RETURN_IF_ERROR(packed.Unpack(w));

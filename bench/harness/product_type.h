@@ -1,6 +1,7 @@
 #ifndef KILN_BENCH_HARNESS_PRODUCT_TYPE_H_
 #define KILN_BENCH_HARNESS_PRODUCT_TYPE_H_
 
+#include <algorithm>
 #include <array>
 #include <string>
 
@@ -8,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/harness/contest.h"
+#include "kiln/core/format/weight_type_table.h"
 #include "kiln/ops/matmul/matmul.h"
 
 namespace kiln::bench {
@@ -27,7 +29,7 @@ struct ProductType {
   }
 };
 
-inline constexpr auto kProductTypes = std::to_array<ProductType>({
+inline constexpr auto kPlainProductTypes = std::to_array<ProductType>({
     {"f32", DType::kF32, DType::kF32},
     {"u8i8", DType::kU8, DType::kI8, Arithmetic::kInt8},
     {"i8i8", DType::kI8, DType::kI8, Arithmetic::kInt8},
@@ -36,13 +38,22 @@ inline constexpr auto kProductTypes = std::to_array<ProductType>({
     {"f32i8", DType::kF32, DType::kI8, Arithmetic::kInt8},
     {"f16", DType::kF32, DType::kF16},
     {"bf16", DType::kF32, DType::kBF16},
-    {"q4_0", DType::kF32, DType::kF32, Arithmetic::kNarrowInt, WeightType::kQ4_0},
-    {"q8_0", DType::kF32, DType::kF32, Arithmetic::kInt8, WeightType::kQ8_0},
-    {"q4_k", DType::kF32, DType::kF32, Arithmetic::kNarrowInt, WeightType::kQ4_K},
-    {"q6_k", DType::kF32, DType::kF32, Arithmetic::kNarrowInt, WeightType::kQ6_K},
-    {"nbits4", DType::kF32, DType::kF32, Arithmetic::kNarrowInt, WeightType::kNBits4},
-    {"nbits8", DType::kF32, DType::kF32, Arithmetic::kInt8, WeightType::kNBits8},
 });
+
+// Those, and then each block-quantised type.
+inline constexpr auto kProductTypes = [] {
+  constexpr auto kIsBlocks = [](const WeightTypeRow& row) { return !row.layout.empty(); };
+  std::array<ProductType,
+             kPlainProductTypes.size() + std::ranges::count_if(kWeightTypes, kIsBlocks)>
+      types = {};
+  auto next = std::ranges::copy(kPlainProductTypes, types.begin()).out;
+  for (const WeightTypeRow& row : kWeightTypes) {
+    if (!kIsBlocks(row)) continue;
+    *next++ = {row.name, DType::kF32, DType::kF32,
+               SumsIn16Bits(row.layout) ? Arithmetic::kNarrowInt : Arithmetic::kInt8, row.type};
+  }
+  return types;
+}();
 
 inline std::string ProductTypeNames() {
   std::string names;

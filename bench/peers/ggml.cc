@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <optional>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/harness/memory.h"
 #include "kiln/bench/harness/threads.h"
@@ -20,11 +19,10 @@ constexpr const char* kGgml = "ggml";
 constexpr size_t kGraphNodes = 4;
 
 std::optional<ggml_type> TypeNamed(absl::string_view name) {
-  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0,
-                               GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
-    if (absl::EqualsIgnoreCase(name, ggml_type_name(type))) return type;
-  }
-  return std::nullopt;
+  const std::optional<GgmlType> type =
+      GgmlTypeOf(ParseWeightType(name).value_or(WeightType::kAuto));
+  if (!type) return std::nullopt;
+  return static_cast<ggml_type>(type->id);
 }
 
 ggml_backend_dev_t CpuDevice() { return ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0); }

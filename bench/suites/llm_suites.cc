@@ -15,10 +15,13 @@ constexpr int64_t kLongestBlock = 256;
 
 std::vector<WeightRecipe> Recipes() {
   std::vector<WeightRecipe> recipes;
-  for (const char* name : {"q4_0", "q8_0", "q4_k", "q6_k", "f16", "bf16", "nbits4"}) {
-    const ProductType type = ParseProductType(name).value();
-    recipes.push_back(
-        {name, type, IsNBits(type.packed) ? NBitsEncoder(4) : GgmlEncoder(name), /*cold=*/true});
+  for (const ProductType& type : kProductTypes) {
+    const bool half_floats = IsFloat(type.w) && type.w != DType::kF32;
+    if (!IsBlockQuantized(type.packed) && !half_floats) continue;
+    recipes.push_back({type.name, type,
+                       IsNBits(type.packed) ? NBitsEncoder(QuantLayoutOf({type.packed}).bits)
+                                            : GgmlEncoder(type.name),
+                       /*cold=*/true});
   }
   return recipes;
 }

@@ -7,59 +7,36 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "kiln/core/base/string_printf.h"
 #include "kiln/core/format/quant_formats.h"
+#include "kiln/core/format/weight_type_table.h"
 
 namespace kiln {
 namespace {
 
 using Offset = QuantLayout::Offset;
 
-struct TypeRow {
-  const char* name;
-  int ggml_block_bytes = 0;
-  QuantLayout layout = {};
-};
-
-// In the order of the enumeration.
-// clang-format off
-constexpr auto kTypes = std::to_array<TypeRow>({
-  {"auto"}, {"f32"}, {"f16"}, {"bf16"}, {"int8"},
-  {"q4_0",  18, {.bits = 4, .zero = 8}},
-  {"q8_0",  34, {.bits = 8, .zero = 128}},
-  {"q4_k", 144, {.bits = 4, .span_blocks = 8, .offset = Offset::kMinimum, .block_scales = true}},
-  {"q6_k", 210, {.bits = 6, .block_depth = 16, .span_blocks = 16, .zero = 32, .block_scales = true}},
-  {"nbits4", 0, {.bits = 4, .zero = 8}},
-  {"nbits8", 0, {.bits = 8, .zero = 128}},
-});
-// clang-format on
-
 // Far more than any memory holds, and far from overflowing.
 constexpr double kMaxWeights = 0x1p52;
-
-bool IsKnown(WeightType type) { return static_cast<size_t>(type) < kTypes.size(); }
-const TypeRow& RowOf(WeightType type) {
-  return kTypes[IsKnown(type) ? static_cast<size_t>(type) : 0];
-}
 
 std::string FirstFault(const WeightFormat& f, int64_t n, int64_t k) {
   if (!IsKnown(f.type) || f.type == WeightType::kAuto) return "that is not a type of weights";
   if (n < 0 || k < 0 ||
-      (static_cast<double>(n) + 16) * (static_cast<double>(k) + 256) > kMaxWeights)
+      (static_cast<double>(n) + 16) * (static_cast<double>(k) + kLongestSpan) > kMaxWeights)
     return "the size is out of range";
   if (f.type == WeightType::kInt8 && !(IsKnown(f.dtype) && FitsInByte(f.dtype))) {
     return absl::StrCat("the values must be integers of at most 8 bits, not ", DTypeName(f.dtype),
                         ". To quantise floats to 8 bits, use q8_0");
   }
-  if (const int span = RowOf(f.type).layout.span_depth();
-      GgmlBlockBytes(f.type) != 0 && k % span != 0) {
-    return StringPrintf("K must be a multiple of %d, such as %d. nbits4 and nbits8 take any K",
-                        span, RoundUp(k, span));
+  if (const int span = RowOf(f.type).layout.span_depth(); HasGgmlBlocks(f.type) && k % span != 0) {
+    return StringPrintf("K must be a multiple of %d, such as %d. The nbits types take any K", span,
+                        RoundUp(k, span));
   }
   if (!IsNBits(f.type)) return "";
-  if (f.block_size < 16 || f.block_size > kMaxSpanDepth ||
+  if (f.block_size < 16 || f.block_size > kLongestSpan ||
       !std::has_single_bit(static_cast<unsigned>(f.block_size)))
-    return "block_size must be 16, 32, 64, 128 or 256";
+    return "block_size must be 16, 32, 64, 128, 256 or 512";
   if (!IsKnown(f.dtype) || !IsFloat(f.dtype)) return "the scales must be f32, f16 or bf16";
   return f.zero_points > ZeroPoints::kFloat ? "that kind of zero point is unknown" : "";
 }
@@ -69,21 +46,60 @@ std::string FirstFault(const WeightFormat& f, int64_t n, int64_t k) {
 const char* WeightTypeName(WeightType type) { return IsKnown(type) ? RowOf(type).name : "unknown"; }
 
 absl::StatusOr<WeightType> ParseWeightType(absl::string_view name) {
-  std::string names;
-  for (size_t i = 0; i < kTypes.size(); ++i) {
-    if (absl::EqualsIgnoreCase(name, kTypes[i].name)) return static_cast<WeightType>(i);
-    absl::StrAppend(&names, i == 0 ? "" : ", ", kTypes[i].name);
+  for (const WeightTypeRow& row : kWeightTypes) {
+    if (absl::EqualsIgnoreCase(name, row.name)) return row.type;
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("unknown weight type \"", absl::CEscape(name), "\"; use one of ", names));
+      absl::StrCat("unknown weight type \"", absl::CEscape(name), "\"; use one of auto, ",
+                   WeightTypeNamesWhere([](WeightType) { return true; })));
 }
 
-int GgmlBlockBytes(WeightType type) { return RowOf(type).ggml_block_bytes; }
+absl::Span<const WeightType> WeightTypes() {
+  static constexpr auto kAll = [] {
+    std::array<WeightType, kWeightTypes.size()> types = {};
+    std::ranges::transform(kWeightTypes, types.begin(), &WeightTypeRow::type);
+    return types;
+  }();
+  return absl::MakeSpan(kAll).subspan(1);
+}
+
+std::optional<GgmlType> GgmlTypeOf(WeightType type) {
+  const WeightTypeRow& row = RowOf(type);
+  if (row.ggml.id < 0) return std::nullopt;
+  return GgmlType{row.ggml.id, row.layout.empty() ? 1 : row.layout.span_depth(),
+                  row.ggml.block_bytes};
+}
+
+std::optional<WeightType> WeightTypeOfGgml(int id) {
+  for (const WeightTypeRow& row : kWeightTypes) {
+    if (id >= 0 && row.ggml.id == id) return row.type;
+  }
+  return std::nullopt;
+}
+
+bool IsBlockQuantized(WeightType type) { return !RowOf(type).layout.empty(); }
+bool IsNBits(WeightType type) { return IsBlockQuantized(type) && RowOf(type).ggml.id < 0; }
+int GgmlBlockBytes(WeightType type) {
+  return IsBlockQuantized(type) ? RowOf(type).ggml.block_bytes : 0;
+}
+
+std::vector<WeightType> WeightTypesWhere(absl::FunctionRef<bool(WeightType)> wanted) {
+  std::vector<WeightType> types;
+  for (const WeightType type : WeightTypes()) {
+    if (wanted(type)) types.push_back(type);
+  }
+  return types;
+}
+
+std::string WeightTypeNamesWhere(absl::FunctionRef<bool(WeightType)> wanted) {
+  return absl::StrJoin(WeightTypesWhere(wanted), ", ",
+                       [](std::string* text, WeightType type) { *text += WeightTypeName(type); });
+}
 
 QuantLayout QuantLayoutOf(const WeightFormat& format) {
   QuantLayout layout = RowOf(format.type).layout;
   if (!IsNBits(format.type)) return layout;
-  layout.block_depth = std::min(format.block_size, kMaxBlockDepth);
+  layout.block_depth = std::min<int>(format.block_size, layout.block_depth);
   layout.span_blocks = format.block_size / layout.block_depth;
   layout.scale_type = format.dtype;
   if (format.zero_points == ZeroPoints::kNone) return layout;

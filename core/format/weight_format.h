@@ -2,11 +2,13 @@
 #define KILN_CORE_FORMAT_WEIGHT_FORMAT_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "kiln/core/base/api.h"
 #include "kiln/core/tensor/dtype.h"
 
@@ -27,6 +29,19 @@ enum class WeightType : uint8_t {
   // ONNX Runtime's MatMulNBits.
   kNBits4,
   kNBits8,
+  // More of ggml's.
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
+  kQ2_K,
+  kQ3_K,
+  kQ5_K,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
+  kTQ2_0,
+  // MatMulNBits again.
+  kNBits2,
 };
 
 enum class ZeroPoints : uint8_t {
@@ -43,7 +58,7 @@ struct WeightFormat {
   DType dtype = DType::kF32;
   // These two are for MatMulNBits.
   ZeroPoints zero_points = ZeroPoints::kNone;
-  int block_size = 32;  // 16, 32, 64, 128 or 256.
+  int block_size = 32;  // 16, 32, 64, 128, 256 or 512.
 
   // Whether this format, which must not be kAuto, can hold K x N weights.
   KILN_API absl::Status Validate(int64_t n, int64_t k) const;
@@ -56,6 +71,20 @@ struct WeightFormat {
 // Such as "f32", "q4_k" or "nbits4". Parsing ignores case.
 KILN_API const char* WeightTypeName(WeightType type);
 KILN_API absl::StatusOr<WeightType> ParseWeightType(absl::string_view name);
+
+// Every type that this library has, but kAuto.
+KILN_API absl::Span<const WeightType> WeightTypes();
+
+// How ggml and GGUF files hold a type: a row is a run of blocks. A block of floats is one weight,
+// and PackWeights takes those; PackBlocks takes the others.
+struct GgmlType {
+  int id;  // In enum ggml_type.
+  int block_weights;
+  int block_bytes;
+};
+// Each is empty for a type that the other side lacks.
+KILN_API std::optional<GgmlType> GgmlTypeOf(WeightType type);
+KILN_API std::optional<WeightType> WeightTypeOfGgml(int id);
 
 }  // namespace kiln
 

@@ -51,6 +51,13 @@ constexpr auto kFamilies = std::to_array<KernelFamily>({
 });
 // clang-format on
 
+static_assert(std::ranges::all_of(kFamilies,
+                                  [](const KernelFamily& family) {
+                                    return family.recipe != kPairDot ||
+                                           family.kind == kNarrowBlocks;
+                                  }),
+              "Only narrow blocks may be summed in 16 bits.");
+
 // Brings a source of at most 8 bits into the range of an 8-bit stored type.
 int ShiftBetween(DType source, DType stored) {
   if (stored == DType::kU8 && IsSigned(source)) return -128;

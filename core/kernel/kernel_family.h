@@ -24,7 +24,7 @@ enum class Recipe : uint8_t {
   kFma,
   kLanewiseFma,
   kWideningDot,  // Widens 8-bit weights to 16 bits, where there is no exact 8-bit dot product.
-  kPairDot,  // Sums pairs of products in 16 bits, which a block of narrow codes cannot overflow.
+  kPairDot,      // Sums a block's products in 16 bits. Only for layouts that pass SumsIn16Bits.
   kByteDot,
   kBF16Dot,
   kByteMatrix,
@@ -58,7 +58,7 @@ struct KernelFamily {
 
 // The kind that multiplies such weights by quantised activations.
 constexpr ProductKind KindOfQuantized(const QuantLayout& weights) {
-  return weights.bits == 8 ? ProductKind::kByteBlocks : ProductKind::kNarrowBlocks;
+  return SumsIn16Bits(weights) ? ProductKind::kNarrowBlocks : ProductKind::kByteBlocks;
 }
 
 // The layout of packed weights of type `source`. It does not depend on the ISA.

@@ -17,8 +17,8 @@ namespace {
 
 static_assert(std::has_unique_object_representations_v<QuantizerKey>);
 
-// Blocks are rounded in loops of one length, which may go past the span.
-using SpanValues = std::array<float, kMaxSpanDepth + kMaxBlockDepth>;
+// One longer than any span, so that the end of a span is an element.
+using SpanValues = std::array<float, kLongestSpan + 1>;
 
 // Returns the largest magnitude.
 template <typename T>
@@ -48,8 +48,11 @@ void QuantizeBlock(const ActivationLayout& layout, const float* values, float la
   std::array<int16_t, kMaxBlockDepth> codes{};
   if (const float multiplier = 127 / largest; std::isfinite(multiplier) && std::isfinite(largest)) {
     constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no bits for a fraction.
-    for (int i = 0; i < kMaxBlockDepth; ++i)
-      codes[i] = static_cast<int16_t>(values[i] * multiplier + kRounder - kRounder);
+    for (int first = 0; first < layout.block_depth; first += kPanelWidth) {
+      for (int i = 0; i < kPanelWidth; ++i)  // A fixed length, so that it becomes vectors.
+        codes[first + i] =
+            static_cast<int16_t>(values[first + i] * multiplier + kRounder - kRounder);
+    }
   }
   std::array<int32_t, 2> sums{};
   for (int i = 0; i < layout.block_depth; ++i) {

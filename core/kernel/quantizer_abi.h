@@ -45,7 +45,8 @@ struct ActivationLayout {
 struct QuantizerKey {
   ActivationLayout layout;
   DType source = DType::kF32;
-  uint8_t depth_tail = 0;  // The baked k: the depth modulo the span's.
+  uint8_t unused = 0;
+  uint16_t depth_tail = 0;  // The depth modulo the span's, which the code has as a constant.
 
   std::string ToString() const;
 };

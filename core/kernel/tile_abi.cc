@@ -34,18 +34,26 @@ int64_t TileKey::DecodedBytes(int64_t depth) const {
   const int64_t per_step = int64_t{row.decoded_parts()} * sums_row_bytes();
   if (!quantized()) return CeilDiv(depth, row.depth_group()) * per_step;
   return CeilDiv(depth, quant.block_depth) *
-         (unroll * per_step + (quant.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
+         (quant.block_steps() * per_step +
+          (quant.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
 }
 
 ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& weights) {
-  // Instructions that take B as signed get 8-bit codes less 128.
-  const int start_factor = (weights.bits == 8 && IsSigned(family.b_type) ? 128 : 0) - weights.zero;
+  const int start_factor = LevelBias(family, weights) - weights.zero;
   return {static_cast<int16_t>(start_factor),
           weights.block_depth,
           weights.span_blocks,
           family.a_type,
           family.recipe == Recipe::kPairDot && start_factor != 0,
           weights.has_offset()};
+}
+
+int LevelBias(const KernelFamily& family, const QuantLayout& weights) {
+  return IsSigned(family.b_type) && LargestLevel(weights) > INT8_MAX ? 128 : 0;
+}
+
+int QuantizedUnroll(const QuantLayout& weights) {
+  return weights.block_steps() * (weights.block_depth == 16 && weights.span_blocks > 1 ? 2 : 1);
 }
 
 std::string TileKey::ToString() const {
@@ -57,7 +65,8 @@ std::string TileKey::ToString() const {
   if (across) absl::StrAppend(&text, " across");
   if (a_stored != DType::kF32) absl::StrAppend(&text, " a=", DTypeName(a_stored));
   if (quantized())
-    text += StringPrintf(" w=%d-bit/%d", quant.bits, quant.span_depth());
+    text += StringPrintf(" w=%d-bit%s/%d", quant.bits, quant.has_codebook() ? "-codebook" : "",
+                         quant.span_depth());
   else if (b_stored != DType::kF32)
     absl::StrAppend(&text, " w=", DTypeName(b_stored));
   if (decoding != Decoding::kEveryTile)

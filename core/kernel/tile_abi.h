@@ -69,6 +69,10 @@ struct EpilogueKey {
 
 // How a family's kernels read A, to multiply it by such block-quantised weights.
 ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& weights);
+// What such kernels take off each level: instructions whose B is signed cannot take one above 127.
+int LevelBias(const KernelFamily& family, const QuantLayout& weights);
+// Their TileKey::unroll. A turn of the depth loop is one block, or two blocks of 16 from one span.
+int QuantizedUnroll(const QuantLayout& weights);
 
 // A microkernel's whole specification. It has no padding, so it is compared and hashed as bytes.
 struct TileKey {
@@ -80,7 +84,7 @@ struct TileKey {
 
   enum class BLayout : uint8_t {
     kPanels,     // Packed, so it may be read in whole panels, past `cols`.
-    kQuantized,  // Panels of block-quantised weights, as `quant` says. A turn is one block.
+    kQuantized,  // Panels of block-quantised weights, as `quant` says. See QuantizedUnroll.
     kRows,       // A plain f32 matrix with contiguous rows.
     kColumns,    // One with contiguous columns, which are transposed in registers.
   };

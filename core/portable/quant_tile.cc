@@ -1,3 +1,7 @@
+// The compiled-in kernel for block-quantised weights, with the arithmetic of
+// jit/tile/quant_recipe.cc. It takes one panel at a time. Each block is decoded once to 16-bit
+// weights, which every row then multiplies; a span's integer sums are scaled when it ends.
+
 #include "kiln/core/portable/quant_tile.h"
 
 #include <array>
@@ -13,7 +17,7 @@ namespace {
 
 using Floats = Columns<float>;
 using Integers = Columns<int32_t>;
-// A block's codes less the format's zero.
+// A block's levels less the format's zero.
 template <typename Target>
 using Weights = std::array<PanelQuads<Target>, kMaxBlockDepth / 4>;
 
@@ -58,7 +62,6 @@ void AddSpan(const ActivationLayout& layout, const std::byte* a, const Integers&
 
 template <typename Target, int kBits>
 void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
-  using Offset = QuantLayout::Offset;
   const ActivationLayout activations = key.activations();
   const auto sums = [&](int64_t row) {
     return args.sums + row * key.sums_row_bytes() + panel * kPanelStepBytes;
@@ -66,23 +69,20 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
   std::array<Floats, kMaxTileRows> totals{};
   for (int row = 0; row < key.rows && (args.segments->flags & Segment::kResume) != 0; ++row)
     std::memcpy(&totals[row], sums(row), sizeof(Floats));
-  QuantDecoder<kBits> block(key.quant, args.b + panel * args.b_panel_bytes);
+  QuantDecoder<Target, kBits> block(key.quant, args.b + panel * args.b_panel_bytes);
   Weights<Target> weights;
   const std::byte* a = args.a;
   std::array<Integers, kMaxTileRows> span_sums;
   std::array<Floats, kMaxSpanBlocks> offsets;
   const int steps = activations.block_depth / 4;
   const int64_t span_blocks = activations.span_blocks;
-  for (int64_t step = 0; step < args.segments->steps; step += span_blocks * key.unroll) {
+  for (int64_t step = 0; step < args.segments->steps; step += span_blocks * steps) {
     for (int64_t i = 0; i < span_blocks; ++i) {
       block.Advance();
       block.ForEachStep([&](int at, const Columns<uint32_t>& codes) {
         weights[at].template Widen<uint8_t>(&codes, key.quant.zero);
       });
-      for (int j = 0; j < kPanelWidth && key.quant.offset == Offset::kMinimum; ++j)
-        offsets[i][j] = block.minimum[j];
-      for (int j = 0; j < kPanelWidth && key.quant.offset == Offset::kZeroPoint; ++j)
-        offsets[i][j] = block.zero[j] * block.scale[j];
+      if (key.quant.has_offset()) block.GetOffsets(offsets[i]);
       for (int row = 0; row < key.rows; ++row) {
         const std::byte* codes = a + row * args.a_row_bytes + i * activations.block_bytes();
         if (activations.code_type == DType::kI16)

@@ -5,9 +5,11 @@
 // C library for each one; other 64-bit architectures have vectors and FMA from the start.
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 
-#include "kiln/core/format/quant_layout.h"
+#include "kiln/core/format/quant_formats.h"
 
 namespace kiln {
 
@@ -15,7 +17,7 @@ namespace kiln {
 template <typename T>
 using Columns = std::array<T, kPanelWidth>;
 
-// A target has vector types, and the one operation on them that compilers do not find by
+// A target has vector types, and the operations on them that compilers do not find by
 // themselves.
 struct BaselineTarget {
   using Words = uint32_t __attribute__((vector_size(16)));
@@ -32,6 +34,12 @@ struct BaselineTarget {
     sums += reinterpret_cast<Words>((x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16));
 #endif
   }
+
+  // Replaces each byte, which is below 16, by that entry of the table.
+  static void LookUp(Columns<uint32_t>& words, const std::array<uint8_t, 16>& table) {
+    auto* const bytes = reinterpret_cast<uint8_t*>(words.data());
+    for (size_t i = 0; i < sizeof(words); ++i) bytes[i] = table[bytes[i]];
+  }
 };
 
 #if defined(__x86_64__)
@@ -42,6 +50,22 @@ struct Avx2Target {
   [[gnu::target("avx2")]] static void AddPairProducts(Words& sums, const Halves& a,
                                                       const Halves& b) {
     sums += reinterpret_cast<Words>(__builtin_ia32_pmaddwd256(a, b));
+  }
+
+  [[gnu::target("avx2")]] static void LookUp(Columns<uint32_t>& words,
+                                             const std::array<uint8_t, 16>& table) {
+    using Bytes = char __attribute__((vector_size(32)));
+    using Quads = int64_t __attribute__((vector_size(32)));
+    std::array<int64_t, 2> halves;
+    std::memcpy(&halves, &table, sizeof(table));
+    const auto entries = reinterpret_cast<Bytes>(Quads{halves[0], halves[1], halves[0], halves[1]});
+#pragma GCC unroll 2
+    for (size_t first = 0; first < words.size(); first += sizeof(Bytes) / 4) {
+      Bytes indices;
+      std::memcpy(&indices, &words[first], sizeof(indices));
+      indices = __builtin_ia32_pshufb256(entries, indices);
+      std::memcpy(&words[first], &indices, sizeof(indices));
+    }
   }
 };
 

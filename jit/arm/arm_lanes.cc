@@ -155,6 +155,8 @@ void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.tbl(V(d).b16(), V(d).b16(), V(InRegister(indices, holder)).b16());
 }
 
+void ArmEmitter::LookUpBytes(Vec d, Vec table) { as_.tbl(V(d).b16(), V(table).b16(), V(d).b16()); }
+
 void ArmEmitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) {
   if (family.recipe == Recipe::kFma)
     as_.fmla(V(acc).s4(), V(b).s4(), V(a).s(word));

@@ -27,6 +27,9 @@ class AsmjitEmitter : public Emitter, private asmjit::ErrorHandler {
   void MultiplyPairs(Vec /*d*/, Vec /*a*/, Vec /*b*/, DType /*type*/) override {
     assembler_->reportError(asmjit::kErrorInvalidInstruction);
   }
+  void AddPairProducts(Vec /*d*/, Vec /*a*/, Vec /*b*/) override {
+    assembler_->reportError(asmjit::kErrorInvalidInstruction);
+  }
 
  protected:
   using Emitter::Emitter;

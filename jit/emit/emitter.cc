@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/platform/isa_set.h"
@@ -25,6 +26,15 @@ std::vector<ScopedVec> Emitter::TakeVecs(int count, bool highest) {
 void Emitter::LoadWidened(Vec d, Address source, DType type) {
   Load(d, source, lanes() * BytesOf(type));
   Widen(d, type);
+}
+
+void Emitter::ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) {
+  std::optional<ScopedVec> spare;
+  const Vec part = merge ? Vec{spare.emplace(TakeVec())} : d;
+  Load(part, source, vector_bytes());
+  if (shift != 0) Lanewise(LaneOp::kShiftRightLogical, part, part, VecSource::Splat(shift));
+  Lanewise(LaneOp::kAnd, part, part, mask);
+  if (merge) Lanewise(LaneOp::kOr, d, d, part);
 }
 
 Address Emitter::NewLocal(int bytes) {

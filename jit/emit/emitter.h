@@ -113,6 +113,8 @@ class Emitter {
   virtual void Widen(Vec d, DType type) = 0;
   virtual void LoadWidened(Vec d, Address source, DType type);  // A whole vector's worth.
   virtual void Narrow(Vec d, DType type) = 0;
+  // d = source >> shift & mask in each 32-bit lane, ORed into d if `merge`.
+  virtual void ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge);
   // Sums neighbouring integers of 8 or 16 bits into ones twice as wide.
   virtual void SumPairs(Vec d, Vec source, DType type) = 0;
   // Every lane becomes the kAddI32 or kMaxI32 of them all.
@@ -121,6 +123,7 @@ class Emitter {
   // Within each slice. Zip alternates the units of a and b, from their low or high halves.
   virtual void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) = 0;
   virtual void ShuffleBytes(Vec d, VecSource indices) = 0;  // An index of 0x80 gives zero.
+  virtual void LookUpBytes(Vec d, Vec table) = 0;           // The same, with d as the indices.
 
   // Dot products. Accumulate does acc += b * (word `word` of what LoadSplats put in a).
   virtual void LoadSplats(Vec d, Address source, int words) = 0;
@@ -129,6 +132,8 @@ class Emitter {
   // of `a` are u8 or i16, and those of `b` as wide and signed. It is optional: where a back end
   // lacks it, a call makes Finish fail.
   virtual void MultiplyPairs(Vec d, Vec a, Vec b, DType type) = 0;
+  // The same for i16, with the sums added to d. Only x86's Recipe::kByteDot needs it.
+  virtual void AddPairProducts(Vec d, Vec a, Vec b) = 0;
   // A recipe that is particular to this instruction set, or null.
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
   // For Recipe::kTileMatrix. Null if the instruction set has no such unit.

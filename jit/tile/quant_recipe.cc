@@ -1,15 +1,19 @@
-// Block-quantised weights, for every format and instruction set. A turn of the depth loop is one
-// block, whose exact dot product the family's recipe takes in the accumulators. A span's dot
-// products, each times its block scale, are summed as integers, and then
+// The depth loop for block-quantised weights, for every format and instruction set. The family's
+// dot recipe takes each block's exact dot product in the accumulators. Those start from a value
+// that A's quantiser prepared, which takes the weights' zero out of the product. The dot products
+// of a span (a super-block), each times its block scale, are summed as integers, and then
 //
 //     total = fma(f32(sum) * scale of B, scale of A, total)
 //     total = fma(offset of B, offset factor of A, total)       for each block, if it has an offset
+//
+// A turn of the loop is one block, or two short ones, and the span's end is a branch within it.
 //
 // Of the sums and the totals, whichever is touched once a block stays in registers if the tile
 // leaves room. Otherwise it waits on the stack, so that a tile on 16 registers can be twice as
 // large.
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -62,13 +66,17 @@ class QuantRecipe final : public DotRecipe {
         quant_(frame.key.quant),
         activations_(frame.key.activations()),
         in_pairs_(frame.key.kernel_family().recipe == Recipe::kPairDot),
+        short_dots_(frame.key.kernel_family().recipe == Recipe::kByteDot &&
+                    !IsSigned(frame.key.kernel_family().b_type) &&
+                    LargestBlockDot(quant_) <= INT16_MAX),
+        turn_blocks_(frame.key.unroll / quant_.block_steps()),
         totals_(e_, Count(), quant_.span_blocks == 1 && HasRoom()),
         sums_(e_, quant_.span_blocks > 1 ? Count() : 0, HasRoom()) {}
 
   void BeginSegment() override {
     ForEachAccumulator([&](Vec acc, int index) { totals_.Set(index, acc); });
     if (quant_.span_blocks == 1) return;
-    blocks_left_ = e_.TakeGp();
+    turns_left_ = e_.TakeGp();
     BeginSpan();
   }
 
@@ -77,9 +85,11 @@ class QuantRecipe final : public DotRecipe {
   }
 
   void EmitStep(int step, int steps) override {
-    if (step == 0) BeginBlock();
-    dot_->EmitStep(step, steps);
-    if (step == steps - 1) EndBlock();
+    const int block_steps = quant_.block_steps();
+    if (step % block_steps == 0) BeginBlock(step / block_steps);
+    dot_->EmitStep(step % block_steps, block_steps);
+    if ((step + 1) % block_steps == 0) EndBlock();
+    if (step + 1 == steps) EndTurn();
   }
 
  private:
@@ -105,10 +115,11 @@ class QuantRecipe final : public DotRecipe {
     const ScopedVec zero = e_.TakeVec();
     e_.Zero(zero);
     for (int i = 0; i < Count(); ++i) sums_.Set(i, zero);
-    e_.Set(*blocks_left_, quant_.span_blocks - 1);
+    e_.Set(*turns_left_, quant_.span_blocks / turn_blocks_ - 1);
   }
 
-  void BeginBlock() {
+  void BeginBlock(int block) {
+    f_.BeginBlock(block);
     f_.starts_from_products = in_pairs_ && activations_.start_factor == 0;
     for (int row = 0; row < acc_.rows() && !f_.starts_from_products; ++row) {
       for (int vector = 0; vector < acc_.vectors(); ++vector) {
@@ -122,24 +133,25 @@ class QuantRecipe final : public DotRecipe {
       }
     }
     dot_ = NewDotRecipe(f_);
-    if (f_.CodeConstant() != 0 && e_.free_vecs() >= f_.SpareVecs()) {
-      const Vec constant = f_.code_constant.emplace(e_.TakeVec());
-      e_.Lanewise(kCopy, constant, constant, VecSource::Splat(f_.CodeConstant()));
-    }
+    f_.HoldCodeConstants();
     dot_->BeginSegment();
   }
 
   void EndBlock() {
     dot_->EndSegment();
     dot_.reset();
-    f_.code_constant.reset();
+    f_.ReleaseCodeConstants();
+    for (int vector = 0; vector < acc_.vectors() && quant_.span_blocks > 1; ++vector)
+      AddToSums(vector);
+  }
+
+  void EndTurn() {
     if (quant_.span_blocks == 1) {
       FoldSpan();
       return;
     }
     const Label in_span = e_.NewLabel();
-    for (int vector = 0; vector < acc_.vectors(); ++vector) AddToSums(vector);
-    e_.SubtractAndJump(*blocks_left_, 1, /*negative=*/false, in_span);
+    e_.SubtractAndJump(*turns_left_, 1, /*negative=*/false, in_span);
     FoldSpan();
     BeginSpan();
     f_.b.Advance(quant_.header_bytes());
@@ -148,26 +160,32 @@ class QuantRecipe final : public DotRecipe {
 
   void AddToSums(int vector) {
     const ScopedVec scale = e_.TakeVec();
-    if (quant_.block_scales)
-      f_.Decode(scale, vector, DecodedRow(0), [&] { LoadBlockScale(scale, vector); });
+    const bool scaled = quant_.has_block_scales();
+    if (scaled) f_.Decode(scale, vector, DecodedRow(0), [&] { LoadBlockScale(scale, vector); });
     for (int row = 0; row < acc_.rows(); ++row) {
       const Vec acc = acc_(row, vector);
-      if (quant_.block_scales && in_pairs_)
+      const int index = IndexOf(row, vector);
+      const Vec sum = sums_.Target(index, acc);
+      if (scaled && short_dots_ && sum != acc) {
+        e_.AddPairProducts(sum, acc, scale);
+        continue;
+      }
+      if (scaled && (in_pairs_ || short_dots_))
         e_.MultiplyPairs(acc, acc, scale, DType::kI16);
-      else if (quant_.block_scales)
+      else if (scaled)
         e_.Lanewise(kMulI32, acc, acc, scale);
       else if (in_pairs_)
         e_.SumPairs(acc, acc, DType::kI16);
-      const int index = IndexOf(row, vector);
-      e_.Lanewise(kAddI32, sums_.Target(index, acc), acc, sums_[index]);
-      sums_.Set(index, sums_.Target(index, acc));
+      e_.Lanewise(kAddI32, sum, acc, sums_[index]);
+      sums_.Set(index, sum);
     }
   }
 
-  // The pointers are at the span's last block.
+  // Adds the span to the totals. The frame is at its last block.
   void FoldSpan() {
     // One register takes A's factors, and one is left to the emitter.
-    const int at_once = std::max(1, (e_.free_vecs() - 2) / (quant_.has_offset() ? 2 : 1));
+    const int per_vector = 1 + (quant_.has_offset() ? 1 : 0) + (CentresBlockMinimums() ? 1 : 0);
+    const int at_once = std::max(1, (e_.free_vecs() - 2) / per_vector);
     for (int first = 0; first < acc_.vectors(); first += at_once)
       Fold(first, std::min(at_once, acc_.vectors() - first));
   }
@@ -175,7 +193,7 @@ class QuantRecipe final : public DotRecipe {
   void Fold(int first, int count) {
     const std::vector<ScopedVec> scales = e_.TakeVecs(count);
     for (int i = 0; i < count; ++i) {
-      const auto load = [&] { LoadField(scales[i], first + i, HeaderAt(), quant_.scale_type); };
+      const auto load = [&] { LoadSpanScale(scales[i], first + i); };
       if (quant_.span_blocks == 1)
         f_.Decode(scales[i], first + i, DecodedRow(0), load);
       else
@@ -202,61 +220,115 @@ class QuantRecipe final : public DotRecipe {
     if (quant_.has_offset()) FoldOffsets(first, scales, factor);
   }
 
-  // What is taken off each weight is its minimum, or its zero point times its scale.
+  bool HasBlockMinimums() const { return quant_.offset == QuantLayout::Offset::kMinimum; }
+  bool CentresBlockMinimums() const { return HasBlockMinimums() && quant_.zero != 0; }
+  VecSource MinusZero() const {
+    return VecSource::Splat(std::bit_cast<uint32_t>(-static_cast<float>(quant_.zero)));
+  }
+
+  // A block's offset is what remains to be taken off each of its weights: its zero point times its
+  // scale, or its minimum less the layout's zero times its scale. It overwrites `scales`.
   void FoldOffsets(int first, const std::vector<ScopedVec>& scales, Vec factor) {
     const int count = static_cast<int>(scales.size());
     const std::vector<ScopedVec> offsets = e_.TakeVecs(count);
-    const bool minimums = quant_.offset == QuantLayout::Offset::kMinimum;
-    for (int i = 0; i < count && minimums; ++i) LoadOffset(scales[i], first + i);
-    for (int block = 1 - quant_.span_blocks; block <= 0; ++block) {
-      for (int i = 0; i < count && (minimums || block == 1 - quant_.span_blocks); ++i) {
-        f_.Decode(offsets[i], first + i, DecodedRow(1, block), [&] {
-          if (minimums)
-            LoadField(offsets[i], first + i, BlockAt(block) + quant_.minimums_at(), DType::kU8);
+    // Block minimums count in the span's offset. Unless they need the scale, it takes its place.
+    const std::vector<ScopedVec> spares = e_.TakeVecs(CentresBlockMinimums() ? count : 0);
+    const std::vector<ScopedVec>& units = CentresBlockMinimums() ? spares : scales;
+    for (int i = 0; i < count && HasBlockMinimums() && f_.decodes(); ++i) {
+      LoadSpanOffset(units[i], first + i);
+      if (CentresBlockMinimums()) e_.Lanewise(kMulF32, scales[i], scales[i], MinusZero());
+    }
+    for (int block = 0; block < quant_.span_blocks; ++block) {
+      const int back = block + 1 - quant_.span_blocks;  // From the frame's block.
+      for (int i = 0; i < count && (HasBlockMinimums() || block == 0); ++i) {
+        f_.Decode(offsets[i], first + i, DecodedRow(1, back), [&] {
+          if (HasBlockMinimums())
+            LoadBlockOffset(offsets[i], first + i, block, units[i], scales[i], factor);
           else
-            LoadOffset(offsets[i], first + i);
-          e_.Lanewise(kMulF32, offsets[i], offsets[i], scales[i]);
+            LoadSharedOffset(offsets[i], first + i, scales[i]);
         });
       }
       for (int row = 0; row < acc_.rows(); ++row) {
-        e_.Broadcast(factor, f_.a.At(row, 0) + (block * activations_.block_bytes() +
+        e_.Broadcast(factor, f_.a.At(row, 0) + (back * activations_.block_bytes() +
                                                 activations_.offset_factor_at()));
         for (int i = 0; i < count; ++i) {
           const int index = IndexOf(row, first + i);
           const Vec total = totals_.Target(index, acc_(row, first + i));
           e_.Lanewise(kAddProductF32, total, offsets[i], factor);
-          if (block == 0) totals_.Set(index, total);
+          if (back == 0) totals_.Set(index, total);
         }
       }
     }
   }
 
-  // From B's pointers: to a block, counted from this one, and from a span's last block to its
-  // header.
-  int BlockAt(int block) const { return quant_.header_bytes() + block * quant_.block_bytes(); }
-  int HeaderAt() const { return (1 - quant_.span_blocks) * quant_.block_bytes(); }
-  // A block's decoded scales are field 0, and its offsets field 1.
+  // `centre` is the span's scale times minus the layout's zero.
+  void LoadBlockOffset(Vec d, int vector, int block, Vec unit, Vec centre, Vec spare) {
+    LoadField(d, vector, SpanAt() + quant_.MinimumAt(block), DType::kU8);
+    if (HasNibbles()) e_.Lanewise(kShiftRightLogical, d, d, VecSource::Splat(4));
+    e_.Lanewise(kToF32, d, d, d);
+    e_.Lanewise(kMulF32, d, d, unit);
+    if (!CentresBlockMinimums()) return;
+    LoadBlockScaleAt(spare, vector, SpanAt() + quant_.BlockScaleAt(block));
+    e_.Lanewise(kToF32, spare, spare, spare);
+    e_.Lanewise(kAddProductF32, d, spare, centre);
+  }
+
+  // The offset of a span whose blocks all have the same.
+  void LoadSharedOffset(Vec d, int vector, Vec scale) {
+    LoadSpanOffset(d, vector);
+    if (quant_.offset == QuantLayout::Offset::kZeroPoint) {
+      e_.Lanewise(kMulF32, d, d, scale);
+      return;
+    }
+    e_.Lanewise(kXor, d, d, VecSource::Splat(0x80000000));
+    if (quant_.zero != 0) e_.Lanewise(kAddProductF32, d, scale, MinusZero());
+  }
+
+  // From B's pointers, in a span's last turn, to the start of the span.
+  int SpanAt() const { return (turn_blocks_ - quant_.span_blocks) * quant_.block_bytes(); }
+  // A block's decoded scales are field 0, and its offsets field 1. `block` counts from the frame's.
   int DecodedRow(int field, int block = 0) const {
     const auto rows = f_.key.DecodedBytes(quant_.block_depth) / f_.key.sums_row_bytes();
-    return static_cast<int>(block * rows) + f_.key.unroll * f_.key.kernel_family().decoded_parts() +
-           field;
+    return static_cast<int>(block * rows) +
+           quant_.block_steps() * f_.key.kernel_family().decoded_parts() + field;
   }
+  bool HasNibbles() const { return quant_.block_scales == QuantLayout::BlockScales::kNibbles; }
 
-  void LoadField(Vec d, int vector, int at, DType type, bool as_float = true) {
-    LoadLanes(e_, d, {type, f_.FieldOfB(vector, at, BytesOf(type)), e_.lanes()}, as_float);
-  }
-
-  void LoadOffset(Vec d, int vector) {
-    LoadField(d, vector, HeaderAt() + quant_.offsets_at(), quant_.offset_type,
+  // Floats become f32, and integers i32.
+  void LoadField(Vec d, int vector, int at, DType type) {
+    LoadLanes(e_, d, {type, f_.FieldOfB(vector, at, BytesOf(type)), e_.lanes()},
               /*as_float=*/false);
+  }
+
+  void LoadSpanScale(Vec d, int vector) {
+    LoadField(d, vector, SpanAt(), quant_.scale_type);
+    if (quant_.scale_type != QuantLayout::kExponent) return;
+    // As ScaleOfExponent: the larger of (e - 1) << 23 and (e + 1) << 21.
+    const ScopedVec normal = e_.TakeVec();
+    e_.Lanewise(kShiftLeft, normal, d, VecSource::Splat(23));
+    e_.Lanewise(kSubI32, normal, normal, VecSource::Splat(1 << 23));
+    e_.Lanewise(kShiftLeft, d, d, VecSource::Splat(21));
+    e_.Lanewise(kAddI32, d, d, VecSource::Splat(1 << 21));
+    e_.Lanewise(kMaxI32, d, d, normal);
+  }
+
+  void LoadSpanOffset(Vec d, int vector) {
+    LoadField(d, vector, SpanAt() + quant_.offsets_at(), quant_.offset_type);
     if (IsFloat(quant_.offset_type)) return;
     if (quant_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << quant_.bits) - 1));
     e_.Lanewise(kToF32, d, d, d);
   }
 
-  // For sums in pairs, both halves of a lane hold it.
+  void LoadBlockScaleAt(Vec d, int vector, int at) {
+    LoadField(d, vector, at, DType::kI8);
+    if (HasNibbles()) e_.Lanewise(kAnd, d, d, VecSource::Splat(0x0F));
+  }
+
+  // That of the frame's block. For sums in pairs both halves of a lane hold it, and for short dot
+  // products only the low half.
   void LoadBlockScale(Vec d, int vector) {
-    LoadField(d, vector, BlockAt(0), DType::kI8, /*as_float=*/false);
+    LoadBlockScaleAt(d, vector, quant_.BlockScaleAt(f_.block()));
+    if (short_dots_ && !HasNibbles()) e_.Lanewise(kAnd, d, d, VecSource::Splat(0xFFFF));
     if (!in_pairs_) return;
     std::vector<uint8_t> low_halves(e_.vector_bytes());
     for (size_t i = 0; i < low_halves.size(); ++i) low_halves[i] = i % kSliceBytes & ~2U;
@@ -269,10 +341,14 @@ class QuantRecipe final : public DotRecipe {
   const QuantLayout quant_;
   const ActivationLayout activations_;
   const bool in_pairs_;  // A lane of the accumulators is two 16-bit sums.
+  // A block's dot product fits the low half of its lane, and the family has x86's 16-bit dot
+  // product, which then scales it and adds it in one instruction.
+  const bool short_dots_;
+  const int turn_blocks_;
   const RunningValues totals_;
   // For spans of several blocks.
   const RunningValues sums_;
-  std::optional<ScopedGp> blocks_left_;
+  std::optional<ScopedGp> turns_left_;
   std::unique_ptr<DotRecipe> dot_;  // It holds registers, so it lasts for one block.
 };
 

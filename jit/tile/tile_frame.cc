@@ -22,7 +22,7 @@ void DepthCursor::SpreadFromFirst() {
 
 Address DepthCursor::At(int line, int step) const {
   return {pointers_[line_.baked == TileKey::kAtRunTime ? line : 0],
-          line * line_.baked + step * step_.baked};
+          origin_ + line * line_.baked + step * step_.baked};
 }
 
 Address DepthCursor::Ahead(int line, int step, Gp scratch) {
@@ -57,16 +57,17 @@ TileFrame::TileFrame(Emitter& emitter, const TileKey& tile_key, const Accumulato
       decoded_(decoded) {}
 
 void TileFrame::AfterTurn(int steps) {
-  const bool plain = !key.quantized();
-  a.Advance(plain ? steps * key.a_step_bytes : key.activations().block_bytes());
   const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
-  // The block recipe passes a header that serves several blocks.
-  b.Advance(key.quant.span_blocks == 1 ? key.BytesOfB(depth) : key.quant.block_bytes());
+  const int64_t blocks = depth / key.quant.block_depth;
+  a.Advance(key.quantized() ? blocks * key.activations().block_bytes() : steps * key.a_step_bytes);
+  // Where a span has several blocks, the block recipe moves past its header.
+  b.Advance(key.quant.span_blocks == 1 ? key.BytesOfB(depth) : blocks * key.quant.block_bytes());
   if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
 }
 
 void TileFrame::Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode) {
-  const Address kept = {decoded_, index * key.sums_row_bytes() + vector * e.vector_bytes()};
+  const int64_t first = block_ * key.DecodedBytes(key.quant.block_depth);
+  const Address kept = {decoded_, first + index * key.sums_row_bytes() + vector * e.vector_bytes()};
   if (decodes())
     decode();
   else
@@ -111,39 +112,65 @@ void TileFrame::LoadStoredB(Vec d, int vector, int step) {
   }
 }
 
+void TileFrame::BeginBlock(int block) {
+  block_ = block;
+  a.SetOrigin(block * key.activations().block_bytes());
+}
+
 uint32_t TileFrame::CodeConstant() const {
-  if (!decodes()) return 0;
-  if (key.quant.bits < 8) return CodePackingOf(key.quant.bits).pieces[0].mask;
-  return IsSigned(key.kernel_family().b_type) ? 0x80808080 : 0;
+  if (key.quant.bits < 8) return CodePackingOf(key.quant.bits).pieces[0].mask();
+  return LevelBias(key.kernel_family(), key.quant) * 0x01010101U;
+}
+
+ScopedVec TileFrame::LoadCodebook() {
+  const Codebook& codebook = CodebookOf(key.quant);
+  std::vector<uint8_t> bytes(e.vector_bytes());
+  for (size_t i = 0; i < bytes.size(); ++i)
+    bytes[i] = codebook.entries[i % kSliceBytes] - LevelBias(key.kernel_family(), key.quant);
+  ScopedVec table = e.TakeVec();
+  e.Lanewise(LaneOp::kCopy, table, table, e.NewTable(bytes));
+  return table;
+}
+
+void TileFrame::HoldCodeConstants() {
+  if (!decodes()) return;
+  if (key.quant.has_codebook() && e.free_vecs() >= SpareVecs()) codebook_ = LoadCodebook();
+  if (CodeConstant() == 0 || e.free_vecs() < SpareVecs()) return;
+  const Vec constant = code_constant_.emplace(e.TakeVec());
+  e.Lanewise(LaneOp::kCopy, constant, constant, VecSource::Splat(CodeConstant()));
+}
+
+void TileFrame::ReleaseCodeConstants() {
+  code_constant_.reset();
+  codebook_.reset();
 }
 
 void TileFrame::LoadCodes(Vec d, int vector, int step) {
+  const CodePacking& packing = CodePackingOf(key.quant.bits);
+  const int step_in_group = key.quant.FirstStepOf(block_) + step;
   const auto word = [&](int index) {
-    return FieldOfB(vector, key.quant.header_bytes() + key.quant.WordAt(step, index), 4);
+    const int words_before = step_in_group / packing.steps * packing.words + index;
+    return FieldOfB(vector, key.quant.CodesAt(block_) + words_before * kPanelStepBytes, 4);
   };
   const auto constant = [&](uint32_t bits) {
-    return code_constant && bits == CodeConstant() ? VecSource(*code_constant)
-                                                   : VecSource::Splat(bits);
+    return code_constant_ && bits == CodeConstant() ? VecSource(*code_constant_)
+                                                    : VecSource::Splat(bits);
   };
   if (key.quant.bits == 8) {
     e.Load(d, word(0), e.vector_bytes());
     if (CodeConstant() != 0) e.Lanewise(LaneOp::kXor, d, d, constant(CodeConstant()));
     return;
   }
-  const CodePacking packing = CodePackingOf(key.quant.bits);
-  std::optional<ScopedVec> further;
-  bool first = true;
+  bool merge = false;
   for (const CodePacking::Piece& piece : packing.pieces) {
-    if (piece.mask == 0 || piece.step != step % packing.steps) continue;
-    if (!first && !further) further = e.TakeVec();
-    const Vec part = first ? d : *further;
-    e.Load(part, word(piece.word), e.vector_bytes());
-    if (piece.shift != 0)
-      e.Lanewise(LaneOp::kShiftRightLogical, part, part, VecSource::Splat(piece.shift));
-    e.Lanewise(LaneOp::kAnd, part, part, constant(piece.mask));
-    if (!first) e.Lanewise(LaneOp::kOr, d, d, part);
-    first = false;
+    if (piece.mask() == 0 || piece.step != step_in_group % packing.steps) continue;
+    e.ExtractBits(d, word(piece.word), piece.shift, constant(piece.mask()), merge);
+    merge = true;
   }
+  if (codebook_)
+    e.LookUpBytes(d, *codebook_);
+  else if (key.quant.has_codebook())
+    e.LookUpBytes(d, LoadCodebook());
 }
 
 }  // namespace kiln

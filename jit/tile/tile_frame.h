@@ -59,11 +59,14 @@ class DepthCursor {
   int baked_step_bytes() const { return step_.baked; }
   void AfterStep();
   void Advance(int64_t bytes);
+  // Makes At() count from this many bytes past the pointers. It emits nothing.
+  void SetOrigin(int bytes) { origin_ = bytes; }
 
  private:
   Emitter& e_;
   Distance line_;
   Distance step_;
+  int origin_ = 0;
   std::vector<ScopedGp> pointers_;
 };
 
@@ -77,18 +80,26 @@ class TileFrame {
   // it. A family with two decoded parts gets the one vector that they are made from.
   void LoadB(Vec d, int vector, int step);
   // Puts in d a vector that is made from B alone: by `decode`, or from where the strip's decoder
-  // left it. `index` is its row, within this turn, of TileArgs::decoded.
+  // left it. `index` is its row, within this turn or block, of TileArgs::decoded.
   void Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode);
   bool decodes() const { return key.decoding != TileKey::Decoding::kFromScratch; }
   // How many registers a recipe should leave free for LoadB, if it can.
   int SpareVecs() const;
   void AfterTurn(int steps);
 
-  // Where a vector's columns start in a field of block-quantised weights, `at` bytes from B's
-  // pointers, that has `bytes` bytes a column. The pointers stay a header short of each block.
+  // Where a vector's columns start in a field that is `at` bytes from B's pointers and has `bytes`
+  // bytes a column.
   Address FieldOfB(int vector, int at, int bytes) const;
-  // The constant that LoadB needs most for quantised codes, or zero if it needs none.
-  uint32_t CodeConstant() const;
+
+  // For block-quantised weights. B's pointers move by a turn's blocks, and past a header only when
+  // a span ends, so QuantLayout's positions for a span's first turn serve for every turn.
+
+  // Makes steps count from this block of the turn.
+  void BeginBlock(int block);
+  int block() const { return block_; }
+  // Keep the constants that LoadB needs most in registers, as far as there are some to spare.
+  void HoldCodeConstants();
+  void ReleaseCodeConstants();
 
   Emitter& e;
   const TileKey& key;
@@ -96,13 +107,18 @@ class TileFrame {
   DepthCursor a;
   DepthCursor b;
   bool starts_from_products = false;  // Step 0 sets the accumulators, instead of adding to them.
-  std::optional<ScopedVec> code_constant;  // Holds it, where there is a register to spare.
 
  private:
   void LoadStoredB(Vec d, int vector, int step);
   void LoadCodes(Vec d, int vector, int step);
+  // The mask of a whole code, or for 8-bit ones their bias. Zero if there is no need for either.
+  uint32_t CodeConstant() const;
+  ScopedVec LoadCodebook();
 
   Gp decoded_;
+  int block_ = 0;
+  std::optional<ScopedVec> code_constant_;
+  std::optional<ScopedVec> codebook_;
 };
 
 }  // namespace kiln

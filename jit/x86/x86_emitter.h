@@ -44,14 +44,17 @@ class X86Emitter final : public AsmjitEmitter {
   void Widen(Vec d, DType type) override;
   void LoadWidened(Vec d, Address source, DType type) override;
   void Narrow(Vec d, DType type) override;
+  void ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) override;
   void SumPairs(Vec d, Vec source, DType type) override;
   void Reduce(LaneOp op, Vec d) override;
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;
+  void LookUpBytes(Vec d, Vec table) override;
 
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
   void MultiplyPairs(Vec d, Vec a, Vec b, DType type) override;
+  void AddPairProducts(Vec d, Vec a, Vec b) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
   std::unique_ptr<MatrixUnit> NewMatrixUnit() override;
 

@@ -144,6 +144,24 @@ void X86Emitter::Narrow(Vec d, DType type) {
   }
 }
 
+// The load is folded into the first operation where that has a form for it, and AVX-512 masks and
+// merges in one instruction.
+void X86Emitter::ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) {
+  if (shift == 0 && !merge && mask.kind == VecSource::Kind::kRegister) {
+    Lanewise(LaneOp::kAnd, d, mask.vec, source);
+  } else if (shift == 0 || !avx512_) {
+    Emitter::ExtractBits(d, source, shift, mask, merge);
+  } else if (merge) {
+    constexpr int kFirstOrBothOthers = 0xF8;
+    const ScopedVec part = TakeVec();
+    as_.vpsrld(Whole(part), At(source), shift);
+    as_.emit(Inst::kIdVpternlogd, Whole(d), Whole(part), OperandOf(mask), kFirstOrBothOthers);
+  } else {
+    as_.vpsrld(Whole(d), At(source), shift);
+    Lanewise(LaneOp::kAnd, d, d, mask);
+  }
+}
+
 void X86Emitter::SumPairs(Vec d, Vec source, DType type) {
   if (type == DType::kU16) {
     const ScopedVec upper = TakeVec();
@@ -186,6 +204,13 @@ void X86Emitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
 
 void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.emit(Inst::kIdVpshufb, Whole(d), Whole(d), OperandOf(indices));
+}
+
+void X86Emitter::LookUpBytes(Vec d, Vec table) { as_.vpshufb(Whole(d), Whole(table), Whole(d)); }
+
+void X86Emitter::AddPairProducts(Vec d, Vec a, Vec b) {
+  if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
+  as_.vpdpwssd(Whole(d), Whole(a), Whole(b));
 }
 
 void X86Emitter::MultiplyPairs(Vec d, Vec a, Vec b, DType type) {

@@ -19,14 +19,12 @@ class WideningDot final : public DotRecipe {
       : e_(e),
         f_(frame),
         b_(e.TakeVecs(frame.acc.rows() == 1 && frame.acc.vectors() > 2 ? 1 : frame.acc.vectors())),
-        a_(e.TakeVec()) {}
+        a_(e.TakeVec()),
+        bytes_(e.TakeVecs(KeepsBytes() ? static_cast<int>(b_.size()) : 0)) {}
 
   void EmitStep(int step, int /*steps*/) override {
+    if (std::ssize(b_) < f_.acc.vectors()) return EmitWideRow(step);
     for (int odd = 0; odd < 2; ++odd) {
-      if (std::ssize(b_) < f_.acc.vectors()) {
-        EmitWideRow(step, odd);
-        continue;
-      }
       for (int vector = 0; vector < f_.acc.vectors(); ++vector)
         LoadWidened(b_[vector], vector, step, odd);
       for (int row = 0; row < f_.acc.rows(); ++row) {
@@ -37,13 +35,24 @@ class WideningDot final : public DotRecipe {
   }
 
  private:
+  // Narrow codes take several instructions to become bytes. If there is room, those wait in a
+  // register between their even and odd halves.
+  bool KeepsBytes() const {
+    return f_.key.quantized() && f_.key.quant.bits < 8 && f_.decodes() &&
+           e_.free_vecs() > std::ssize(b_);
+  }
+
   // B streams through one register, which leaves the others to the sums.
-  void EmitWideRow(int step, int odd) {
-    e_.Broadcast(a_, f_.a.At(0, step) + int64_t{4} * odd);
+  void EmitWideRow(int step) {
+    const ScopedVec odd_a = e_.TakeVec();
+    e_.Broadcast(a_, f_.a.At(0, step));
+    e_.Broadcast(odd_a, f_.a.At(0, step) + 4);
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-      LoadWidened(b_[0], vector, step, odd);
-      e_.MultiplyPairs(b_[0], b_[0], a_, DType::kI16);
-      e_.AddElements(f_.acc(0, vector), b_[0], 4);
+      for (int odd = 0; odd < 2; ++odd) {
+        LoadWidened(b_[0], vector, step, odd);
+        e_.MultiplyPairs(b_[0], b_[0], odd == 0 ? a_ : odd_a, DType::kI16);
+        e_.AddElements(f_.acc(0, vector), b_[0], 4);
+      }
     }
   }
 
@@ -53,15 +62,15 @@ class WideningDot final : public DotRecipe {
 
   void Widen(Vec d, int vector, int step, bool odd) {
     x86::Assembler& as = e_.assembler();
-    const x86::Vec b = e_.Whole(d);
-    f_.LoadB(d, vector, step);
+    const Vec bytes = bytes_.empty() ? d : Vec{bytes_[vector % bytes_.size()]};
+    if (bytes_.empty() || !odd) f_.LoadB(bytes, vector, step);
     if (IsSigned(f_.key.kernel_family().b_type)) {
-      if (!odd) as.vpsllw(b, b, 8);
-      as.vpsraw(b, b, 8);
+      if (!odd) as.vpsllw(e_.Whole(d), e_.Whole(bytes), 8);
+      as.vpsraw(e_.Whole(d), e_.Whole(odd ? bytes : d), 8);
     } else if (odd) {
-      as.vpsrlw(b, b, 8);
+      as.vpsrlw(e_.Whole(d), e_.Whole(bytes), 8);
     } else {
-      e_.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0x00FF00FF));
+      e_.Lanewise(LaneOp::kAnd, d, bytes, VecSource::Splat(0x00FF00FF));
     }
   }
 
@@ -69,6 +78,7 @@ class WideningDot final : public DotRecipe {
   TileFrame& f_;
   std::vector<ScopedVec> b_;
   ScopedVec a_;
+  std::vector<ScopedVec> bytes_;
 };
 
 }  // namespace

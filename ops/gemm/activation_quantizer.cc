@@ -9,14 +9,15 @@ namespace kiln {
 namespace {
 
 // Stays in L1 between being written and being quantised.
-constexpr int64_t kStagedRows = 16;
-constexpr int64_t kStagedDepth = 256;
+constexpr int64_t kStagedRows = 8;
+constexpr int64_t kStagedDepth = kLongestSpan;
 
 // The rows are contiguous floats.
 void QuantizeContiguousRows(const StridedLines& rows, const ActivationLayout& layout,
                             PanelTarget target, KernelProvider& kernels) {
-  const QuantizerKey key = {layout, rows.dtype,
-                            static_cast<uint8_t>(rows.depth % layout.span_depth())};
+  const QuantizerKey key = {.layout = layout,
+                            .source = rows.dtype,
+                            .depth_tail = static_cast<uint16_t>(rows.depth % layout.span_depth())};
   const PackArgs args = {.source = rows.At(0, 0),
                          .source_panel_bytes = rows.line_stride * BytesOf(rows.dtype),
                          .packed = target.data,

@@ -13,7 +13,7 @@ inline ActivationLayout ActivationsOf(const GemmOperand& a) {
 }
 
 // GemmOperand::Fill for the kernels of block-quantised weights: quantises some rows of A, of any
-// kind, type and strides, a row to each of the target's panels. The depth must start at a block.
+// kind, type and strides, a row to each of the target's panels. The depth must start at a span.
 absl::Status QuantizeRows(const GemmOperand& a, Range rows, Range depth,
                           const ActivationLayout& layout, PanelTarget target,
                           KernelProvider& kernels);

@@ -110,7 +110,7 @@ class DotProductPolicy final : public KindPolicy {
   }
 };
 
-// Block-quantised weights are always prepacked, and a turn of the depth loop is one block.
+// Block-quantised weights are always prepacked, and a depth block is whole spans of them.
 class QuantizedPolicy final : public KindPolicy {
  public:
   void ChooseAccess(Draft& draft) const override {
@@ -132,7 +132,20 @@ class QuantizedPolicy final : public KindPolicy {
     tile.a_step_bytes = static_cast<int16_t>(draft.family.a_step_bytes());
     tile.b_step_bytes = kPanelStepBytes;
     tile.segmented = tile.suspends = true;
-    tile.unroll = tile.quant.block_depth / draft.family.depth_group();
+    tile.unroll = QuantizedUnroll(tile.quant);
+    int64_t& depth_block = draft.schedule.depth_block;
+    if (depth_block < draft.k) depth_block = RoundUp(depth_block, tile.quant.span_depth());
+    if (RepaysDecodingEarly(draft)) tile.decoding = TileKey::Decoding::kFromScratch;
+  }
+
+ private:
+  // Codes that come in pieces, or through a codebook, are worth decoding once for only two tiles of
+  // rows. Measured on Zen 5 with AVX2, at 8 to 24 rows: 1.03x to 1.3x. With AVX-512 it loses.
+  static bool RepaysDecodingEarly(const Draft& draft) {
+    const TileKey& tile = draft.schedule.tile;
+    return (tile.quant.has_codebook() || tile.quant.shared_words() > 1) && draft.m > tile.rows &&
+           draft.family.lanes < kPanelWidth && draft.tuning.decode_once == 0 &&
+           tile.CanDecodeOnce();
   }
 };
 

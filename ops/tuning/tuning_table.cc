@@ -53,9 +53,9 @@ std::array<char, 64> OperandName(const OperandShape& operand, int64_t depth) {
 }  // namespace
 
 std::array<char, 32> BlocksName(const QuantLayout& blocks) {
-  for (auto type = WeightType::kQ4_0; GgmlBlockBytes(type) != 0;
-       type = static_cast<WeightType>(static_cast<int>(type) + 1)) {
-    if (QuantLayoutOf({type}) == blocks) return Printed<32>("%s", WeightTypeName(type));
+  for (const WeightType type : WeightTypes()) {
+    if (HasGgmlBlocks(type) && QuantLayoutOf({type}) == blocks)
+      return Printed<32>("%s", WeightTypeName(type));
   }
   return Printed<32>("nbits%d/%d%s", blocks.bits, blocks.span_depth(),
                      blocks.has_offset() ? ",offset" : "");

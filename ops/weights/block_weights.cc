@@ -20,6 +20,18 @@
 namespace kiln {
 namespace {
 
+// Calls write(first column, number of columns, the panel's bytes), which returns a status.
+template <typename Write>
+absl::Status WritePanels(const PackedView& packed, Range panels, Write write) {
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    std::byte* out = const_cast<std::byte*>(packed.data) + panel * packed.panel_bytes;
+    const int64_t columns = std::min<int64_t>(kPanelWidth, packed.lines - panel * kPanelWidth);
+    if (columns < kPanelWidth) std::fill_n(out, packed.panel_bytes, std::byte{0});
+    KILN_RETURN_IF_ERROR(write(panel * kPanelWidth, static_cast<int>(columns), out));
+  }
+  return absl::OkStatus();
+}
+
 // Fills the panels from read(column, index of the span, ColumnSpan&), which returns a status. It
 // goes down the 16 columns side by side.
 template <typename Read>
@@ -27,18 +39,15 @@ absl::Status WriteSpans(const PackedView& packed, Range panels, Read read) {
   const QuantLayout layout = packed.quant;
   const int64_t spans = CeilDiv(packed.depth, layout.span_depth());
   ColumnSpan span{};
-  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-    std::byte* out = const_cast<std::byte*>(packed.data) + panel * packed.panel_bytes;
-    const int64_t columns = std::min<int64_t>(kPanelWidth, packed.lines - panel * kPanelWidth);
-    if (columns < kPanelWidth) std::fill_n(out, packed.panel_bytes, std::byte{0});
+  return WritePanels(packed, panels, [&](int64_t first, int columns, std::byte* out) {
     for (int64_t index = 0; index < spans; ++index, out += layout.span_bytes()) {
       for (int column = 0; column < columns; ++column) {
-        KILN_RETURN_IF_ERROR(read(panel * kPanelWidth + column, index, span));
+        KILN_RETURN_IF_ERROR(read(first + column, index, span));
         span.Store(layout, out, column);
       }
     }
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 // Calls write(column, index of the span, const ColumnSpan&), with each column's spans in order.
@@ -87,9 +96,10 @@ absl::Status CheckNBits(const NBitsWeights& w) {
 }  // namespace
 
 absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k) {
-  if (GgmlBlockBytes(type) == 0) {
-    return absl::InvalidArgumentError(StringPrintf(
-        "%s is not one of ggml's block formats: q4_0, q8_0, q4_k and q6_k.", WeightTypeName(type)));
+  if (!HasGgmlBlocks(type)) {
+    return absl::InvalidArgumentError(StringPrintf("%s is not one of ggml's block formats: %s.",
+                                                   WeightTypeName(type),
+                                                   WeightTypeNamesWhere(HasGgmlBlocks)));
   }
   KILN_RETURN_IF_ERROR(WeightFormat{type}.Validate(n, k));
   return n * (k / QuantLayoutOf({type}).span_depth()) * GgmlBlockBytes(type);
@@ -100,14 +110,14 @@ absl::StatusOr<PackedWeights> PackBlocks(const Context& context, absl::Span<cons
                                          const WeightPlacement& placement) try {
   KILN_RETURN_IF_ERROR(CheckBlocks(blocks, type, n, k));
   const int64_t row_bytes = *BlockBytes(type, 1, k);
-  const int block_bytes = GgmlBlockBytes(type);
-  const auto read = [&](int64_t column, int64_t index, ColumnSpan& span) {
-    ReadGgmlBlock(type, &blocks[column * row_bytes + index * block_bytes], span);
+  const auto import_panel = [&](int64_t first, int columns, std::byte* panel) {
+    ImportGgmlPanel(type, &blocks[first * row_bytes], row_bytes, columns, panel);
     return absl::OkStatus();
   };
-  return PackPanelsOfWeights(
-      context, {type}, n, k, placement, {ViewOfBytes(blocks)},
-      [&](const PackedView& packed, Range panels) { return WriteSpans(packed, panels, read); });
+  return PackPanelsOfWeights(context, {type}, n, k, placement, {ViewOfBytes(blocks)},
+                             [&](const PackedView& packed, Range panels) {
+                               return WritePanels(packed, panels, import_panel);
+                             });
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
@@ -140,8 +150,9 @@ absl::Status ExportBlocks(const PackedWeights& weights, absl::Span<std::byte> bl
 
 absl::StatusOr<NBitsBuffers<int64_t>> NBitsBytes(const WeightFormat& format, int64_t n, int64_t k) {
   if (!IsNBits(format.type)) {
-    return absl::InvalidArgumentError(StringPrintf(
-        "%s is not a format of MatMulNBits: nbits4 or nbits8.", WeightTypeName(format.type)));
+    return absl::InvalidArgumentError(StringPrintf("%s is not a format of MatMulNBits: %s.",
+                                                   WeightTypeName(format.type),
+                                                   WeightTypeNamesWhere(IsNBits)));
   }
   KILN_RETURN_IF_ERROR(format.Validate(n, k));
   const NBitsBlocks blocks(format, k);
@@ -188,19 +199,19 @@ absl::StatusOr<PackedWeights> QuantizeWeights(const Context& context, const Tens
   const int64_t depth = QuantLayoutOf(format).span_depth();
   const auto write = [&](const PackedView& packed, Range panels) {
     // The generated packers bring in, as f32, what the next spans of a panel are made from.
-    std::array<std::array<float, kPanelWidth>, kMaxSpanDepth> staged;
-    std::array<float, kMaxSpanDepth> values;
+    std::array<std::array<float, kPanelWidth>, kLongestSpan> staged;
+    std::array<float, kLongestSpan> values;
     return WriteSpans(packed, panels, [&](int64_t column, int64_t index, ColumnSpan& span) {
       const int64_t first = index * depth;
-      if (column % kPanelWidth == 0 && first % kMaxSpanDepth == 0) {
+      if (column % kPanelWidth == 0 && first % kLongestSpan == 0) {
         Packer(context.packers())
             .PackBlock(source.Segment({column, column + kPanelWidth},
-                                      {first, std::min(source.depth, first + kMaxSpanDepth)}),
+                                      {first, std::min(source.depth, first + kLongestSpan)}),
                        {.width = kPanelWidth}, {reinterpret_cast<std::byte*>(&staged), 0});
       }
       for (int64_t i = 0; i < depth; ++i) {
         values[i] =
-            first + i < source.depth ? staged[first % kMaxSpanDepth + i][column % kPanelWidth] : 0;
+            first + i < source.depth ? staged[first % kLongestSpan + i][column % kPanelWidth] : 0;
         if (!std::isfinite(values[i])) {
           return absl::InvalidArgumentError(
               StringPrintf("PackWeights: W[%d, %d] is %g, which %s cannot hold.", first + i, column,

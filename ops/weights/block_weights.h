@@ -21,7 +21,7 @@ namespace kiln {
 
 // ggml's layout is N rows, each a run of blocks along K. This is its size.
 KILN_API absl::StatusOr<int64_t> BlockBytes(WeightType type, int64_t n, int64_t k);
-// `type` is kQ4_0, kQ8_0, kQ4_K or kQ6_K, and K is whole blocks of it.
+// `type` is block-quantised and has a GgmlTypeOf, and K is whole blocks of it.
 KILN_API absl::StatusOr<PackedWeights> PackBlocks(const Context& context,
                                                   absl::Span<const std::byte> blocks,
                                                   WeightType type, int64_t n, int64_t k,
@@ -47,7 +47,7 @@ struct NBitsWeights {
   NBitsBuffers<absl::Span<const std::byte>> data;
 };
 
-// These three fail unless the type is kNBits4 or kNBits8.
+// These three fail unless the type is kNBits2, kNBits4 or kNBits8.
 KILN_API absl::StatusOr<NBitsBuffers<int64_t>> NBitsBytes(const WeightFormat& format, int64_t n,
                                                           int64_t k);
 KILN_API absl::StatusOr<PackedWeights> PackNBits(const Context& context,

@@ -12,10 +12,13 @@
 namespace kiln {
 namespace {
 
-template <int kBits, bool kHasMinimum>
-void ExpandPanel(const QuantLayout& layout, const std::byte* span, int64_t depth, std::byte* out) {
-  QuantDecoder<kBits> block(layout, span);
-  // The caller comes back for the depth that follows. A step's share of it includes some scales.
+// Starts `skipped` depths into the span.
+template <typename Target, int kBits, bool kHasMinimum>
+void ExpandPanel(const QuantLayout& layout, const std::byte* span, int64_t skipped, int64_t depth,
+                 std::byte* out) {
+  QuantDecoder<Target, kBits> block(layout, span);
+  for (int64_t k = 0; k < skipped; k += layout.block_depth) block.Advance();
+  // Prefetches the depths that the caller will ask for next. The extra bit stands for the scales.
   const std::byte* next = span + layout.PanelBytes(depth);
   constexpr int kStepBytes = (kBits + 1) * kPanelStepBytes / 8;
   for (int64_t first = 0; first < depth; first += layout.block_depth) {
@@ -46,16 +49,17 @@ void ExpandPanel(const QuantLayout& layout, const std::byte* span, int64_t depth
 }  // namespace
 
 void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target) {
-  const std::byte* first = packed.data + packed.quant.PanelBytes(depth.begin);
+  const int64_t skipped = depth.begin % packed.quant.span_depth();
+  const std::byte* first = packed.data + packed.quant.PanelBytes(depth.begin - skipped);
   WithCodeBits(packed.quant, [&](auto bits) {
-    RunVectorized([&](auto /*target*/) {
+    RunVectorized([&]<typename Target>(Target /*target*/) {
       for (int64_t i = 0; i < panels.size(); ++i) {
         const std::byte* span = first + (panels.begin + i) * packed.panel_bytes;
         std::byte* out = target.data + i * target.panel_bytes;
-        if (packed.quant.offset == QuantLayout::Offset::kMinimum)
-          ExpandPanel<bits, true>(packed.quant, span, depth.size(), out);
+        if (packed.quant.has_minimum())
+          ExpandPanel<Target, bits, true>(packed.quant, span, skipped, depth.size(), out);
         else
-          ExpandPanel<bits, false>(packed.quant, span, depth.size(), out);
+          ExpandPanel<Target, bits, false>(packed.quant, span, skipped, depth.size(), out);
       }
     });
   });
@@ -63,13 +67,14 @@ void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarg
 
 void UnpackQuantized(const PackedView& packed, Range lines, Range depth,
                      const MutableView& values) {
-  std::array<std::array<float, kPanelWidth>, kMaxSpanDepth> expanded;
+  constexpr int kDepthAtOnce = 256;
+  std::array<std::array<float, kPanelWidth>, kDepthAtOnce> expanded;
   const int64_t line_stride = values.stride(0);
   const int64_t depth_stride = values.stride(1);
   for (int64_t panel = lines.begin / kPanelWidth; panel * kPanelWidth < lines.end; ++panel) {
-    for (int64_t first = depth.begin - depth.begin % kMaxSpanDepth; first < depth.end;
-         first += kMaxSpanDepth) {
-      const int64_t end = std::min(depth.end, first + kMaxSpanDepth);
+    for (int64_t first = depth.begin - depth.begin % kDepthAtOnce; first < depth.end;
+         first += kDepthAtOnce) {
+      const int64_t end = std::min(depth.end, first + kDepthAtOnce);
       ExpandBlocks(packed, {panel, panel + 1}, {first, end},
                    {reinterpret_cast<std::byte*>(&expanded), 0});
       for (int64_t x = std::max(lines.begin, panel * kPanelWidth);

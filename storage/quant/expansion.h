@@ -8,7 +8,7 @@
 namespace kiln {
 
 // Dequantises whole panels of block-quantised weights into f32 panels 16 columns wide. The depth
-// must start at a span.
+// must start at a block.
 void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target);
 
 // Dequantises any lines and depths, unchecked. Row 0 of `values` is the first of `lines`.

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "kiln/storage/quant/bit_fields.h"
+
 namespace kiln {
 
 int NBitsBlocks::zero_point_bits() const {
@@ -20,26 +22,27 @@ NBitsBlocks::Pointers<Byte> NBitsBlocks::Locate(const Pointers<Byte>& data, int6
 void NBitsBlocks::Read(const Pointers<const std::byte>& data, int64_t row, int64_t block,
                        ColumnSpan& span) const {
   const auto [codes, scale, zero_point] = Locate(data, row, block);
-  if (layout_.bits == 8) std::memcpy(&span.codes, codes, block_bytes());
-  for (int i = 0, count = layout_.bits == 4 ? block_bytes() : 0; i < count; ++i) {
-    span.codes[2 * i] = std::to_integer<int>(codes[i]) % 16;
-    span.codes[2 * i + 1] = std::to_integer<int>(codes[i]) / 16;
-  }
+  WithCodeBits(layout_, [&, from = codes, depth = layout_.span_depth()](auto bits) {
+    for (int k = 0; k < depth; k += 8)
+      StoreBytes<8>(SpreadToBytes<bits>(LoadBytes<bits>(from + k / 8 * bits)), &span.codes[k]);
+  });
   std::memcpy(&span.scale, scale, BytesOf(layout_.scale_type));
   if (layout_.has_offset()) std::memcpy(&span.offset, zero_point, BytesOf(layout_.offset_type));
-  // An even block keeps its neighbour above it, which for a row's last is otherwise lost padding.
-  if (zero_point_bits() == 4 && block % 2 == 1) span.offset[0] >>= 4;
+  // The bits above a zero point stay with it. After a row's last they are padding, which an export
+  // must give back.
+  span.offset[0] >>= block * zero_point_bits() % 8;
 }
 
 void NBitsBlocks::Write(const ColumnSpan& span, int64_t row, int64_t block,
                         const Pointers<std::byte>& data) const {
   const auto [codes, scale, zero_point] = Locate(data, row, block);
-  if (layout_.bits == 8) std::memcpy(codes, &span.codes, block_bytes());
-  for (int i = 0, count = layout_.bits == 4 ? block_bytes() : 0; i < count; ++i)
-    codes[i] = static_cast<std::byte>(span.codes[2 * i] | span.codes[2 * i + 1] << 4);
+  WithCodeBits(layout_, [&, to = codes, depth = layout_.span_depth()](auto bits) {
+    for (int k = 0; k < depth; k += 8)
+      StoreBytes<bits>(GatherFromBytes<bits>(LoadBytes<8>(&span.codes[k])), to + k / 8 * bits);
+  });
   std::memcpy(scale, &span.scale, BytesOf(layout_.scale_type));
-  if (zero_point_bits() == 4 && block % 2 == 1)
-    *zero_point = (*zero_point & std::byte{0x0F}) | span.offset[0] << 4;
+  if (const int64_t shift = block * zero_point_bits() % 8; shift != 0)
+    *zero_point = (*zero_point & ~(std::byte{0xFF} << shift)) | span.offset[0] << shift;
   else if (layout_.has_offset())
     std::memcpy(zero_point, &span.offset, BytesOf(layout_.offset_type));
 }

@@ -9,8 +9,8 @@ namespace kiln {
 
 // Quantises a span's worth of finite values. False if a scale does not fit its type.
 //
-// Q4_0 and Q8_0 give ggml's bytes. The K formats search for scales with a low squared error, and
-// those of MatMulNBits take each block's range as it is.
+// Q4_0 and Q8_0 give ggml's bytes. ggml's other types search for scales with a low squared error,
+// and those of MatMulNBits take each block's range as it is.
 bool QuantizeSpan(const WeightFormat& format, absl::Span<const float> values, ColumnSpan& span);
 
 }  // namespace kiln

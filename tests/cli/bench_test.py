@@ -2,11 +2,10 @@
 
 import json
 import os
+import re
 from typing import Any
 
 from program import ProgramTest
-
-TYPES = "f32,u8i8,i8i8,u8u8,i8u8,f32i8,f16,bf16,q4_0,q8_0,q4_k,q6_k,nbits4,nbits8"
 
 
 class BenchTest(ProgramTest):
@@ -17,8 +16,11 @@ class BenchTest(ProgramTest):
         return {one["name"]: one["outcome"] for one in self.saved["results"]}
 
     def test_every_type_passes_its_check_and_has_every_figure(self) -> None:
-        outcomes = self.measure("5x130x256", "--type", TYPES)
-        self.assertEqual(list(outcomes), [f"5x130x256 {name} hot" for name in TYPES.split(",")])
+        refusal = str(self.refuse("bench", "5x130x256", "--type", "none"))
+        types = re.findall(r"\w+", refusal.partition("Choose from ")[2].partition(".")[0])
+        self.assertLessEqual({"f32", "u8i8", "bf16", "q4_0", "nbits2"}, set(types))
+        outcomes = self.measure("5x130x256", "--type", ",".join(types))
+        self.assertEqual(list(outcomes), [f"5x130x256 {name} hot" for name in types])
         for name, outcome in outcomes.items():
             self.assertIn(name, self.table)
             self.assertEqual((outcome["operations"], outcome["rounds"]), (2 * 5 * 130 * 256, 2))

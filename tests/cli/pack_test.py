@@ -101,7 +101,7 @@ class PackTest(ProgramTest):
             "inf.safetensors", checkpoint({"w": np.full((1, 32), np.inf, np.float32)})
         )
         for message, *arguments in (
-            ("unknown weight type", self.model, "--type", "q5_0"),
+            ("unknown weight type", self.model, "--type", "iq2_xs"),
             ("no matrix matches 'down'", self.model, "--kxn", "down"),
             ("no matrix matches 'down'", self.model, "--type", "down=f16"),
             ("no matrix of", self.model, "--skip", "*"),

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "kiln/core/format/weight_format.h"
 #include "kiln/tests/fuzz/c_arguments.h"
 #include "kiln/tests/fuzz/targets.h"
 
@@ -89,10 +91,10 @@ void RunPlan(CArguments& draw, const kiln_plan* plan, const kiln_input& input,
 
 void Pack(CArguments& draw, const kiln_context* context, const kiln_view& w, int64_t n, int64_t k,
           kiln_weights** weights) {
-  constexpr auto kNames =
-      std::to_array<const char*>({nullptr, "f32", "f16", "bf16", "int8", "q4_0", "q8_0", "q4_k",
-                                  "q6_k", "nbits4", "nbits8", ""});
-  kiln_pack_options options = {draw.Size<kiln_pack_options>(), kNames[draw.Below(kNames.size())],
+  std::vector<const char*> names = {nullptr};
+  for (const WeightType type : WeightTypes()) names.push_back(WeightTypeName(type));
+  names.push_back("");
+  kiln_pack_options options = {draw.Size<kiln_pack_options>(), names[draw.Below(names.size())],
                                draw.Mostly(draw.Below(8)), draw.Mostly(draw.Below(3)),
                                draw.Mostly(16 * draw.Below(3))};
   options.first_col = draw.Mostly<int64_t>(0);

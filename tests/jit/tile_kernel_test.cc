@@ -17,6 +17,7 @@
 #include "kiln/core/platform/code/executable_memory.h"
 #include "kiln/jit/tile/tile_generator.h"
 #include "kiln/ops/runtime/engine.h"
+#include "kiln/tests/support/block_formats.h"
 #include "kiln/tests/support/guarded_buffer.h"
 #include "kiln/tests/support/isas.h"
 #include "kiln/tests/support/status_matchers.h"
@@ -205,12 +206,11 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
   for (const DType stored : {DType::kF16, DType::kBF16}) {
     if (kind == ProductKind::kF32) keys.emplace_back(key).b_stored = stored;
   }
-  using enum WeightType;
-  for (const WeightType type : {kQ4_0, kQ8_0, kQ4_K, kQ6_K, kNBits4, kNBits8}) {
-    key.quant = QuantLayoutOf({type, DType::kBF16, ZeroPoints::kInteger, 128});
+  for (const WeightFormat& format : EachBlockFormat()) {
+    key.quant = QuantLayoutOf(format);
     key.b_layout = TileKey::BLayout::kQuantized;
     key.suspends = true;
-    key.unroll = key.quant.block_depth / 4;
+    key.unroll = QuantizedUnroll(key.quant);
     if (KindOfQuantized(key.quant) == kind) keys.push_back(key);
   }
   for (const DType type : {DType::kU8, DType::kF16, DType::kBF16}) {

@@ -95,7 +95,7 @@ class ModelTest(unittest.TestCase):
 
     def test_other_types_stay_with_ggml(self):
         stock, _ = self.drive(
-            False, path=(path := self.model(TIED, "q8_0", ffn="tq2_0", norm="f32"))
+            False, path=(path := self.model(TIED, "q8_0", ffn="tq1_0", norm="f32"))
         )
         kiln, log = self.drive(True, path=path)
         self.assertIn("took 9 weights (1 MiB of q8_0)", log)

@@ -1,5 +1,8 @@
 // Holds the block formats to the gguf package's and to ONNX Runtime's reading of them.
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/core/format/quant_formats.h"
 #include "kiln/tests/onnxruntime/case_files.h"
 
 namespace kiln {
@@ -13,8 +16,11 @@ using BlockFormatsTest = CaseFilesTest;
 KILN_ON_EACH_ISA(BlockFormatsTest);
 
 TEST_P(BlockFormatsTest, DecodesAndQuantisesAsGgufDoes) {
-  ForEachCase({"Q4_0", "Q8_0", "Q4_K", "Q6_K"}, [&](const std::string& name, const Case& x) {
+  const auto check = [&](const std::string& name, const Case& x) {
     const WeightType type = ValueOf(ParseWeightType(name));
+    const GgmlType ggml = GgmlTypeOf(type).value_or(GgmlType{});
+    EXPECT_TRUE(Holds(x.at("id_weights_bytes"),
+                      {1.0 * ggml.id, 1.0 * ggml.block_weights, 1.0 * ggml.block_bytes}));
     const TensorView expected = x.at("y");
     const PackedWeights w = ValueOf(
         PackBlocks(context_, BytesIn(x.at("blocks")), type, expected.rows(), expected.cols()));
@@ -27,13 +33,15 @@ TEST_P(BlockFormatsTest, DecodesAndQuantisesAsGgufDoes) {
                              BytesIn(blocks)),
                 IsOk());
     EXPECT_TRUE(Holds(blocks, Elements(x.at("blocks"))));
-  });
+  };
+  for (const WeightType type : WeightTypesWhere(HasGgmlBlocks))
+    ForEachCase({absl::AsciiStrToUpper(WeightTypeName(type))}, check);
 }
 
 TEST_P(BlockFormatsTest, MultipliesAsMatMulNBitsDoes) {
   ForEachCase({"MatMulNBits"}, [&](const std::string&, const Case& x) {
     const auto number = [&](const char* name) { return static_cast<int>(Elements(x.at(name))[0]); };
-    NBitsWeights source = {{number("bits") == 4 ? WeightType::kNBits4 : WeightType::kNBits8,
+    NBitsWeights source = {{ValueOf(ParseWeightType(absl::StrCat("nbits", number("bits")))),
                             x.at("scales").dtype(), ZeroPoints::kNone, number("block_size")},
                            number("N"),
                            number("K"),
@@ -52,7 +60,9 @@ TEST_P(BlockFormatsTest, MultipliesAsMatMulNBitsDoes) {
       ASSERT_THAT(
           MatMul(context_, x.at("a"), w, y, {.quantization = {.quantize_activations = quantize}}),
           IsOk());
-      const double tolerance = quantize ? 1e-2 : (y.dtype() == DType::kF16 ? 2e-3 : 2e-6);
+      // Activations are rounded more coarsely the more of them share a scale.
+      const double rounding = number("block_size") > 128 ? 2e-2 : 1e-2;
+      const double tolerance = quantize ? rounding : (y.dtype() == DType::kF16 ? 2e-3 : 2e-6);
       EXPECT_THAT(Elements(y),
                   testing::Pointwise(testing::DoubleNear(tolerance * largest), expected));
     }

@@ -47,7 +47,8 @@ class CaseFilesTest : public IsaTest {
           std::ranges::find(internal::kDTypes, type, &internal::DTypeInfo::name) -
           internal::kDTypes.begin());
       Values values(ValueOf(Layout::Strided(dtype, extents, {}).ElementCount()));
-      for (double& value : values) file >> value;
+      std::string word;  // A stream would not read "nan" or "inf" as a number.
+      for (double& value : values) value = file >> word ? std::strtod(word.c_str(), nullptr) : 0;
       tensors[name] = Make(dtype, extents, values);
     }
     return tensors;

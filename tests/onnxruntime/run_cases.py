@@ -87,10 +87,12 @@ def integer_cases() -> Iterator[Case]:
 
 
 def nbits_cases() -> Iterator[Case]:
-    n, k = 19, 300
-    for bits, block, zeros in itertools.product((4, 8), (16, 32, 64, 128, 256), range(3)):
+    n, k = 19, 600
+    for bits, block, zeros in itertools.product((2, 4, 8), (16, 32, 64, 128, 256, 512), range(3)):
         if bits == 8 and zeros == 2:
             continue  # ONNX Runtime has no kernel for float zero points of 8 bits.
+        if bits == 2 and block == 512:
+            continue  # It refuses these.
         blocks = -(-k // block)
         dtype = np.float16 if block == 64 else np.float32
         inputs = {
@@ -101,7 +103,7 @@ def nbits_cases() -> Iterator[Case]:
         if zeros == 1:
             inputs["zeros"] = integers("uint8", (n, -(-blocks * bits // 8)))
         if zeros == 2:
-            inputs["zeros"] = random.uniform(0, 15, (n, blocks)).astype(dtype)
+            inputs["zeros"] = random.uniform(0, 2**bits - 1, (n, blocks)).astype(dtype)
         yield "MatMulNBits", inputs, {"N": n, "K": k, "bits": bits, "block_size": block}
 
 
@@ -109,17 +111,23 @@ def gguf_cases() -> Iterator[tuple[str, dict[str, Array]]]:
     source = (random.normal(size=(19, 512)) * 10 ** random.uniform(-7, 3, (19, 1))).astype("f4")
     source[0, :32] = 0
     source[1] = np.round(source[1] / abs(source[1]).max() * 16)  # Ties, and equal extremes.
-    for name in ("Q4_0", "Q8_0", "Q4_K", "Q6_K"):
-        kind = gguf.GGMLQuantizationType[name]
-        if name.endswith("0"):
+    # Every block type that gguf can decode, so that a new row of Kiln's table finds its case.
+    for kind, (depth, size) in gguf.GGML_QUANT_SIZES.items():
+        facts = {"id_weights_bytes": np.array([kind.value, depth, size])}
+        if kind.name in ("Q4_0", "Q8_0"):
             blocks = gguf.quantize(source, kind)
-            yield name, {"source": source, "blocks": blocks, "y": gguf.dequantize(blocks, kind)}
-        # Any bytes will do but for the f16 scales, which stay finite without their highest bits.
-        depth, size = gguf.GGML_QUANT_SIZES[kind]
-        blocks = integers("uint8", (19, 512 // depth, size))
-        blocks[:, :, {"Q4_K": [1, 3], "Q6_K": [209]}.get(name, [1])] &= 0xBF
-        blocks = blocks.reshape(19, -1)
-        yield name, {"blocks": blocks, "y": gguf.dequantize(blocks, kind)}
+            y = gguf.dequantize(blocks, kind)
+            yield kind.name, facts | {"source": source, "blocks": blocks, "y": y}
+        if depth == 1:
+            continue
+        # Any bytes will do. Scales that are not finite must give values that are not.
+        blocks = integers("uint8", (19, 512 // depth * size))
+        try:
+            with np.errstate(all="ignore"):
+                y = gguf.dequantize(blocks, kind)
+        except NotImplementedError:
+            continue
+        yield kind.name, facts | {"blocks": blocks, "y": y}
 
 
 def evaluate(operator: str, inputs: dict[str, Array], attributes: dict[str, Any]) -> Array:

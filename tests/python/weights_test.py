@@ -85,8 +85,8 @@ class PackTest(unittest.TestCase):
         self.assertEqual(subprocess.check_output([sys.executable, "-Bc", script]), b"0\n1\n")
 
     def test_mistakes_raise_with_their_cause(self) -> None:
-        with self.assertRaisesRegex(ValueError, "q5_0.*q4_0"):
-            kiln.pack(W, "q5_0")
+        with self.assertRaisesRegex(ValueError, "iq2_xs.*q4_0"):
+            kiln.pack(W, "iq2_xs")
         with self.assertRaisesRegex(ValueError, "block_size is 64"):
             kiln.pack(W, "q4_0", block_size=64)
         with self.assertRaisesRegex(ValueError, "multiple of 32"):

@@ -40,6 +40,24 @@ inline std::vector<PinnedBlockType> PinnedBlockTypes() {
           {WeightType::kQ6_K, 210, {208}}};
 }
 
+// Those that came after release 0.1.0, and so are not in its files.
+inline std::vector<PinnedBlockType> LaterBlockTypes() {
+  return {{WeightType::kQ4_1, 20, {0, 2}}, {WeightType::kQ5_0, 22, {0}},
+          {WeightType::kQ5_1, 24, {0, 2}}, {WeightType::kQ2_K, 84, {80, 82}},
+          {WeightType::kQ3_K, 110, {108}}, {WeightType::kQ5_K, 176, {0, 2}},
+          {WeightType::kIQ4_NL, 18, {0}},  {WeightType::kIQ4_XS, 136, {0}},
+          {WeightType::kMXFP4, 17, {}},    {WeightType::kTQ2_0, 66, {64}}};
+}
+
+inline std::vector<WeightFormat> LaterNBitsFormats() {
+  return {{WeightType::kNBits2, DType::kF32, ZeroPoints::kNone, 16},
+          {WeightType::kNBits2, DType::kF16, ZeroPoints::kInteger, 32},
+          {WeightType::kNBits2, DType::kBF16, ZeroPoints::kFloat, 128},
+          {WeightType::kNBits2, DType::kF32, ZeroPoints::kInteger, 512},
+          {WeightType::kNBits4, DType::kF16, ZeroPoints::kInteger, 512},
+          {WeightType::kNBits8, DType::kF32, ZeroPoints::kNone, 512}};
+}
+
 inline std::vector<WeightFormat> PinnedNBitsFormats() {
   std::vector<WeightFormat> formats;
   for (const WeightType type : {WeightType::kNBits4, WeightType::kNBits8}) {
@@ -96,6 +114,8 @@ class FixedInputs {
         const int high = static_cast<int>(bytes[block + at + 1]);
         bytes[block + at + 1] = static_cast<std::byte>((high & 0x9F) + 0x10);
       }
+      // Without one, the first byte is an exponent.
+      if (row.f16_fields.empty()) bytes[block] = (bytes[block] & std::byte{7}) | std::byte{120};
     }
     return ValueOf(PackBlocks(context, bytes, row.type, n, k));
   }

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kiln/core/format/quant_formats.h"
 #include "kiln/tests/release/fixed_inputs.h"
 
 namespace kiln {
@@ -156,6 +157,23 @@ TEST_P(PinnedBitsTest, GgmlBlocks) {
     Pin pin(context_, WeightTypeName(row.type));
     for (const auto& [m, n, k] : kBlockShapes) pin.AddQuantized(pin.Blocks(context_, row, n, k), m);
   }
+}
+
+TEST_P(PinnedBitsTest, LaterBlocks) {
+  for (const PinnedBlockType& row : LaterBlockTypes()) {
+    Pin pin(context_, WeightTypeName(row.type));
+    for (const auto& [m, n, k] : kBlockShapes) pin.AddQuantized(pin.Blocks(context_, row, n, k), m);
+  }
+  for (const WeightFormat& format : LaterNBitsFormats()) {
+    Pin pin(context_, format.ToString());
+    pin.AddQuantized(pin.NBits(context_, format, 70, 515), 1);
+    pin.AddQuantized(pin.NBits(context_, format, 21, 1100), 37);
+  }
+}
+
+TEST(PinnedTypesTest, EachOfGgmlsBlockTypesIsPinned) {
+  EXPECT_EQ(PinnedBlockTypes().size() + LaterBlockTypes().size(),
+            WeightTypesWhere(HasGgmlBlocks).size());
 }
 
 // The quantisers of other types may improve, but these two give ggml's bytes.

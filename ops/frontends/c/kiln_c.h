@@ -140,6 +140,22 @@ typedef struct kiln_weights_info {
   size_t bytes;
 } kiln_weights_info;
 
+typedef struct kiln_weight_type_info {
+  size_t size;       // Set by the caller.
+  const char* name;  // Static. As kiln_pack_options.type takes it.
+  // Its number in enum ggml_type, or -1 if ggml lacks it; the next two are then zero. kiln_pack
+  // takes a type whose block is one weight, and kiln_pack_blocks the others.
+  int32_t ggml_type;
+  int32_t block_weights;
+  int32_t block_bytes;
+} kiln_weight_type_info;
+
+// The types of weights that this library has are numbered from zero.
+KILN_API int32_t kiln_weight_type_count(void);
+KILN_API kiln_status kiln_weight_type_get_info(int32_t index, kiln_weight_type_info* info);
+// Gives KILN_NOT_FOUND for a type that Kiln lacks.
+KILN_API kiln_status kiln_weight_type_of_ggml(int32_t ggml_type, kiln_weight_type_info* info);
+
 // Each packs a copy: of a KxN view, of ggml's N rows of blocks, or of the inputs of ONNX Runtime's
 // MatMulNBits. The last two need the options to name a type.
 KILN_API kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,

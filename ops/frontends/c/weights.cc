@@ -36,9 +36,37 @@ absl::Status PackWith(const kiln_pack_options* options, kiln_weights** handle, P
   });
 }
 
+absl::Status CopyTypeInfo(WeightType type, kiln_weight_type_info* info) {
+  const GgmlType ggml = GgmlTypeOf(type).value_or(GgmlType{-1, 0, 0});
+  const kiln_weight_type_info all = {0, WeightTypeName(type), ggml.id, ggml.block_weights,
+                                     ggml.block_bytes};
+  // Without the padding, where a later release may put a field.
+  return CopyInfo(&all, offsetof(kiln_weight_type_info, block_bytes) + sizeof all.block_bytes,
+                  info);
+}
+
 }  // namespace
 
 extern "C" {
+
+KILN_API int32_t kiln_weight_type_count() { return static_cast<int32_t>(WeightTypes().size()); }
+
+KILN_API kiln_status kiln_weight_type_get_info(int32_t index, kiln_weight_type_info* info) {
+  return Guard(__func__, {{"info", info}}, [&] {
+    if (index >= 0 && index < kiln_weight_type_count())
+      return CopyTypeInfo(WeightTypes()[index], info);
+    return absl::OutOfRangeError(StringPrintf("index is %d, but there are %d types of weights.",
+                                              index, kiln_weight_type_count()));
+  });
+}
+
+KILN_API kiln_status kiln_weight_type_of_ggml(int32_t ggml_type, kiln_weight_type_info* info) {
+  return Guard(__func__, {{"info", info}}, [&] {
+    if (const std::optional<WeightType> type = WeightTypeOfGgml(ggml_type))
+      return CopyTypeInfo(*type, info);
+    return absl::NotFoundError(StringPrintf("Kiln lacks ggml's type %d.", ggml_type));
+  });
+}
 
 KILN_API kiln_status kiln_pack(const kiln_context* context, const kiln_view* w,
                                const kiln_pack_options* options, kiln_weights** weights) {

@@ -117,9 +117,7 @@ void SetState(PackedWeights& self, const nb::tuple& state) {
 
 nb::list NamesOfWeightTypes() {
   nb::list names;
-  for (auto type = WeightType::kF32; type <= WeightType::kNBits8;
-       type = static_cast<WeightType>(static_cast<int>(type) + 1))
-    names.append(WeightTypeName(type));
+  for (const WeightType type : WeightTypes()) names.append(WeightTypeName(type));
   return names;
 }
 

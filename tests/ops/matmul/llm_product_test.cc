@@ -6,19 +6,11 @@
 
 #include "kiln/core/tensor/element.h"
 #include "kiln/ops/runtime/engine.h"
+#include "kiln/tests/support/block_formats.h"
 #include "kiln/tests/support/fixtures.h"
 
 namespace kiln {
 namespace {
-
-constexpr auto kBlockFormats = std::to_array<WeightFormat>({
-    {WeightType::kQ4_0},
-    {WeightType::kQ8_0},
-    {WeightType::kQ4_K},
-    {WeightType::kQ6_K},
-    {WeightType::kNBits4, DType::kF16, ZeroPoints::kInteger, 128},
-    {WeightType::kNBits8, DType::kF32, ZeroPoints::kFloat, 16},
-});
 
 class LlmProductTest : public IsaTest {
  protected:
@@ -62,7 +54,7 @@ double RelativeError(const TensorView& a, const TensorView& w, const TensorView&
 }
 
 TEST_P(LlmProductTest, TheErrorIsThatOfRoundingTheActivations) {
-  for (const WeightFormat& format : kBlockFormats) {
+  for (const WeightFormat& format : EachBlockFormat()) {
     SCOPED_TRACE(format.ToString());
     const TensorView a = Random(DType::kF32, {7, 768});
     const PackedWeights w = Weights(format, 37, 768);
@@ -76,7 +68,7 @@ TEST_P(LlmProductTest, TheErrorIsThatOfRoundingTheActivations) {
 }
 
 TEST_P(LlmProductTest, ARowKeepsItsBitsInAnyCompany) {
-  for (const WeightFormat& format : kBlockFormats) {
+  for (const WeightFormat& format : EachBlockFormat()) {
     for (const bool quantize : {true, false}) {
       SCOPED_TRACE(absl::StrCat(format.ToString(), quantize ? "" : ", expanded"));
       const PackedWeights w = Weights(format, 50, 512);
@@ -122,7 +114,7 @@ TEST_P(LlmProductTest, OnlyFastMathRoundsActivationsToBFloat16) {
 TEST_P(LlmProductTest, PackedActivationsGiveTheBitsOfPlainOnes) {
   const TensorView a = Random(DType::kF32, {21, 512});
   const PackedMatrix packed = ValueOf(PackMatrix(context_, a, {.width = 4}));
-  for (const WeightFormat& format : kBlockFormats) {
+  for (const WeightFormat& format : EachBlockFormat()) {
     const PackedWeights w = Weights(format, 20, 512);
     EXPECT_TRUE(Holds(Product(packed, 21, w), Elements(Product(a, w)))) << format.ToString();
   }

@@ -15,15 +15,12 @@ namespace {
 
 using Bytes = std::vector<std::byte>;
 
-constexpr std::array kGgmlTypes = {WeightType::kQ4_0, WeightType::kQ8_0, WeightType::kQ4_K,
-                                   WeightType::kQ6_K};
-
 std::vector<WeightFormat> NBitsFormats() {
   std::vector<WeightFormat> formats;
-  for (const WeightType type : {WeightType::kNBits4, WeightType::kNBits8}) {
+  for (const WeightType type : WeightTypesWhere(IsNBits)) {
     for (const DType scales : {DType::kF32, DType::kF16, DType::kBF16}) {
       for (const auto zero : {ZeroPoints::kNone, ZeroPoints::kInteger, ZeroPoints::kFloat}) {
-        for (int block = 16; block <= 256; block *= 2)
+        for (int block = 16; block <= kLongestSpan; block *= 2)
           formats.push_back({type, scales, zero, block});
       }
     }
@@ -96,7 +93,7 @@ TEST_F(BlockWeightsTest, DecodesTheWorkedExamples) {
 
 // Random bytes include NaN scales, and codes past K.
 TEST_F(BlockWeightsTest, GgmlBlocksComeBackByteForByteAndGrowLittle) {
-  for (const WeightType type : kGgmlTypes) {
+  for (const WeightType type : WeightTypesWhere(HasGgmlBlocks)) {
     for (const int64_t n : {0, 1, 16, 37}) {
       SCOPED_TRACE(absl::StrCat(WeightTypeName(type), " n=", n));
       const Bytes blocks = RandomBytes(ValueOf(BlockBytes(type, n, 768)));
@@ -126,22 +123,29 @@ TEST_F(BlockWeightsTest, NBitsComeBackByteForByteAndGrowLittle) {
       EXPECT_TRUE(out.codes == in.codes);
       EXPECT_TRUE(out.scales == in.scales);
       EXPECT_TRUE(out.zero_points == in.zero_points);
+      // An integer zero point takes a byte, which shows beside a short block of 2-bit codes.
+      const bool short_blocks = format.type == WeightType::kNBits2 && format.block_size < 64 &&
+                                format.zero_points == ZeroPoints::kInteger;
       EXPECT_LE(w.bytes().size() * 19 * 100,
-                (sizes.codes + sizes.scales + sizes.zero_points) * 32 * 105);
+                (sizes.codes + sizes.scales + sizes.zero_points) * 32 * (short_blocks ? 112 : 105));
     }
   }
 }
 
 TEST_F(BlockWeightsTest, QuantisedValuesAreWithinAStepOfTheirSource) {
   std::vector<WeightFormat> formats = NBitsFormats();
-  for (const WeightType type : kGgmlTypes) formats.push_back({type});
+  for (const WeightType type : WeightTypesWhere(HasGgmlBlocks)) formats.push_back({type});
   for (const WeightFormat& format : formats) {
     SCOPED_TRACE(format.ToString());
     const TensorView w = Random(DType::kF32, {18, IsNBits(format.type) ? 300 : 512}).Transposed();
     const Values source = Elements(w);
     const Values values = Unpacked(ValueOf(PackWeights(context_, w, format)));
     // Values lie in -1..1, and the side opposite a symmetric block's extreme is a step short.
-    const double step = 2.0 / (1 << QuantLayoutOf(format).bits);
+    // A codebook's steps are up to twice as long as even ones, and one of three codes is 1.
+    const QuantLayout layout = QuantLayoutOf(format);
+    const double step = format.type == WeightType::kTQ2_0
+                            ? 1
+                            : (layout.has_codebook() ? 4.0 : 2.0) / (1 << layout.bits);
     double worst = 0;
     double squares = 0;
     for (size_t i = 0; i < values.size(); ++i) {

@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "kiln/core/format/quant_formats.h"
+
 namespace kiln {
 namespace {
 
@@ -61,8 +63,8 @@ TEST(OutputHeadsTest, InnerLayersAreNeither) {
 
 TEST(OutputHeadsTest, AHeadHasEightBitsOrMore) {
   using enum WeightType;
-  for (const WeightType type : {kQ4_0, kQ4_K, kQ6_K}) EXPECT_EQ(HeadTypeFor(type), kQ8_0);
-  EXPECT_EQ(HeadTypeFor(kNBits4), kNBits8);
+  for (const WeightType type : WeightTypesWhere(HasGgmlBlocks)) EXPECT_EQ(HeadTypeFor(type), kQ8_0);
+  for (const WeightType type : WeightTypesWhere(IsNBits)) EXPECT_EQ(HeadTypeFor(type), kNBits8);
   for (const WeightType type : {kAuto, kF32, kF16, kBF16, kInt8, kQ8_0, kNBits8})
     EXPECT_EQ(HeadTypeFor(type), type);
 }

@@ -141,15 +141,12 @@ TEST_F(WeightFileTest, CVerifiesUnlessTheOptionIsNegative) {
 }
 
 TEST_F(WeightFileTest, EveryTypeRunsFromTheMappingWholeOrInPart) {
-  for (const WeightFormat& format :
-       {WeightFormat{WeightType::kF32},
-        {WeightType::kBF16},
-        {WeightType::kInt8},
-        {WeightType::kQ4_0},
-        {WeightType::kQ8_0},
-        {WeightType::kNBits4, DType::kF16, ZeroPoints::kInteger, 16}}) {
+  std::vector<WeightFormat> formats = {
+      {WeightType::kNBits4, DType::kF16, ZeroPoints::kInteger, 16}};
+  for (const WeightType type : WeightTypes()) formats.push_back({type});
+  for (const WeightFormat& format : formats) {
     SCOPED_TRACE(format.ToString());
-    const PackedWeights packed = Pack(format, 64, 41);
+    const PackedWeights packed = Pack(format, 256, 41);
     const Values expected = Product(packed);
     ASSERT_THAT(Save(packed), IsOk());
     const PackedWeights whole = ValueOf(ValueOf(WeightFile::Open(path_)).Get("b"));

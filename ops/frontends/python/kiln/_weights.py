@@ -7,19 +7,24 @@ from ._arguments import Array, Path, complaint, extent, flag, integer, weight_ty
 from ._contexts import context
 from ._kiln import PackedWeights
 
+_NBITS_WIDTHS = tuple(
+    sorted(int(name[5:]) for name in _kiln.weight_types if name.startswith("nbits"))
+)
+
 
 def pack(
     w: Array, type: str | None = None, *, block_size: int | None = None, threads: int | None = None
 ) -> PackedWeights:
     """Packs a copy of the KxN array `w`, rounding or quantising it if the type asks.
 
-    `type` is "f32", "f16", "bf16", "q8_0", "q4_0", "q6_k", "q4_k", "nbits8" or "nbits4", and by
-    default that of `w`. `block_size` is for the last two, and 32 by default. "int8" keeps 8-bit
-    integers as they are, and takes no floats.
+    `type` is "f32", "f16", "bf16", one of ggml's block types such as "q4_0" or "q4_k", or one of
+    MatMulNBits such as "nbits4", and by default that of `w`. An unknown name is answered with the
+    whole list. `block_size` is for the nbits types, and 32 by default. "int8" keeps 8-bit integers
+    as they are, and takes no floats.
     """
     type = "auto" if type is None else weight_type("type", type)
-    if block_size is not None and type not in ("nbits8", "nbits4"):
-        raise ValueError(complaint("block_size", block_size, 'None but for "nbits8" and "nbits4"'))
+    if block_size is not None and not type.startswith("nbits"):
+        raise ValueError(complaint("block_size", block_size, "None but for the nbits types"))
     return _kiln.pack(
         context(threads), w, type, 32 if block_size is None else _block_size(block_size)
     )
@@ -28,7 +33,7 @@ def pack(
 def pack_blocks(
     data: Array | bytes, type: str, *, n: int, k: int, threads: int | None = None
 ) -> PackedWeights:
-    """Packs, without loss, a GGUF tensor's bytes: N rows of "q4_0", "q8_0", "q4_k" or "q6_k"."""
+    """Packs, without loss, a GGUF tensor's bytes: N rows of blocks of a type such as "q4_k"."""
     return _kiln.pack_blocks(
         context(threads), data, weight_type("type", type), extent("n", n), extent("k", k)
     )
@@ -51,7 +56,7 @@ def pack_nbits(
         codes,
         scales,
         zero_points,
-        f"nbits{_arguments.one_of('bits', bits, (4, 8))}",
+        f"nbits{_arguments.one_of('bits', bits, _NBITS_WIDTHS)}",
         _block_size(block_size),
         extent("n", n),
         extent("k", k),
@@ -59,7 +64,7 @@ def pack_nbits(
 
 
 def _block_size(value: int) -> int:
-    return _arguments.one_of("block_size", value, (16, 32, 64, 128, 256))
+    return _arguments.one_of("block_size", value, (16, 32, 64, 128, 256, 512))
 
 
 def save(path: Path, weights: Mapping[str, PackedWeights]) -> None:

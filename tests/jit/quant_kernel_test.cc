@@ -1,0 +1,111 @@
+// Every block format on every back end, with the values that would make a narrow sum wrap. The
+// reference sums in double precision.
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "kiln/bench/check/reference.h"
+#include "kiln/storage/quant/column_span.h"
+#include "kiln/tests/support/block_formats.h"
+#include "kiln/tests/support/fixtures.h"
+
+namespace kiln {
+namespace {
+
+class QuantKernelTest : public IsaTest {
+ protected:
+  // The columns take each pairing of extreme codes, block scales and span scales.
+  PackedWeights ExtremeWeights(const WeightFormat& format, int64_t k) {
+    constexpr int kColumns = 4 * 2 * 5;
+    const QuantLayout layout = QuantLayoutOf(format);
+    const bool nibbles = layout.block_scales == QuantLayout::BlockScales::kNibbles;
+    const std::array<double, 5> scales = layout.scale_type == QuantLayout::kExponent
+                                             ? std::array<double, 5>{128, 0, 1, 2, 255}
+                                             : std::array<double, 5>{1, 65504, -65504, 0x1p-24, 0};
+    const auto [lowest, highest] =
+        std::ranges::minmax(AllCodes(layout), {}, [&](int code) { return LevelOf(layout, code); });
+    const int64_t bytes = ValueOf(PackedWeightsBytes(format, kColumns, k));
+    std::byte* const data = Make(DType::kI32, {bytes / 4}, {0}).data();
+    ColumnSpan span{};
+    for (int column = 0; column < kColumns; ++column) {
+      const bool largest = column / 4 % 2 == 0;
+      for (int i = 0; i < layout.span_depth(); ++i) {
+        const std::array high = {true, false, i % 2 == 0, i % 4 < 2};
+        span.codes[i] = high[column % 4] ? highest : lowest;
+      }
+      span.block_scales.fill(nibbles ? (largest ? 15 : 1) : (largest ? INT8_MAX : INT8_MIN));
+      span.block_minimums.fill(largest ? 0 : (nibbles ? 15 : UINT8_MAX));
+      WriteElement(span.scale.data(), layout.scale_type, 0, scales[column / 8]);
+      WriteElement(span.offset.data(), layout.offset_type, 0, largest ? 0 : 255);
+      std::byte* const panel = data + column / kPanelWidth * layout.PanelBytes(k);
+      for (int64_t first = 0; first < k; first += layout.span_depth())
+        span.Store(layout, panel + layout.PanelBytes(first), column % kPanelWidth);
+    }
+    return ValueOf(PackedWeights::Wrap(format, kColumns, k, {data, static_cast<size_t>(bytes)}));
+  }
+
+  // Each becomes codes of 127 or -127, whose signs follow or oppose those of some column.
+  MutableView ExtremeRows(int64_t m, int64_t k) {
+    Values values;
+    for (int64_t row = 0; row < m; ++row) {
+      for (int64_t i = 0; i < k; ++i) {
+        const std::array positive = {true, i % 2 == 0, i % 4 < 2};
+        values.push_back(positive[row / 2 % 3] == (row % 2 == 0) ? 1 : -1);
+      }
+    }
+    return Make(DType::kF32, {m, k}, values);
+  }
+
+  void ExpectTheReference(const TensorView& a, const PackedWeights& w, bool quantize = true) {
+    const MatMulOptions options = {.quantization = {.quantize_activations = quantize}};
+    const MutableView c = Make(DType::kF32, {a.rows(), w.n()});
+    const MutableView expected = Make(DType::kF32, {a.rows(), w.n()});
+    ASSERT_THAT(MatMul(context_, a, w, c, options), IsOk());
+    ReferenceMatMul(a, w, expected, options);
+    EXPECT_TRUE(Holds(c, Elements(expected)))
+        << w.weight_format().ToString() << " m=" << a.rows() << " quantize=" << quantize;
+  }
+
+ private:
+  static std::vector<int> AllCodes(const QuantLayout& layout) {
+    std::vector<int> codes;
+    while (std::ssize(codes) < 1 << layout.bits) codes.push_back(static_cast<int>(codes.size()));
+    return codes;
+  }
+};
+KILN_ON_EACH_ISA(QuantKernelTest);
+
+// One row; a tile or two; and enough rows for a strip to be decoded once.
+constexpr std::array<int64_t, 3> kQuantRowCounts = {1, 6, 35};
+
+TEST_P(QuantKernelTest, ExtremeCodesAndScalesAgainstExtremeActivationsDoNotWrap) {
+  for (const WeightFormat& format : EachBlockFormat()) {
+    const PackedWeights w = ExtremeWeights(format, 512);
+    for (const int64_t m : kQuantRowCounts) ExpectTheReference(ExtremeRows(m, 512), w);
+    ExpectTheReference(ExtremeRows(2, 512), w, /*quantize=*/false);
+  }
+}
+
+TEST_P(QuantKernelTest, EveryCodeIsTakenFromItsOwnPlace) {
+  const TensorView source = Random(DType::kF32, {512, 69});
+  for (const WeightFormat& format : EachBlockFormat()) {
+    const PackedWeights w = ValueOf(PackWeights(context_, source, format));
+    for (const int64_t m : kQuantRowCounts) ExpectTheReference(Random(DType::kF32, {m, 512}), w);
+    ExpectTheReference(Random(DType::kF32, {2, 512}), w, /*quantize=*/false);
+  }
+}
+
+// Half of this depth, in whole runs of 256, is not whole spans.
+TEST_P(QuantKernelTest, TheLongestSpansSurviveDepthBlocksAndStridedRows) {
+  constexpr int64_t kDepth = 4400;
+  const TensorView a = Random(DType::kF32, {kDepth, 19}).Transposed();
+  for (const WeightType type : WeightTypesWhere(IsNBits)) {
+    const PackedWeights w = ValueOf(PackWeights(context_, Random(DType::kF32, {kDepth, 17}),
+                                                {type, DType::kF32, ZeroPoints::kInteger, 512}));
+    for (const bool quantize : {true, false}) ExpectTheReference(a, w, quantize);
+  }
+}
+
+}  // namespace
+}  // namespace kiln
