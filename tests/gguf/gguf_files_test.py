@@ -71,7 +71,7 @@ class GgufTest(ProgramTest):
                 self.assertEqual(self.listing(), {"w": [name, "256", "20"]})
                 self.assert_holds("w", data, kind)
                 packed.add(name)
-        self.assertLessEqual({"f32", "f16", "bf16", "q4_0", "q8_0", "q4_k", "q6_k"}, packed)
+        self.assertLessEqual({"f32", "bf16", "q4_0", "q5_0", "q2_k", "iq4_xs", "mxfp4"}, packed)
 
     def test_experts_filters_and_vectors(self) -> None:
         tensors = self.decoder() | {"v.patch_embd.weight": self.tensor(Type.F16, 8, 3, 4, 4)}

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -112,9 +113,8 @@ class GgufModelBuilder {
       model_.others.push_back(tensor.name);
       return absl::OkStatus();
     }
-    // Kiln's table of formats uses ggml's names.
-    const absl::StatusOr<WeightType> type = ParseWeightType(type_name);
-    if (!type.ok()) {
+    const std::optional<WeightType> type = WeightTypeOfGgml(static_cast<int>(tensor.type));
+    if (!type) {
       model_.unsupported[tensor.name] = type_name;
       return absl::OkStatus();
     }
