@@ -13,7 +13,7 @@ TEXT = LLAMA / "source/vendor/llama.cpp/CONTRIBUTING.md"
 
 
 def perplexity(model: Path, chunks: int, with_kiln: bool) -> float:
-    command = [str(LLAMA / "bin/llama-perplexity"), "-v", "-m", str(model), "-f", str(TEXT)]
+    command = [str(LLAMA / "bin/llama-perplexity"), "-m", str(model), "-f", str(TEXT)]
     command += ["-c", "512", "-b", "512", "--chunks", str(chunks), "--no-warmup"]
     result = subprocess.run(
         command, env=environment(with_kiln), capture_output=True, text=True, errors="replace"

@@ -95,8 +95,8 @@ void LogStandingAside(void* library, const absl::Status& reason) {
     std::fputs(line.c_str(), stderr);
 }
 
-void Log(ggml_log_level level, const std::string& line) {
-  ggml.ggml_log_internal(level, "kiln: %s\n", line.c_str());
+void Log(const std::string& line) {
+  ggml.ggml_log_internal(GGML_LOG_LEVEL_WARN, "kiln: %s\n", line.c_str());
 }
 
 void AbortOnError(const absl::Status& status, const ggml_tensor& tensor) {

@@ -49,8 +49,8 @@ inline GgmlLibrary ggml;
 bool IsCpuBackend(void* library, ggml_backend_reg* backend);
 void LogStandingAside(void* library, const absl::Status& reason);
 
-// Writes a line to llama.cpp's log.
-void Log(ggml_log_level level, const std::string& line);
+// Writes a line to llama.cpp's log, as a warning, since its programs hide anything less by default.
+void Log(const std::string& line);
 // Stops the program after an error, as ggml does, since it gives an operation no way to fail.
 void AbortOnError(const absl::Status& status, const ggml_tensor& tensor);
 

@@ -81,13 +81,15 @@ void ModelBuffer::Place() {
   }
   loads_left_ = taken.size();
 
-  const std::string took =
+  std::string line =
       absl::StrCat("took ", Describe(taken), ", to run on ", IsaName(SerialContext().info().isa));
-  if (taken.size() == wanted.size()) return Log(GGML_LOG_LEVEL_INFO, took);
-  Log(GGML_LOG_LEVEL_WARN, absl::StrCat(took, "; the other ", wanted.size() - taken.size(), " (",
-                                        Mebibytes(PackedBytesOf(wanted) - PackedBytesOf(taken)),
-                                        ") stay with ggml, since they would not fit the ",
-                                        Mebibytes(available), " of memory available"));
+  if (taken.size() < wanted.size()) {
+    absl::StrAppend(&line, "; the other ", wanted.size() - taken.size(), " (",
+                    Mebibytes(PackedBytesOf(wanted) - PackedBytesOf(taken)),
+                    ") stay with ggml, since they would not fit the ", Mebibytes(available),
+                    " of memory available");
+  }
+  Log(line);
 }
 
 absl::Status ModelBuffer::Load(Weight& weight, const std::byte* source) {
