@@ -24,7 +24,6 @@ namespace kiln::llama {
   X(ggml_nbytes)                  \
   X(ggml_op_name)                 \
   X(ggml_prec_get_src)            \
-  X(ggml_row_size)                \
   X(ggml_tensor_overhead)         \
   X(ggml_threadpool_chunk_add)    \
   X(ggml_threadpool_chunk_set)    \

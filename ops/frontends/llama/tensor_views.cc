@@ -1,19 +1,11 @@
 #include "kiln/ops/frontends/llama/tensor_views.h"
 
-#include "kiln/ops/frontends/llama/ggml_library.h"
-
 namespace kiln::llama {
 
 std::optional<DType> FloatTypeOf(ggml_type type) {
   if (type == GGML_TYPE_F32) return DType::kF32;
   if (type == GGML_TYPE_F16) return DType::kF16;
   if (type == GGML_TYPE_BF16) return DType::kBF16;
-  return std::nullopt;
-}
-
-std::optional<WeightType> WeightTypeOf(ggml_type type) {
-  const absl::StatusOr<WeightType> named = ParseWeightType(ggml.ggml_type_name(type));
-  if (named.ok()) return *named;
   return std::nullopt;
 }
 

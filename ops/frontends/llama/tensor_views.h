@@ -12,8 +12,6 @@ namespace kiln::llama {
 
 // Set for f32, f16 and bf16.
 std::optional<DType> FloatTypeOf(ggml_type type);
-// Set for every type of weight that Kiln has.
-std::optional<WeightType> WeightTypeOf(ggml_type type);
 
 // The `rank` innermost axes of a tensor of floats or i32, at these indices of its outer two.
 MutableView AxesOf(const ggml_tensor& tensor, int rank, int64_t index2 = 0, int64_t index3 = 0);

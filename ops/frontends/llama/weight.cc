@@ -15,7 +15,7 @@ constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
 absl::StatusOr<int64_t> PackedMatrixBytes(const ggml_tensor& tensor) {
   const absl::StatusOr<int64_t> bytes = PackedWeightsBytes(
-      {WeightTypeOf(tensor.type).value_or(WeightType::kAuto)}, tensor.ne[1], tensor.ne[0]);
+      {WeightTypeOfGgml(tensor.type).value_or(WeightType::kAuto)}, tensor.ne[1], tensor.ne[0]);
   return bytes.ok() ? RoundUp(*bytes, 64) : bytes;
 }
 
@@ -29,10 +29,12 @@ MutableView FloatColumns(const ggml_tensor& tensor, absl::Span<const std::byte> 
 }  // namespace
 
 bool Weight::CanPack(const ggml_tensor& tensor) {
-  const size_t row_bytes = ggml.ggml_row_size(tensor.type, tensor.ne[0]);
-  const int64_t rows = tensor.ne[1] * tensor.ne[2] * tensor.ne[3];
-  return tensor.ne[1] > 1 && rows * row_bytes > 0 && tensor.nb[1] == row_bytes &&
-         ggml.ggml_nbytes(&tensor) == rows * row_bytes && PackedMatrixBytes(tensor).ok();
+  if (tensor.ne[1] < 2 || !PackedMatrixBytes(tensor).ok()) return false;
+  // ggml's own strides show that it has no gaps, and that both sides agree on a block's size.
+  const GgmlType type = *GgmlTypeOf(*WeightTypeOfGgml(tensor.type));
+  const size_t row_bytes = tensor.ne[0] / type.block_weights * type.block_bytes;
+  const size_t bytes = row_bytes * tensor.ne[1] * tensor.ne[2] * tensor.ne[3];
+  return bytes > 0 && tensor.nb[1] == row_bytes && ggml.ggml_nbytes(&tensor) == bytes;
 }
 
 Weight::Weight(ggml_tensor& tensor)
@@ -40,7 +42,7 @@ Weight::Weight(ggml_tensor& tensor)
 
 int64_t Weight::packed_bytes() const { return *PackedMatrixBytes(tensor_) * matrix_count(); }
 
-WeightFormat Weight::format() const { return {*WeightTypeOf(tensor_.type)}; }
+WeightFormat Weight::format() const { return {*WeightTypeOfGgml(tensor_.type)}; }
 
 absl::Span<const std::byte> Weight::RowsAt(const std::byte* data, int64_t rows) const {
   return {data, rows * tensor_.nb[1]};
