@@ -1,7 +1,7 @@
 """Times llama.cpp's own programs with and without the plug-in, in alternating processes.
 
-Each figure is the best of the rounds. Stock also gets the better of flash attention on and off,
-and Kiln runs with llama.cpp's default.
+A round runs stock with flash attention, Kiln, stock without it, and Kiln again. Kiln has
+llama.cpp's default setting. Each side's figure is its best.
 """
 
 import argparse
@@ -34,8 +34,6 @@ DEFAULT_MODELS = ["1b:Q4_0", "1b:Q4_K_M", "1b:Q8_0", "moe:Q4_K_M", "smollm2:Q4_0
 TESTS = {"prefill": "Prefill", "decode": "Decoding", "batch": "8 sequences"}
 PREFILL_TOKENS = 512
 SEQUENCES = 8
-# A setting of stock's that is this much slower than the other in every test is not run again.
-CLEAR_LOSS = 0.93
 
 
 @dataclasses.dataclass
@@ -65,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", nargs="+", type=int, default=threads, help="default: %(default)s")
     add("--depths", nargs="+", type=int, default=[0], help="tokens already in the context")
     add("--layers", type=int, help="cut the random models to this many layers")
-    add("--rounds", type=int, default=2, help="default: %(default)s")
+    add("--rounds", type=int, default=1, help="default: %(default)s")
     add("--write-docs", action="store_true", help="put the tables into the manual")
     arguments = parser.parse_args()
     if min(*arguments.threads, arguments.rounds, arguments.layers or 1) < 1:
@@ -139,32 +137,19 @@ def time_once(
 
 
 def contest(model: Path, threads: int, arguments: argparse.Namespace) -> list[Contender]:
-    """Stock with flash attention, Kiln, and stock without."""
-    contenders = on, kiln, off = (
-        Contender(False, "on"),
-        Contender(True, "auto"),
-        Contender(False, "off"),
-    )
-
-    def has_lost(stock: Contender, other: Contender) -> bool:
-        ratios = [speed / other.speeds[case] for case, speed in stock.speeds.items()]
-        return bool(ratios) and max(ratios) < CLEAR_LOSS
-
-    for _ in range(arguments.rounds):
-        running = [
-            *([] if has_lost(on, off) else [on]),
-            kiln,
-            *([] if has_lost(off, on) else [off]),
-        ]
-        for contender in running:
-            time_once(contender, model, threads, arguments)
-    return list(contenders)
+    """Stock with flash attention, stock without, and Kiln."""
+    on, off, kiln = Contender(False, "on"), Contender(False, "off"), Contender(True, "auto")
+    for contender in [on, kiln, off, kiln] * arguments.rounds:
+        time_once(contender, model, threads, arguments)
+    return [on, off, kiln]
 
 
 def time_loading(model: Path, rounds: int) -> list[tuple[float, int]]:
     """Stock's and Kiln's seconds and peak bytes, for a process that decodes one token."""
     results = defaultdict(list)
-    for with_kiln in [False, True] * rounds:
+    # A virtual machine gives idle memory back to its host, and is then slow to touch it. A process
+    # that follows one like itself finds that memory still there.
+    for with_kiln in [False, False, True, True] * rounds:
         start = time.monotonic()
         options = "-t 1 -p 0 -n 1 -r 1 --no-warmup -o jsonl"
         records, peak_bytes = run("llama-bench", options, model, Contender(with_kiln, "on"))
@@ -192,7 +177,7 @@ def main() -> None:
     for title, model in models:
         peaks = [0, 0]
         for threads in arguments.threads if tests else []:
-            on, kiln, off = contest(model, threads, arguments)
+            on, off, kiln = contest(model, threads, arguments)
             peaks = [on.peak_bytes, kiln.peak_bytes]
             for depth in arguments.depths:
                 cases = [(test, depth) for test in tests]
