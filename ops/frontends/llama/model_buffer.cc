@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -48,7 +50,9 @@ WeightList WorthPacking(const std::deque<Weight>& weights) {
 WeightList ThoseThatFit(WeightList weights, int64_t available) {
   const auto room = [&](double share) { return static_cast<double>(available) * share; };
   if (static_cast<double>(PackedBytesOf(weights)) <= room(kShareForWholeModel)) return weights;
-  std::ranges::stable_sort(weights, {}, &Weight::packed_bytes);
+  std::ranges::sort(weights, {}, [](const Weight* weight) {
+    return std::pair(weight->packed_bytes(), std::string_view(weight->tensor().name));
+  });
   double total = 0;
   size_t count = 0;
   for (const Weight* weight : weights) {
@@ -79,7 +83,7 @@ void ModelBuffer::Place() {
     places_[weight] = rest.first(weight->packed_bytes());
     rest.remove_prefix(weight->packed_bytes());
   }
-  loads_left_ = taken.size();
+  loads_left_ = std::ssize(taken);
 
   std::string line =
       absl::StrCat("took ", Describe(taken), ", to run on ", IsaName(SerialContext().info().isa));
@@ -98,7 +102,8 @@ absl::Status ModelBuffer::Load(Weight& weight, const std::byte* source) {
   if (place == places_.end()) return weight.Keep(source);
   if (!packing_context_) packing_context_.emplace();
   const Context context = packing_context_->status().ok() ? *packing_context_ : SerialContext();
-  if (loads_left_ == 0 || --loads_left_ == 0) packing_context_.reset();
+  --loads_left_;
+  if (loads_left_ <= 0) packing_context_.reset();
   return weight.Pack(context, source, place->second);
 }
 

@@ -2,6 +2,7 @@
 #define KILN_OPS_FRONTENDS_LLAMA_MODEL_BUFFER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <optional>
@@ -44,7 +45,7 @@ class ModelBuffer {
   std::map<const Weight*, absl::Span<std::byte>> places_;
   // ggml has no threads while it loads. These last only until each place has been filled.
   std::optional<Context> packing_context_;
-  size_t loads_left_ = 0;
+  int64_t loads_left_ = 0;
 };
 
 }  // namespace kiln::llama
