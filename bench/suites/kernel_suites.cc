@@ -6,6 +6,7 @@
 #include "kiln/bench/suites/suites.h"
 #include "kiln/bench/suites/weight_recipe.h"
 #include "kiln/core/base/status_macros.h"
+#include "kiln/core/format/quant_formats.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/ops/weights/packed_weights.h"
 
@@ -89,8 +90,9 @@ std::vector<Case> KernelCases(const Context& context) {
   };
   for (const MatMulShape shape : {MatMulShape{128, 3072, 768}, {128, 768, 3072}, {384, 1536, 384}})
     add_portable("f32", shape);
-  for (const char* type : {"f32", "f16", "bf16", "u8i8", "q8_0", "q4_0", "q4_k", "q6_k", "nbits4"})
-    add_portable(type, {128, 768, 768});
+  for (const char* type : {"f32", "f16", "bf16", "u8i8"}) add_portable(type, {128, 768, 768});
+  for (const WeightType type : WeightTypesWhere(IsBlockQuantized))
+    add_portable(WeightTypeName(type), {128, 768, 768});
   const ContextOptions spent = {.threads = 1, .isa = context.info().isa, .code_budget_bytes = 0};
   for (const char* type : {"f32", "f16", "u8i8", "q8_0", "q4_0", "q4_k"}) {
     cases.push_back({absl::StrCat("past-budget/", type, "/128x768x768"), [=] {

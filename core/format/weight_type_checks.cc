@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "kiln/core/format/weight_type_table.h"
@@ -113,9 +114,10 @@ struct RowChecks {
                 "Packed weights may be at most 5% larger than their source.");
 };
 
+// Asking anything of a RowChecks makes the compiler run its checks.
 template <size_t... kIndices>
 constexpr bool CheckRows(std::index_sequence<kIndices...> /*rows*/) {
-  return ((sizeof(RowChecks<static_cast<WeightType>(kIndices)>) > 0) && ...);
+  return (std::is_empty_v<RowChecks<static_cast<WeightType>(kIndices)>> && ...);
 }
 static_assert(CheckRows(std::make_index_sequence<kWeightTypes.size()>()));
 

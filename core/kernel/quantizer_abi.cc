@@ -1,3 +1,6 @@
+// The compiled-in quantiser of activations, with the results of jit/pack/quantizer_generator.cc. It
+// widens each span to f32 and finds its largest magnitude, and then rounds and sums each block.
+
 #include "kiln/core/kernel/quantizer_abi.h"
 
 #include <algorithm>

@@ -1,3 +1,8 @@
+// Generates the code that quantises rows of A for block-quantised weights. It reads each span (a
+// super-block) twice: first for its largest magnitude, which gives the scale, and then a block at a
+// time, to round the values and sum their codes. A span of one block stays in registers between the
+// two. The sum gives the start and the offset factor that quantizer_abi.h describes.
+
 #include "kiln/jit/pack/quantizer_generator.h"
 
 #include <algorithm>

@@ -184,10 +184,15 @@ class QuantRecipe final : public DotRecipe {
   // Adds the span to the totals. The frame is at its last block.
   void FoldSpan() {
     // One register takes A's factors, and one is left to the emitter.
-    const int per_vector = 1 + (quant_.has_offset() ? 1 : 0) + (CentresBlockMinimums() ? 1 : 0);
-    const int at_once = std::max(1, (e_.free_vecs() - 2) / per_vector);
+    const int at_once = std::max(1, (e_.free_vecs() - 2) / FoldVecs());
     for (int first = 0; first < acc_.vectors(); first += at_once)
       Fold(first, std::min(at_once, acc_.vectors() - first));
+  }
+
+  // The registers that a vector of columns needs: for its scale, and to work out its offsets.
+  int FoldVecs() const {
+    if (!quant_.has_offset() || !f_.decodes()) return 1;
+    return CentresBlockMinimums() ? 3 : 2;
   }
 
   void Fold(int first, int count) {
@@ -230,10 +235,12 @@ class QuantRecipe final : public DotRecipe {
   // scale, or its minimum less the layout's zero times its scale. It overwrites `scales`.
   void FoldOffsets(int first, const std::vector<ScopedVec>& scales, Vec factor) {
     const int count = static_cast<int>(scales.size());
-    const std::vector<ScopedVec> offsets = e_.TakeVecs(count);
-    // Block minimums count in the span's offset. Unless they need the scale, it takes its place.
-    const std::vector<ScopedVec> spares = e_.TakeVecs(CentresBlockMinimums() ? count : 0);
-    const std::vector<ScopedVec>& units = CentresBlockMinimums() ? spares : scales;
+    // Decoded offsets take the scales' place. So does the unit of block minimums, unless centring
+    // needs the scales too.
+    const std::vector<ScopedVec> second = e_.TakeVecs(FoldVecs() > 1 ? count : 0);
+    const std::vector<ScopedVec> third = e_.TakeVecs(FoldVecs() > 2 ? count : 0);
+    const std::vector<ScopedVec>& offsets = second.empty() ? scales : second;
+    const std::vector<ScopedVec>& units = third.empty() ? scales : third;
     for (int i = 0; i < count && HasBlockMinimums() && f_.decodes(); ++i) {
       LoadSpanOffset(units[i], first + i);
       if (CentresBlockMinimums()) e_.Lanewise(kMulF32, scales[i], scales[i], MinusZero());

@@ -1,3 +1,8 @@
+// Addresses and loads a tile's operands, so that a dot recipe need not know how they are stored. A
+// vector of B is loaded as it is, widened from f16 or bf16, or unpacked from block-quantised codes:
+// a shift and a mask for each piece of a code, and then a byte shuffle if there is a codebook.
+// Where a strip is decoded once, its decoder stores each such vector, and its tiles only load them.
+
 #include "kiln/jit/tile/tile_frame.h"
 
 #include <cstddef>

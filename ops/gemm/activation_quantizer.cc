@@ -9,8 +9,8 @@ namespace kiln {
 namespace {
 
 // Stays in L1 between being written and being quantised.
-constexpr int64_t kStagedRows = 8;
-constexpr int64_t kStagedDepth = kLongestSpan;
+constexpr int64_t kStagedValues = 4096;
+constexpr int kLeastStagedDepth = 256;
 
 // The rows are contiguous floats.
 void QuantizeContiguousRows(const StridedLines& rows, const ActivationLayout& layout,
@@ -40,11 +40,13 @@ absl::Status QuantizeRows(const GemmOperand& a, Range rows, Range depth,
     QuantizeContiguousRows(a.Segment(rows, depth), layout, target, kernels);
     return absl::OkStatus();
   }
-  alignas(kCacheLineBytes) std::array<std::byte, 4 * kStagedRows * kStagedDepth> staged;
-  for (int64_t row = rows.begin; row < rows.end; row += kStagedRows) {
-    for (int64_t k = depth.begin; k < depth.end; k += kStagedDepth) {
-      const Range some_rows = {row, std::min(rows.end, row + kStagedRows)};
-      const Range some_depth = {k, std::min(depth.end, k + kStagedDepth)};
+  alignas(kCacheLineBytes) std::array<std::byte, 4 * kStagedValues> staged;
+  const int64_t staged_depth = std::max(kLeastStagedDepth, layout.span_depth());
+  const int64_t staged_rows = kStagedValues / staged_depth;
+  for (int64_t row = rows.begin; row < rows.end; row += staged_rows) {
+    for (int64_t k = depth.begin; k < depth.end; k += staged_depth) {
+      const Range some_rows = {row, std::min(rows.end, row + staged_rows)};
+      const Range some_depth = {k, std::min(depth.end, k + staged_depth)};
       const int64_t stride = some_depth.size();
       KILN_RETURN_IF_ERROR(a.Fill(
           {PanelFormat(), some_rows, some_depth, {staged.data(), 4 * stride}, Packer(kernels)}));

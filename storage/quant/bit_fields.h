@@ -27,9 +27,14 @@ constexpr uint64_t LowBitsOfEach(int unit, int bits) {
   return UINT64_MAX / ((uint64_t{1} << unit) - 1) * ((uint64_t{1} << bits) - 1);
 }
 
-// From eight adjacent fields to one in each byte, by halving three times.
+// From eight adjacent fields to one in each byte, by halving three times. Higher bits are zero.
 template <int kBits>
 constexpr uint64_t SpreadToBytes(uint64_t x) {
+  if constexpr (kBits == 1) {
+    // Quicker: byte i keeps bit i of a copy, and adding 127 carries that to the byte's top.
+    constexpr uint64_t kOnes = LowBitsOfEach(8, 1);
+    return ((x * kOnes & 0x8040201008040201) + 127 * kOnes) >> 7 & kOnes;
+  }
   const auto halve = [&](int unit) {
     const int bits = unit / 8 * kBits;
     const uint64_t low = LowBitsOfEach(unit, bits);

@@ -1,3 +1,7 @@
+// Dequantises block-quantised weights, for Unpack and for products whose A stays in floats. It
+// takes the 16 columns of a panel together, a block at a time, and writes one row of f32 for each
+// depth.
+
 #include "kiln/storage/quant/expansion.h"
 
 #include <algorithm>

@@ -62,6 +62,15 @@ float Put(ColumnSpan::Element& field, DType type, float value) {
   return static_cast<float>(ReadElement(field.data(), type, 0));
 }
 
+// The same for the f16 unit that a span's block scales or minimums count in. Tiny units have few
+// bits, and rounding one down by much would clip the span's largest block, or zero them all.
+float PutUnit(ColumnSpan::Element& field, float unit) {
+  constexpr float kSmallest = 0x1p-24F;
+  const float nearest = Put(field, DType::kF16, unit);
+  if (std::abs(nearest) >= 0.98F * std::abs(unit)) return nearest;
+  return Put(field, DType::kF16, nearest + std::copysign(kSmallest, unit));
+}
+
 bool QuantizeQ4(Values values, ColumnSpan& span) {
   const float scale = Extreme(values) / -8;
   const float inverse = FiniteInverse(scale);
@@ -98,13 +107,10 @@ bool ChooseBlockScales(const WeightTypeRow& row, const GridSearch& search, Value
   const int least_scale = has_minimums ? 0 : -scale_count / 2;
   const int most_scale = least_scale + scale_count - 1;
   const int most_minimum = (1 << row.ggml.BitsOf(SpanField::kBlockMinimums)) - 1;
-  const float step_unit =
-      Put(span.scale, layout.scale_type,
-          Extreme(steps) / static_cast<float>(has_minimums ? most_scale : least_scale));
-  const float minimum_unit = has_minimums
-                                 ? Put(span.offset, layout.offset_type,
-                                       Extreme(minimums) / static_cast<float>(most_minimum))
-                                 : 0;
+  const float step_unit = PutUnit(
+      span.scale, Extreme(steps) / static_cast<float>(has_minimums ? most_scale : least_scale));
+  const float minimum_unit =
+      has_minimums ? PutUnit(span.offset, Extreme(minimums) / static_cast<float>(most_minimum)) : 0;
   if (!std::isfinite(step_unit) || !std::isfinite(minimum_unit)) return false;
   for (int i = 0; i < layout.span_blocks; ++i) {
     const int nearest_scale =

@@ -76,8 +76,8 @@ class QuantKernelTest : public IsaTest {
 };
 KILN_ON_EACH_ISA(QuantKernelTest);
 
-// One row; a tile or two; and enough rows for a strip to be decoded once.
-constexpr std::array<int64_t, 3> kQuantRowCounts = {1, 6, 35};
+// One row; one tile, with and without registers to spare; and enough to decode a strip once.
+constexpr std::array<int64_t, 4> kQuantRowCounts = {1, 4, 6, 35};
 
 TEST_P(QuantKernelTest, ExtremeCodesAndScalesAgainstExtremeActivationsDoNotWrap) {
   for (const WeightFormat& format : EachBlockFormat()) {

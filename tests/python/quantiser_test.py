@@ -48,6 +48,12 @@ class QuantiserTest(unittest.TestCase):
                     error = kiln.pack(w, kind).unpack() - w
                     self.assertLessEqual(np.sqrt(np.mean(error**2)), limit)
 
+    def test_weights_whose_unit_is_below_the_smallest_f16_survive(self) -> None:
+        w = np.random.default_rng(0).standard_normal((256, 64), np.float32) * 1e-6
+        for kind in ("q3_k", "q4_k", "q5_k", "q6_k"):
+            error = kiln.pack(w, kind).unpack() - w
+            self.assertLess(np.sqrt(np.mean(error**2)), 0.2e-6, kind)
+
     def test_ternary_weights_are_exact_and_others_become_ternary(self) -> None:
         random = np.random.default_rng(0)
         w = random.integers(-1, 2, (512, 20)).astype(np.float32) * 0.375

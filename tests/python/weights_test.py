@@ -57,6 +57,17 @@ class PackTest(unittest.TestCase):
             )
         self.assertEqual(kiln.pack_blocks(bytes(144), "q4_k", n=1, k=256).shape, (256, 1))
 
+    def test_gguf_blocks_with_a_codebook(self) -> None:
+        block = bytes([129]) + bytes(i | (15 - i) << 4 for i in range(16))
+        values = 2 * np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
+        packed = kiln.pack_blocks(block, "mxfp4", n=1, k=32)
+        assert_array_equal(packed.unpack()[:, 0], np.r_[values, values[::-1]])
+
+    def test_nbits_of_two_bits_in_the_longest_blocks(self) -> None:
+        codes, scales = bytes([0b11100100]) * 256, np.array([1, 0.5], np.float32)
+        packed = kiln.pack_nbits(codes, scales, bytes([0b1101]), n=1, k=516, bits=2, block_size=512)
+        assert_array_equal(packed.unpack()[508:, 0], [-1, 0, 1, 2, -1.5, -1, -0.5, 0])
+
     def test_nbits(self) -> None:
         codes, scales = np.full((1, 1, 8), 0xA3, np.uint8), np.array([2], np.float16)
         for given, zero in (
