@@ -21,6 +21,7 @@
 // IWYU pragma: begin_exports
 #include "kiln/core/tensor/float16.h"
 #include "kiln/core/tensor/overlap.h"
+#include "kiln/ops/attention/attention.h"
 #include "kiln/ops/conv/conv.h"
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/matmul/expert_matmul.h"

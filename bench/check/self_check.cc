@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/bench/check/seeded_attention.h"
 #include "kiln/bench/check/seeded_problem.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/ops/runtime/engine.h"
@@ -12,6 +13,7 @@ namespace {
 
 // Small enough for an emulator.
 constexpr int kProblems = 50;
+constexpr int kAttentions = 25;
 constexpr int64_t kMaxWork = 30000;
 
 // FNV-1a, which unlike Abseil's hash does not change from run to run.
@@ -24,12 +26,13 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   std::vector<std::vector<std::byte>> memory;
   SeededValues random(/*seed=*/1, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   uint64_t hash = kHashStart;
-  for (; result.problems < kProblems; ++result.problems) {
-    const SeededProblem::Outcome outcome = SeededProblem{.kind = family.kind,
-                                                         .max_work = kMaxWork,
-                                                         .seven_bit = seven_bit,
-                                                         .number = result.problems}
-                                               .Run(random, context);
+  // Attention runs on the f32 microkernels.
+  const int attentions = family.kind == ProductKind::kF32 ? kAttentions : 0;
+  for (; result.problems < kProblems + attentions; ++result.problems) {
+    const SeededProblem::Outcome outcome =
+        result.problems < kProblems
+            ? SeededProblem{.kind = family.kind, .max_work = kMaxWork, .seven_bit = seven_bit, .number = result.problems}.Run(random, context)
+            : RunSeededAttention(random, context, 2 * kMaxWork);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

@@ -117,7 +117,8 @@ void AddInspect(Program& program) {
 }
 
 constexpr const char* kShapeHelp =
-    "MxNxK, BATCHxMxNxK, or a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS]";
+    "MxNxK, BATCHxMxNxK, a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS], or attention: "
+    "QUERIESxKEYSxDEPTH-hHEADS[kvHEADS]";
 constexpr const char* kOneShotHelp = "W is packed in every call, not beforehand";
 constexpr const char* kHtmlHelp = "Write a report with plots to this file";
 
@@ -126,7 +127,7 @@ std::string TypeHelp() { return bench::ProductTypeNames() + " (default: f32)"; }
 void AddDump(Program& program) {
   const auto arguments = std::make_shared<DumpArguments>();
   CLI::App& command =
-      program.AddWithContext("dump", "List the plan and the kernels for a product or convolution",
+      program.AddWithContext("dump", "List the plan and the kernels for a shape",
                              [=](const Context& context) { return RunDump(context, *arguments); });
   command.add_option("SHAPE", arguments->shape, kShapeHelp)->type_name("")->required();
   command.add_option("--type", arguments->type, TypeHelp())->type_name("NAME");
@@ -158,7 +159,7 @@ void AddChoiceOptions(CLI::App& command, WorkloadChoice& choice) {
 void AddBench(Program& program) {
   const auto arguments = std::make_shared<BenchArguments>();
   CLI::App& command =
-      program.AddWithContext("bench", "Check and time products and convolutions",
+      program.AddWithContext("bench", "Check and time products, convolutions and attention",
                              [=](const Context& context) { return RunBench(context, *arguments); });
   AddChoiceOptions(command, arguments->choice);
   command

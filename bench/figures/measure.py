@@ -58,8 +58,10 @@ def run(isa: str, threads: int, options: list[str], directory: Path) -> bool:
     return passed
 
 
-def python_peers_table() -> str:
-    command = [f"{ROOT}/.deps/torch/bin/python", "-B", f"{ROOT}/bench/figures/python_peers.py"]
+def table_of(script: str, *arguments: object) -> str:
+    """What a script prints that needs PyTorch."""
+    command = [f"{ROOT}/.deps/torch/bin/python", "-B", f"{ROOT}/bench/figures/{script}"]
+    command += map(str, arguments)
     paths = f"{BUILD / 'python'}:{ROOT / '.deps/peers/tract'}"
     return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
 
@@ -73,16 +75,14 @@ def main() -> int:
         for threads in arguments.threads:
             passed &= run(isa, threads, options, directory)
 
-    python_peers = directory / "python-peers.md"
     if not arguments.no_run and not any(option.startswith("--filter") for option in options):
-        python_peers.write_text(python_peers_table())
+        (directory / "python-peers.md").write_text(table_of("python_peers.py"))
+        (directory / "attention.md").write_text(table_of("attention.py", *arguments.threads))
 
     settings = runs.load(sorted(directory.glob("*.json")))
     if not settings:
         raise SystemExit(f"There is no run in {directory}.")
-    made = tables(settings)
-    if python_peers.exists():
-        made["python-peers"] = python_peers.read_text()
+    made = tables(settings) | {path.stem: path.read_text() for path in directory.glob("*.md")}
     for name, table in ({"summary": summary(settings)} | made).items():
         print(f"### {name}\n\n{table}")
     for each in settings:

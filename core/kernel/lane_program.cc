@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstddef>
 
+#include "kiln/core/kernel/softmax_abi.h"
+
 namespace kiln {
 namespace {
 
@@ -37,22 +39,35 @@ constexpr auto Polynomial(LaneSlot d, LaneSlot a, float first, Rest... rest) {
 
 // Splits t0 into an integer n and a fraction in [-0.5, 0.5]: t0 = the fraction, t1 = 2^n. Adding
 // 1.5 * 2^23 rounds to an integer, and leaves n + 127 in the low bits, ready to be an exponent.
+constexpr float kRounder = 0x1.8p23F + 127;
 constexpr auto SplitExponent(float lowest, float highest) {
-  constexpr float kRounder = 0x1.8p23F + 127;
   return std::array{Op(kMaxF32, kT0, kT0, lowest),   Op(kMinF32, kT0, kT0, highest),
                     Op(kAddF32, kT1, kT0, kRounder), Op(kSubF32, kT2, kT1, kRounder),
                     Op(kSubF32, kT0, kT0, kT2),      Op(kShiftLeft, kT1, kT1, 23)};
 }
 
+// d = 2^a, for a in [-0.5, 0.5]. All the polynomials here are minimax fits.
+constexpr auto Exp2OfFraction(LaneSlot d, LaneSlot a) {
+  return Polynomial(d, a, 0x1.5bba24p-10F, 0x1.3cea9p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F,
+                    0x1.62e42ap-1F, 1.0F);
+}
+
 // t2 = 1 + 2^t0. It overflows to infinity on purpose, so that x / t2 is zero however large x is.
-// All the polynomials here are minimax fits.
-constexpr auto kOnePlusExp2 = Join(SplitExponent(-64, 128),
-                                   Polynomial(kT2, kT0, 0x1.5bba24p-10F, 0x1.3cea9p-7F,
-                                              0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1.0F),
+constexpr auto kOnePlusExp2 = Join(SplitExponent(-64, 128), Exp2OfFraction(kT2, kT0),
                                    std::array{Op(kHornerF32, kT2, kT1, 1.0F)});
 
 constexpr float kLog2E = 1.44269504F;
 constexpr auto kOnePlusExpMinusX = Join(std::array{Op(kMulF32, kT0, kX, -kLog2E)}, kOnePlusExp2);
+
+// An exponent of -127 has the bits of zero.
+constexpr auto kSoftmaxWeight = Join(
+    std::array{Op(kSubF32, kX, kX, kP), Op(kMulF32, kX, kX, kLog2E), Op(kMaxF32, kX, kX, -127.0F),
+               Op(kAddF32, kT1, kX, kRounder), Op(kSubF32, kT0, kT1, kRounder),
+               Op(kSubF32, kX, kX, kT0), Op(kShiftLeft, kT1, kT1, 23)},
+    Exp2OfFraction(kT0, kX),
+    std::array{Op(kMulF32, kX, kT0, kT1), Op(kAddF32, kT0, kX, kHighRounder),
+               Op(kSubF32, kT1, kT0, kHighRounder), Op(kSubF32, kT1, kX, kT1),
+               Op(kAddF32, kT1, kT1, kLowRounder)});
 
 // Both GELUs are x / (1 + 2^(x * P(x^2))); they differ only in P.
 template <typename... Coefficients>
@@ -170,6 +185,8 @@ std::span<const LaneInstruction> LaneProgramOf(EpilogueOp op, bool on_float) {
   const StepDefinition& step = kSteps[static_cast<size_t>(op)];
   return on_float ? step.on_float : step.on_integer;
 }
+
+std::span<const LaneInstruction> SoftmaxWeightProgram() { return kSoftmaxWeight; }
 
 const char* EpilogueOpName(EpilogueOp op) { return kSteps[static_cast<size_t>(op)].name; }
 

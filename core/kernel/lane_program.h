@@ -52,6 +52,10 @@ struct LaneInstruction {
 // it, so the two cannot drift apart. Empty if the step does not apply to that kind of value.
 std::span<const LaneInstruction> LaneProgramOf(EpilogueOp op, bool on_float);
 
+// For attention: x = exp(x - p), where p is at least x. It is exactly 1 at p, and zero from about
+// 88 below. t0 and t1 are left with x rounded by kHighRounder, and the rest of x by kLowRounder.
+std::span<const LaneInstruction> SoftmaxWeightProgram();
+
 // Whether the value is f32 after the step.
 constexpr bool YieldsFloat(EpilogueOp op, bool on_float) {
   return op == EpilogueOp::kToFloat || (on_float && op != EpilogueOp::kRound);

@@ -24,6 +24,7 @@
 #include "kiln/core/kernel/kernel_family.h"
 #include "kiln/core/kernel/pack_abi.h"
 #include "kiln/core/kernel/quantizer_abi.h"
+#include "kiln/core/kernel/softmax_abi.h"
 #include "kiln/core/tensor/dtype.h"
 
 namespace kiln {
@@ -105,6 +106,8 @@ struct TileKey {
   QuantLayout quant;
 
   uint8_t prefetch_streams = 1;
+  int16_t listed_prefetches =
+      0;  // Per turn, from TileArgs::prefetch_list. Not with prefetch_lines.
   int16_t steps =
       kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
   int16_t a_row_bytes = kAtRunTime;
@@ -184,6 +187,9 @@ struct TileArgs {
   int64_t prefetch_stream_bytes;
   int64_t prefetch_turn_bytes;
   int64_t prefetch_tile_bytes;
+  // For memory that does not lie like B: the offsets of its lines, from the address
+  // prefetch_offset.
+  const int64_t* prefetch_list;
 
   std::array<MatrixRef, kMaxMatrices> matrices;
 
@@ -205,8 +211,9 @@ class KernelProvider : public PackerProvider {
  public:
   // The result lasts as long as the provider.
   virtual const TileKernel& FindTile(const TileKey& key) = 0;
-  // Null where there is no generated one.
+  // These two are null where there is no generated one.
   virtual PackFunction FindQuantizer(const QuantizerKey& key) = 0;
+  virtual SoftmaxFunction FindSoftmax(SoftmaxKey key) = 0;
 };
 
 }  // namespace kiln

@@ -26,6 +26,7 @@
 #include "kiln/core/platform/process.h"
 #include "kiln/jit/pack/pack_generator.h"
 #include "kiln/jit/pack/quantizer_generator.h"
+#include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
 
 namespace kiln {
@@ -38,7 +39,8 @@ constexpr TileKernel kCompiledIn;
 // The kinds of key differ in length, so they cannot collide.
 template <typename Key>
 absl::string_view BytesOfKey(const Key& key) {
-  static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey));
+  static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey) &&
+                sizeof(QuantizerKey) > sizeof(SoftmaxKey));
   return {reinterpret_cast<const char*>(&key), sizeof(key)};
 }
 
@@ -48,6 +50,7 @@ std::string NameOfKey(absl::string_view bytes) {
     return key.ToString();
   };
   if (bytes.size() == sizeof(TileKey)) return name(TileKey());
+  if (bytes.size() == sizeof(SoftmaxKey)) return name(SoftmaxKey());
   return bytes.size() == sizeof(PackKey) ? name(PackKey()) : name(QuantizerKey());
 }
 
@@ -65,6 +68,7 @@ TileKey Generalize(TileKey key) {
   if (!key.quantized()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
   key.prefetch_streams = 1;
+  key.listed_prefetches = 0;
   key.decoding = TileKey::Decoding::kEveryTile;
   key.epilogue = {};
   const KernelFamily& family = key.kernel_family();
@@ -130,6 +134,11 @@ PackFunction KernelCache::FindPacker(const PackKey& key) {
 PackFunction KernelCache::FindQuantizer(const QuantizerKey& key) {
   return FindPackFunction(BytesOfKey(key), key.depth_tail,
                           [&] { return GenerateQuantizer(isa_, key); });
+}
+
+SoftmaxFunction KernelCache::FindSoftmax(SoftmaxKey key) {
+  return reinterpret_cast<SoftmaxFunction>(FindPackFunction(
+      BytesOfKey(key), /*depth_tail=*/0, [&] { return GenerateSoftmax(isa_, key); }));
 }
 
 PackFunction KernelCache::FindPackFunction(absl::string_view key, int depth_tail,

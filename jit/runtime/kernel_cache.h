@@ -45,6 +45,7 @@ class KernelCache final : public KernelProvider {
   const TileKernel& FindTile(const TileKey& key) override;
   PackFunction FindPacker(const PackKey& key) override;
   PackFunction FindQuantizer(const QuantizerKey& key) override;
+  SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
 
   // For a caller that reuses kernels that it found earlier.
   void CountHit();

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "kiln/jit/pack/pack_generator.h"
 #include "kiln/jit/pack/quantizer_generator.h"
+#include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
 
 namespace kiln {
@@ -21,6 +22,12 @@ PackFunction KernelLister::FindPacker(const PackKey& key) {
 PackFunction KernelLister::FindQuantizer(const QuantizerKey& key) {
   Append(key.ToString(), [&] { return GenerateQuantizer(isa_, key, /*with_listing=*/true); });
   return [](const PackArgs*) {};
+}
+
+SoftmaxFunction KernelLister::FindSoftmax(SoftmaxKey key) {
+  if (isa_ != Isa::kPortable)
+    Append(key.ToString(), [&] { return GenerateSoftmax(isa_, key, /*with_listing=*/true); });
+  return nullptr;
 }
 
 void KernelLister::Append(const std::string& name,

@@ -20,6 +20,7 @@ class KernelLister final : public KernelProvider {
   const TileKernel& FindTile(const TileKey& key) override;
   PackFunction FindPacker(const PackKey& key) override;
   PackFunction FindQuantizer(const QuantizerKey& key) override;
+  SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
 
   const std::string& listing() const { return listing_; }
 

@@ -37,6 +37,7 @@ class TileGenerator {
         work_(e.TakeGp()),
         prefetch_offset_(e.TakeGp()) {
     if (key.decoding != TileKey::Decoding::kEveryTile) decoded_ = e.TakeGp();
+    if (key.listed_prefetches > 0) prefetch_list_ = e.TakeGp();
   }
 
   void Emit() {
@@ -46,7 +47,9 @@ class TileGenerator {
     b_ = key_.across ? CopyToLocal(KILN_ARGUMENT(b)) : KILN_ARGUMENT(b);
     col_ = key_.across ? CopyToLocal(KILN_ARGUMENT(col)) : KILN_ARGUMENT(col);
     if (UsesSums()) sums_ = CopyToLocal(KILN_ARGUMENT(sums));
-    if (key_.prefetch_lines > 0) e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_offset));
+    if (key_.prefetch_lines > 0 || prefetch_list_)
+      e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_offset));
+    if (prefetch_list_) e_.Load(*prefetch_list_, KILN_ARGUMENT(prefetch_list));
 
     const Label tile = e_.NewLabel();
     const Label next_tile = e_.NewLabel();
@@ -254,14 +257,23 @@ class TileGenerator {
   void EmitLoop(TileFrame& frame, DotRecipe& recipe, int steps) {
     const Label turn = e_.NewLabel();
     e_.BindLoop(turn);
-    const bool prefetches = key_.prefetch_lines > 0 && steps == key_.unroll;
+    const bool prefetches = steps == key_.unroll;
     EmitSteps(frame, recipe, steps, prefetches);
     frame.AfterTurn(steps);
-    if (prefetches) e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_turn_bytes));
+    if (prefetches && key_.prefetch_lines > 0)
+      e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_turn_bytes));
+    if (prefetches && prefetch_list_)
+      e_.Add(*prefetch_list_, key_.listed_prefetches * int64_t{sizeof(int64_t)});
     e_.SubtractAndJump(work_, steps, /*negative=*/false, turn);
   }
 
   void EmitPrefetch(TileFrame& frame, int index) {
+    if (prefetch_list_) {
+      const ScopedGp offset = e_.TakeGp();
+      e_.Load(offset, {*prefetch_list_, index * int64_t{sizeof(int64_t)}});
+      e_.Prefetch({offset}, prefetch_offset_);
+      return;
+    }
     const int line = index % key_.prefetch_lines;
     if (line == 0 && index > 0) e_.Add(prefetch_offset_, KILN_ARGUMENT(prefetch_stream_bytes));
     for (int panel = 0; panel < key_.panels(); ++panel)
@@ -269,7 +281,8 @@ class TileGenerator {
   }
 
   void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps, bool prefetches) {
-    const int lines = prefetches ? key_.prefetch_lines * key_.prefetch_streams : 0;
+    const int lines =
+        prefetches ? key_.prefetch_lines * key_.prefetch_streams + key_.listed_prefetches : 0;
     for (int step = 0, line = 0; step < steps; ++step) {
       while (line * steps < (step + 1) * lines && line < lines) EmitPrefetch(frame, line++);
       recipe.EmitStep(step, steps);
@@ -302,6 +315,7 @@ class TileGenerator {
   ScopedGp work_;  // Counts steps in the depth loop, and is scratch outside it.
   ScopedGp prefetch_offset_;
   std::optional<ScopedGp> decoded_;  // It runs on from one segment to the next.
+  std::optional<ScopedGp> prefetch_list_;
   Address tiles_left_;
   Address a_;
   Address b_;

@@ -163,9 +163,8 @@ void Packer::PackBlock(const StridedLines& source, const PanelFormat& format, Pa
   }
 }
 
-// The source is whole panels, or less than one.
-void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& format,
-                             PanelTarget target, bool streaming) const {
+PackCall Packer::CallFor(const StridedLines& source, const PanelFormat& format, PanelTarget target,
+                         bool streaming) const {
   const int64_t bits = BitsOf(source.dtype);
   const int64_t panels = CeilDiv(source.lines, format.width);
   const bool depth_major = IsDepthMajor(source);
@@ -187,23 +186,27 @@ void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& form
       .streaming = streaming,
       .quantizes = target.multipliers != nullptr};
   key.depth_tail = static_cast<int16_t>(source.depth % key.BlockDepth());
-  if (const PackFunction pack = IsGeneratedFor(source) ? provider_->FindPacker(key) : nullptr) {
-    const PackArgs args = {.source = source.data + (source.origin * bits >> 3),
-                           .outer_bytes = outer * bits / 8,
-                           .inner_bytes = inner * bits / 8,
-                           .source_panel_bytes = format.width * source.line_stride * bits / 8,
-                           .prefetch_bytes = kRowsAtOnce * outer * bits / 8,
-                           .packed = target.data,
-                           .packed_panel_bytes = target.panel_bytes,
-                           .panels = panels,
-                           .depth = source.depth,
-                           .sums = target.sums,
-                           .multipliers = target.multipliers};
-    pack(&args);
-    return;
-  }
+  return {IsGeneratedFor(source) ? provider_->FindPacker(key) : nullptr,
+          {.source = source.data + (source.origin * bits >> 3),
+           .outer_bytes = outer * bits / 8,
+           .inner_bytes = inner * bits / 8,
+           .source_panel_bytes = format.width * source.line_stride * bits / 8,
+           .prefetch_bytes = kRowsAtOnce * outer * bits / 8,
+           .packed = target.data,
+           .packed_panel_bytes = target.panel_bytes,
+           .panels = panels,
+           .depth = source.depth,
+           .sums = target.sums,
+           .multipliers = target.multipliers},
+          key.depth_tail};
+}
+
+void Packer::PackEqualPanels(const StridedLines& source, const PanelFormat& format,
+                             PanelTarget target, bool streaming) const {
+  const PackCall call = CallFor(source, format, target, streaming);
+  if (call.function != nullptr) return call.function(&call.args);
   // A full kernel cache still gives packers whose depth has no remainder.
-  const int64_t blocks = key.depth_tail > 0 ? source.depth - key.depth_tail : 0;
+  const int64_t blocks = call.depth_tail > 0 ? source.depth - call.depth_tail : 0;
   if (blocks > 0)
     PackEqualPanels(source.Segment({0, source.lines}, {0, blocks}), format, target, streaming);
   const int64_t bytes = BytesOf(format.dtype);

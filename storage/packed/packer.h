@@ -42,6 +42,14 @@ struct StridedLines {
   }
 };
 
+// A call of a generated packer. It serves any source and target that differ only in their
+// addresses.
+struct PackCall {
+  PackFunction function = nullptr;  // Null if compiled-in code must serve.
+  PackArgs args = {};
+  int depth_tail = 0;  // As in PackKey.
+};
+
 // Packs through generated code where there is some, and compiled-in code where there is none. It
 // checks nothing: the format must be valid and able to hold the source.
 class Packer {
@@ -57,6 +65,10 @@ class Packer {
   // Writes the source's lines, up to a whole panel, and its depth, up to a whole group.
   void PackBlock(const StridedLines& source, const PanelFormat& format, PanelTarget target,
                  bool streaming = false) const;
+
+  // For a caller that packs many small blocks alike. The source is whole panels, or less than one.
+  PackCall CallFor(const StridedLines& source, const PanelFormat& format, PanelTarget target,
+                   bool streaming = false) const;
 
   // Zeroes what PackBlock leaves of `panels` panels, when it has written `lines` lines of `depth`.
   static void ZeroPadding(const PanelFormat& format, int64_t lines, int64_t depth, int64_t panels,

@@ -45,6 +45,12 @@ class BenchTest(ProgramTest):
             },
         )
 
+    def test_attention_passes_its_check_with_each_type_of_cache(self) -> None:
+        outcomes = self.measure("3x70x32-h4kv2i", "2x2x64-h1", "--type", "f32,f16,bf16,q8_0,q4_0")
+        self.assertEqual(len(outcomes), 10)
+        self.assertEqual(outcomes["3x70x32-h4kv2i q4_0 hot"]["operations"], 4 * 4 * 3 * 69 * 32)
+        self.assertEqual(outcomes["2x2x64-h1 f16 hot"]["bytes"], 2 * 2 * 64 * 2)
+
     def test_suites_have_the_layers_of_their_models(self) -> None:
         resnet, mobilenet = self.cases("--suite=ResNet-50"), self.cases("--suite=mobilenet-v2")
         self.assertEqual(len(resnet), 24)

@@ -4,7 +4,7 @@ if(NOT TARGET kiln_ggml)
 endif()
 set(llama ${PROJECT_SOURCE_DIR}/.deps/llama)
 
-add_executable(llama_test EXCLUDE_FROM_ALL available_memory_test.cc graph_test.cc
+add_executable(llama_test EXCLUDE_FROM_ALL attention_test.cc available_memory_test.cc graph_test.cc
                ${PROJECT_SOURCE_DIR}/ops/frontends/llama/available_memory.cc)
 target_compile_options(llama_test PRIVATE -O0)
 target_include_directories(llama_test SYSTEM PRIVATE ${llama}/include)

@@ -68,6 +68,50 @@ def side_by_side(first, second):
     return [*results, evaluate(other)]
 
 
+def histories(path, cache_type="f16"):
+    """The logits after each token of one sequence, for each way in which it can be decoded."""
+    model = load(path)
+    vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    length = 300
+
+    def decode(steps, threads=2, unified=False):
+        """A step is a batch of (sequence, position). Sequence 1 is the one that counts."""
+        options = llama.llama_context_default_params()
+        options.n_ctx, options.n_seq_max, options.kv_unified = 2048, 3, unified
+        options.n_threads = options.n_threads_batch = threads
+        options.type_k = options.type_v = getattr(llama, "GGML_TYPE_" + cache_type.upper())
+        context = llama.llama_init_from_model(model, options)
+        batch, rows = llama.llama_batch_init(options.n_batch, 0, 1), []
+        for step in steps:
+            batch.n_tokens = len(step)
+            for i, (sequence, position) in enumerate(step):
+                batch.token[i] = (position * position + 37 * sequence) % vocabulary
+                batch.pos[i], batch.logits[i] = position, True
+                batch.n_seq_id[i], batch.seq_id[i][0] = 1, sequence
+            assert llama.llama_decode(context, batch) == 0
+            own = [i for i, (sequence, _) in enumerate(step) if sequence == 1]
+            rows += [llama.llama_get_logits_ith(context, i)[:vocabulary] for i in own]
+        llama.llama_batch_free(batch)
+        llama.llama_free(context)
+        return rows
+
+    def in_steps(size, sequences=(1,)):
+        return [
+            [(s, p) for s in sequences for p in range(first, min(first + size, length))]
+            for first in range(0, length, size)
+        ]
+
+    return [
+        decode(in_steps(length)),
+        decode(in_steps(length), threads=1),
+        decode(in_steps(1)),
+        decode(in_steps(70), threads=3),
+        decode(in_steps(5, (0, 1, 2))),
+        decode(in_steps(1, (0, 1, 2)), unified=True),
+        decode(in_steps(100, (2, 1)), unified=True),
+    ]
+
+
 def footprint(path):
     """Peak bytes, the threads while the model is loaded, and the bytes left after unloading it."""
     model = load(path)

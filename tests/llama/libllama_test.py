@@ -93,6 +93,17 @@ class ModelTest(unittest.TestCase):
     def test_floats_of_an_odd_width(self):
         self.check(self.model(ODD, "f16", attn_q="f32", ffn_up="bf16"), weights=15, tolerance=0.005)
 
+    def test_logits_are_the_same_however_a_sequence_is_decoded(self):
+        for shape, weights, cache in [(TIED, "q4_0", "f16"), (EXPERTS, "q8_0", "q8_0")]:
+            arguments = {"path": self.model(shape, weights), "cache_type": cache}
+            kiln, _ = self.drive(True, "histories", **arguments)
+            for index, history in enumerate(kiln):
+                np.testing.assert_array_equal(history, kiln[0], f"way {index}, {cache} cache")
+            stock, _ = self.drive(False, "histories", **arguments)
+            if cache == "f16":  # The default. ggml has only one way to read a cache of blocks.
+                self.assertFalse((stock == stock[0]).all())
+            self.assertLess(error(kiln[0], stock[0]), 2 * TOLERANCE)
+
     def test_other_types_stay_with_ggml(self):
         stock, _ = self.drive(
             False, path=(path := self.model(TIED, "q8_0", ffn="tq1_0", norm="f32"))

@@ -11,14 +11,23 @@ namespace {
 absl::StatusOr<Description> DescribeLayer(const Context& context, const Workload& workload,
                                           bool transpose_w) {
   const bench::ProductType& type = workload.type;
-  const auto* conv = std::get_if<bench::ConvShape>(&workload.shape);
-  if (conv == nullptr) {
+  if (std::holds_alternative<bench::MatMulShape>(workload.shape)) {
     KILN_ASSIGN_OR_RETURN(const NullOperands operands, NullOperandsOf(workload, transpose_w));
     return DescribeMatMul(context, operands.a, operands.w, operands.c, type.options());
   }
-  if (transpose_w)
-    return absl::InvalidArgumentError("--transpose-w does not apply to convolutions");
+  const auto* conv = std::get_if<bench::ConvShape>(&workload.shape);
+  if (transpose_w) {
+    return absl::InvalidArgumentError(absl::StrCat("--transpose-w does not apply to ",
+                                                   conv != nullptr ? "convolutions" : "attention"));
+  }
   KILN_RETURN_IF_ERROR(workload.Validate());
+  if (conv == nullptr) {
+    const auto& shape = std::get<bench::AttentionShape>(workload.shape);
+    const MutableView rows(nullptr, shape.QueryLayout());
+    const TensorView cache(nullptr, shape.CacheLayout(type));
+    return DescribeAttention(context, {rows, cache, cache}, rows,
+                             bench::AttentionShape::OptionsFor(type));
+  }
   const TensorView image(nullptr, Layout::Strided(type.a, conv->ImageExtents(), {}));
   const MutableView output(nullptr, Layout::Strided(type.c(), conv->OutputExtents(), {}));
   KILN_ASSIGN_OR_RETURN(const Tensor filter, Tensor::Zeros(type.w, conv->FilterExtents()));

@@ -16,6 +16,8 @@ namespace {
 
 absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
   const bench::ProductType& type = workload.type;
+  if (std::holds_alternative<bench::AttentionShape>(workload.shape))
+    return absl::InvalidArgumentError(workload.Name() + ": attention has nothing to tune");
   if (const auto* conv = std::get_if<bench::ConvShape>(&workload.shape)) {
     return TuningProblem::OfConv(Layout::Strided(type.a, conv->ImageExtents(), {}),
                                  Layout::Strided(type.w, conv->FilterExtents(), {}),

@@ -10,6 +10,7 @@
 namespace kiln::cli {
 namespace {
 
+using bench::AttentionShape;
 using bench::ConvShape;
 using bench::MatMulShape;
 using bench::ProductOf;
@@ -24,6 +25,10 @@ Elements ElementsOf(const AnyShape& shape) {
     return {ProductOf(conv->ImageExtents()), ProductOf(conv->FilterExtents()),
             ProductOf(conv->OutputExtents())};
   }
+  if (const auto* attention = std::get_if<AttentionShape>(&shape)) {
+    const int64_t queries = attention->heads * attention->queries * attention->depth;
+    return {queries, 2 * attention->kv_heads * attention->keys * attention->depth, queries};
+  }
   const auto [m, n, k, batch] = std::get<MatMulShape>(shape);
   return {batch * m * k, batch * k * n, batch * m * n};
 }
@@ -37,6 +42,8 @@ std::string NameWith(const Workload& workload, const std::string& shape) {
 }  // namespace
 
 absl::StatusOr<AnyShape> ParseAnyShape(absl::string_view text) {
+  if (text.find_first_of("hH") != text.npos && absl::StrContains(text, '-'))
+    return bench::ParseAttentionShape(text);
   if (text.find_first_of("kK") != text.npos && absl::StrContains(text, '-')) {
     return bench::ParseConvShape(text);
   }
@@ -64,7 +71,10 @@ bool Workload::CanBeCold() const { return ElementsOf(shape).w >= bench::kFewestC
 absl::Status Workload::Validate() const {
   const auto* product = std::get_if<MatMulShape>(&shape);
   const bool f32 = absl::string_view(type.name) == "f32";
-  if (product == nullptr && !f32 && IsFloat(type.a)) {
+  if (const auto* attention = std::get_if<AttentionShape>(&shape)) {
+    KILN_RETURN_IF_ERROR(attention->Validate(type));
+  }
+  if (std::holds_alternative<ConvShape>(shape) && !f32 && IsFloat(type.a)) {
     return absl::InvalidArgumentError("a convolution takes f32, u8i8, i8i8, u8u8 or i8u8");
   }
   if (IsOneShot() && !f32) {

@@ -7,17 +7,19 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kiln/bench/harness/attention_shape.h"
 #include "kiln/bench/harness/conv_shape.h"
 #include "kiln/bench/harness/matmul_shape.h"
 #include "kiln/bench/harness/product_type.h"
 
 namespace kiln::cli {
 
-using AnyShape = std::variant<bench::MatMulShape, bench::ConvShape>;
+using AnyShape = std::variant<bench::MatMulShape, bench::ConvShape, bench::AttentionShape>;
 
 absl::StatusOr<AnyShape> ParseAnyShape(absl::string_view text);
 
-// One product or convolution to time, tune or list. Messages and the manual call it a case.
+// One product, convolution or attention to time, tune or list. Messages and the manual call it a
+// case.
 struct Workload {
   std::string label;
   AnyShape shape;
@@ -27,7 +29,7 @@ struct Workload {
 
   // Such as "gpt2/qkv 16x2304x768 q4_0 cold". Saved runs are matched by it.
   std::string Name() const;
-  // The same with M for the rows. It is empty for a convolution.
+  // The same with M for the rows. It is empty unless this is a product.
   std::string SeriesName() const;
   // Whether W is packed in every call, as that of a batch always is, and a filter never.
   bool IsOneShot() const;

@@ -96,9 +96,11 @@ absl::StatusOr<std::vector<Workload>> ChosenWorkloads(const Context& context,
         notes.insert(absl::StrCat("cases with fewer than ", bench::kFewestColdWeights,
                                   " weights are timed hot"));
       }
-      if (std::holds_alternative<bench::ConvShape>(workload.shape)) {
-        if (choice.one_shot) notes.insert("--one-shot does not apply to convolutions");
-        if (!choice.rows.empty()) notes.insert("--rows does not apply to convolutions");
+      if (!std::holds_alternative<bench::MatMulShape>(workload.shape)) {
+        const std::string kind =
+            std::holds_alternative<bench::ConvShape>(workload.shape) ? "convolutions" : "attention";
+        if (choice.one_shot) notes.insert("--one-shot does not apply to " + kind);
+        if (!choice.rows.empty()) notes.insert("--rows does not apply to " + kind);
       }
       if (names.insert(workload.Name()).second) distinct.push_back(workload);
     }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "kiln/bench/harness/attention_problem.h"
 #include "kiln/bench/harness/kiln_contenders.h"
 #include "kiln/core/base/status_macros.h"
 
@@ -28,6 +29,11 @@ absl::StatusOr<Job> Prepare(const Workload& workload, const Context& context) {
     const auto problem = std::make_shared<bench::ConvProblem>(*conv, workload.type, workload.cold);
     return Job{ContestOn(problem), [=](const Context& on) { return KilnConv(on, *problem); },
                [=] { return PlanConv(context, problem->filter(), conv->options()).status(); }};
+  }
+  if (const auto* attention = std::get_if<bench::AttentionShape>(&workload.shape)) {
+    const auto problem =
+        std::make_shared<bench::AttentionProblem>(*attention, workload.type, workload.cold);
+    return Job{ContestOn(problem), [=](const Context& on) { return problem->Kiln(on); }};
   }
   const auto& shape = std::get<MatMulShape>(workload.shape);
   if (workload.IsOneShot()) {

@@ -21,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/environment.h"
 
 namespace kiln {
 namespace {
@@ -121,6 +122,9 @@ absl::Status ExecutableMemory::AddRegion(int64_t least_bytes) {
   region->older = newest_;
   void* pages = mmap(nullptr, region->bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return FailureOf("mmap");
+  // perf is not told of pages that are moved, so it must see the whole range as code once.
+  if (IsSwitchedOn("KILN_PERF_MAP") && mprotect(pages, region->bytes, PROT_READ | PROT_EXEC) == 0)
+    mprotect(pages, region->bytes, PROT_NONE);
   region->data = static_cast<uint8_t*>(pages);
   const Region* const full = region->older;
   newest_ = region.release();

@@ -445,6 +445,63 @@ KILN_API int32_t kiln_activations_suit(const kiln_activations* activations,
 KILN_API const kiln_source* kiln_activations_source(const kiln_activations* activations);
 KILN_API void kiln_activations_destroy(kiln_activations* activations);
 
+// ---- Attention
+
+// Each is [..., heads, tokens, depth], of floats, with any strides. Query head h reads key-value
+// head h / (heads / key-value heads).
+typedef struct kiln_attention_inputs {
+  kiln_view q;
+  kiln_view k;
+  kiln_view v;
+  // The next two are absent if zeroed. The mask broadcasts to [..., heads, queries, keys]. Floats are
+  // added to the scores, and minus infinity or the type's lowest finite value masks a key. Among
+  // 8-bit integers, zero does.
+  kiln_view mask;
+  kiln_view key_rows;  // i32, [..., keys]: the row of K and V that holds each key. Negative masks it.
+} kiln_attention_inputs;
+
+typedef struct kiln_attention_options {
+  size_t size;
+  const float* scale;  // NULL means 1 / sqrt(depth).
+  // For these two, the last query has the position of the last key.
+  int32_t causal;
+  int64_t window;  // If positive, masks the keys that are this far from the query, or farther.
+  float soft_cap;  // If positive, a score s becomes soft_cap * tanh(s / soft_cap).
+  // A float for each query head, or zeroed. A slope multiplies a mask of floats, or without one minus
+  // the distance to each key. A sink is the score of one more key, whose value is zero.
+  kiln_view alibi_slopes;
+  kiln_view sinks;
+  // "q8_0" or "q4_0" if that input is u8, with ggml's blocks along its last axis. Otherwise NULL.
+  const char* k_type;
+  const char* v_type;
+} kiln_attention_options;
+
+// output = softmax(scale * Q K^T + mask) V. A query's output depends only on that query and on the
+// sequence of its unmasked keys and values. With none, it is zero.
+KILN_API kiln_status kiln_attention(const kiln_context* context, const kiln_attention_inputs* inputs,
+                                    const kiln_view* output, const kiln_attention_options* options,
+                                    const kiln_call* call);
+// The least scratch for that call. The data of the views may be NULL.
+KILN_API kiln_status kiln_attention_scratch_bytes(const kiln_context* context, const kiln_attention_inputs* inputs,
+                                                  const kiln_view* output, const kiln_attention_options* options,
+                                                  const kiln_call* call, size_t* bytes);
+
+// A copy of a layer's options, ready for any number of queries and keys. Its functions are as
+// kiln_plan's.
+typedef struct kiln_attention_plan kiln_attention_plan;
+
+KILN_API kiln_status kiln_plan_attention(const kiln_context* context, const kiln_attention_options* options,
+                                         kiln_attention_plan** plan);
+KILN_API kiln_status kiln_attention_plan_run(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+                                             const kiln_view* output, const kiln_call* call);
+KILN_API kiln_status kiln_attention_plan_scratch_bytes(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+                                                       const kiln_view* output, const kiln_call* call, size_t* bytes);
+KILN_API kiln_status kiln_attention_plan_warm_up(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+                                                 const kiln_view* output, const kiln_call* call);
+KILN_API kiln_status kiln_attention_plan_describe(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+                                                  const kiln_view* output, char* text, size_t capacity);
+KILN_API void kiln_attention_plan_destroy(kiln_attention_plan* plan);
+
 // ---- Tuning
 
 // A list of the shapes and types of calls. Unlike other handles it changes, on one thread at a

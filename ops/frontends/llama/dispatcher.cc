@@ -16,7 +16,7 @@ ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
 namespace kiln::llama {
 namespace {
 
-constexpr const Operation* kOperations[] = {&kMulMat, &kMulMatId, &kGetRows};
+constexpr const Operation* kOperations[] = {&kMulMat, &kMulMatId, &kGetRows, &kFlashAttention};
 constexpr size_t kWorkAlignment = 64;
 
 const Operation* OperationFor(const ggml_tensor& node) {

@@ -38,6 +38,7 @@ struct Operation {
 extern const Operation kMulMat;
 extern const Operation kMulMatId;
 extern const Operation kGetRows;
+extern const Operation kFlashAttention;
 
 // What ggml asks about every node.
 ::ggml::cpu::extra_buffer_type& Dispatcher();

@@ -37,14 +37,15 @@ DType TypeOf(const char* name, nb::dlpack::dtype given) {
                         is_integer ? "int8, uint8, int32 or float32" : "float32"));
 }
 
-TensorView ViewOfArray(const char* name, const nb::ndarray<nb::ro>& array) {
+TensorView ViewOfArray(const char* name, const nb::ndarray<nb::ro>& array,
+                       std::optional<DType> type = std::nullopt) {
   if (array.device_type() != nb::device::cpu::value)
     Raise(PyExc_TypeError, absl::StrFormat("%s is not in the CPU's memory.", name));
   if (array.ndim() > kMaxRank) {
     Raise(PyExc_ValueError,
           absl::StrFormat("%s has %d axes, but the limit is %d.", name, array.ndim(), kMaxRank));
   }
-  Layout layout = {TypeOf(name, array.dtype()), static_cast<int>(array.ndim())};
+  Layout layout = {type ? *type : TypeOf(name, array.dtype()), static_cast<int>(array.ndim())};
   std::copy_n(array.shape_ptr(), layout.rank, layout.extents.begin());
   std::copy_n(array.stride_ptr(), layout.rank, layout.strides.begin());
   return {array.data(), layout};
@@ -140,9 +141,7 @@ std::optional<TensorView> Arrays::Import(const char* name, nb::handle array, boo
       !TryImport(CallPython(AttributeOf(array, "view"), {nb::str("i2")}), for_writing, held)) {
     return std::nullopt;
   }
-  Layout layout = ViewOfArray(name, held).layout();
-  layout.dtype = DType::kBF16;
-  return TensorView(held.data(), layout);
+  return ViewOfArray(name, held, DType::kBF16);
 }
 
 TensorView Arrays::Read(const char* name, nb::handle array, const char* alternative) {
@@ -152,6 +151,14 @@ TensorView Arrays::Read(const char* name, nb::handle array, const char* alternat
         absl::StrFormat("%s must be %sa NumPy or other DLPack array of numbers, in native byte "
                         "order and with strides of whole elements. This %s is not.",
                         name, alternative, nb::inst_name(array).c_str()));
+}
+
+TensorView Arrays::ReadMask(const char* name, nb::handle array) {
+  nb::ndarray<nb::ro>& held = held_.emplace_back();
+  if (TryImport(ResolveTensor(array, /*for_writing=*/false), /*for_writing=*/false, held) &&
+      held.dtype() == nb::dtype<bool>())
+    return ViewOfArray(name, held, DType::kU8);
+  return Read(name, array);
 }
 
 Operand Arrays::ReadOperand(const char* name, nb::handle value) {

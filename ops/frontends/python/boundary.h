@@ -64,6 +64,8 @@ AnyView WithAxis(const AnyView& view, int axes_after) {
 class Arrays {
  public:
   TensorView Read(const char* name, nb::handle array, const char* alternative = "");
+  // An array of numbers, or of booleans, which are read as u8.
+  TensorView ReadMask(const char* name, nb::handle array);
   // A number or an array.
   Operand ReadOperand(const char* name, nb::handle value);
   // Views `out`, having first made it a NumPy array if it is None.
@@ -90,6 +92,7 @@ struct HostContext {
 // Looks up what calls need of NumPy, since nothing can be imported late in shutdown.
 void ImportNumPy();
 
+void DefineAttention(nb::module_& module);
 void DefineConv(nb::module_& module);
 void DefineFiles(nb::module_& module);
 void DefineMatMul(nb::module_& module);

@@ -76,6 +76,7 @@ NB_MODULE(_kiln, module) {  // NOLINT(performance-unnecessary-value-param)
   DefineFiles(module);
   DefineMatMul(module);
   DefineConv(module);
+  DefineAttention(module);
   DefineTuning(module);
 }
 

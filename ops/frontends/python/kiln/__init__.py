@@ -1,4 +1,4 @@
-"""Matrix products and convolutions on kernels generated for the CPU at hand.
+"""Matrix products, convolutions and attention on kernels generated for the CPU at hand.
 
 Arrays are NumPy's, or any others on the CPU that speak DLPack. They are read in place, at any
 strides, and are not held after the call. Every function may be called from many threads at once,
@@ -11,6 +11,7 @@ import importlib as _importlib
 import typing as _typing
 
 from . import _kiln
+from ._attention import attention
 from ._contexts import TuningProblem, info, record
 from ._convolutions import ConvPlan, conv, plan_conv
 from ._kiln import PackedWeights
@@ -23,6 +24,7 @@ __all__ = [
     "PackedWeights",
     "TuneResult",
     "TuningProblem",
+    "attention",
     "conv",
     "info",
     "load",
