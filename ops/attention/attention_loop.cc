@@ -226,6 +226,12 @@ const std::byte* AttentionLoop::NextBlock(const HeadTensor& tensor,
 }
 
 void AttentionLoop::LoadQueries() {
+  // The rows may lie far apart. Asked for together, they arrive together.
+  for (int64_t row = 0; row < all_rows(); ++row) {
+    const AttentionUnit one = UnitOfRow(row);
+    const std::byte* const first = call_.q.Row(HeadOf(one), one.queries.begin);
+    for (int64_t i = 0; i < call_.depth; i += kPanelWidth) __builtin_prefetch(first + i * call_.q.element_bytes);
+  }
   for (int64_t row = 0; row < all_rows(); ++row) {
     const AttentionUnit one = UnitOfRow(row);
     std::byte* const scaled =

@@ -17,21 +17,21 @@ float AsFloat(uint8_t value) { return value; }
 float AsFloat(Float16 value) { return ToFloat(value); }
 float AsFloat(BFloat16 value) { return ToFloat(value); }
 
+template <typename T>
+float FloatAt(const std::byte* element) {
+  T stored;
+  std::memcpy(&stored, element, sizeof(T));
+  return AsFloat(stored);
+}
+
 // Adjacent elements go 16 at a time, since loops of a fixed length become vectors.
 template <typename T>
-void LoadRowOf(const std::byte* row, int64_t stride, int64_t count, float factor, float* values) {
+void LoadRowOf(const std::byte* __restrict row, int64_t stride, int64_t count, float factor, float* __restrict values) {
   int64_t i = 0;
   for (; stride == sizeof(T) && i + kPanelWidth <= count; i += kPanelWidth) {
-    Columns<T> stored;
-    for (int j = 0; j < kPanelWidth; ++j)
-      std::memcpy(&stored[j], row + (i + j) * sizeof(T), sizeof(T));
-    for (int j = 0; j < kPanelWidth; ++j) values[i + j] = AsFloat(stored[j]) * factor;
+    for (int j = 0; j < kPanelWidth; ++j) values[i + j] = FloatAt<T>(row + (i + j) * sizeof(T)) * factor;
   }
-  for (; i < count; ++i) {
-    T stored;
-    std::memcpy(&stored, row + i * stride, sizeof(T));
-    values[i] = AsFloat(stored) * factor;
-  }
+  for (; i < count; ++i) values[i] = FloatAt<T>(row + i * stride) * factor;
 }
 
 // A block is an f16 scale and 32 codes. A byte of Q4_0 holds a code from each half of the block.
@@ -39,9 +39,7 @@ template <int kCodeBits>
 void ExpandRowOf(const std::byte* __restrict block, int64_t count, float* __restrict values) {
   constexpr int kCodeBytes = kCacheBlockDepth * kCodeBits / 8;
   for (int64_t done = 0; done < count; done += kCacheBlockDepth, block += kScaleBytes + kCodeBytes) {
-    Float16 scale;
-    std::memcpy(&scale, block, sizeof(scale));
-    const float factor = ToFloat(scale);
+    const float factor = FloatAt<Float16>(block);
     for (int i = 0; i < kCodeBytes; ++i) {
       const auto code = static_cast<uint8_t>(block[kScaleBytes + i]);
       if constexpr (kCodeBits == 8) {
@@ -54,16 +52,23 @@ void ExpandRowOf(const std::byte* __restrict block, int64_t count, float* __rest
   }
 }
 
+// Returns whether any quotient is NaN.
 template <typename Narrow>
-void StoreRowOf(const Columns<float>& values, int64_t count, std::byte* row, int64_t stride,
-                Narrow narrow) {
-  Columns<decltype(narrow(0.0F))> stored;
-  for (int j = 0; j < kPanelWidth; ++j) stored[j] = narrow(values[j]);
-  if (stride == sizeof(stored[0]) && count == kPanelWidth) {
-    std::memcpy(row, &stored, sizeof(stored));
-    return;
+bool StoreRowOf(const float* __restrict values, float divisor, int64_t count, std::byte* __restrict row, int64_t stride, Narrow narrow) {
+  constexpr int64_t kBytes = sizeof(narrow(0.0F));
+  const auto store = [=](int64_t i, int64_t offset) {
+    const float quotient = values[i] / divisor;
+    const auto stored = narrow(quotient);
+    std::memcpy(row + offset, &stored, kBytes);
+    return quotient != quotient ? 1 : 0;
+  };
+  int any_nan = 0;
+  int64_t i = 0;
+  for (; stride == kBytes && i + kPanelWidth <= count; i += kPanelWidth) {
+    for (int j = 0; j < kPanelWidth; ++j) any_nan |= store(i + j, (i + j) * kBytes);
   }
-  for (int64_t j = 0; j < count; ++j) std::memcpy(row + j * stride, &stored[j], sizeof(stored[j]));
+  for (; i < count; ++i) any_nan |= store(i, i * stride);
+  return any_nan != 0;
 }
 
 }  // namespace
@@ -101,23 +106,17 @@ void ExpandBlockRows(const std::byte* first, int64_t row_bytes, int64_t rows, We
 
 bool StoreQuotients(const float* values, float divisor, int64_t count, std::byte* row, DType type,
                     int64_t stride) {
-  int any_nan = 0;
+  bool any_nan = false;
   RunVectorized([&](auto /*target*/) {
-    for (int64_t i = 0; i < count; i += kPanelWidth) {
-      Columns<float> quotients;
-      for (int j = 0; j < kPanelWidth; ++j) quotients[j] = values[i + j] / divisor;
-      for (int j = 0; j < kPanelWidth; ++j) any_nan |= quotients[j] != quotients[j] ? 1 : 0;
-      const int64_t some = std::min<int64_t>(kPanelWidth, count - i);
-      std::byte* const first = row + i * stride;
-      if (type == DType::kF32)
-        StoreRowOf(quotients, some, first, stride, [](float x) { return x; });
-      else if (type == DType::kF16)
-        StoreRowOf(quotients, some, first, stride, [](float x) { return ToFloat16(x); });
-      else
-        StoreRowOf(quotients, some, first, stride, [](float x) { return ToBFloat16(x); });
-    }
+    const auto store = [&](auto narrow) { any_nan = StoreRowOf(values, divisor, count, row, stride, narrow); };
+    if (type == DType::kF32)
+      store([](float x) { return x; });
+    else if (type == DType::kF16)
+      store([](float x) { return ToFloat16(x); });
+    else
+      store([](float x) { return ToBFloat16(x); });
   });
-  return any_nan != 0;
+  return any_nan;
 }
 
 }  // namespace kiln

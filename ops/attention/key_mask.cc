@@ -18,6 +18,7 @@ namespace kiln {
 namespace {
 
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
+constexpr int64_t kRowsAhead = 2;
 
 float LowestFinite(DType type) {
   if (type == DType::kF16) return ToFloat(Float16{0xFBFF});
@@ -97,6 +98,11 @@ void KeyMask::ReadMask(const KeyBlock& block, int64_t head, int64_t query, Biase
   const std::byte* const first = mask.Row(head, query) + block.first_key * mask.element_bytes;
   const int64_t count = std::min<int64_t>(kBlockKeys, call_.keys);
   const bool adjacent = count == kBlockKeys && mask.element_bytes == BytesOf(mask.dtype);
+  // ListBlocks goes backwards through the queries, where no hardware prefetcher follows it.
+  if (adjacent && query >= kRowsAhead) {
+    for (int64_t at = 0; at < kBlockKeys * mask.element_bytes; at += kCacheLineBytes)
+      __builtin_prefetch(first - kRowsAhead * mask.row_bytes + at);
+  }
   if (mask.element_bytes == 0 || (adjacent && IsOneValue(first, mask.dtype))) {
     const float value = BiasOf(first);
     biases.kind = value == kMasked ? Biases::Kind::kAllMasked : Biases::Kind::kAllZero;

@@ -8,8 +8,15 @@ constexpr CoreModel kGenericModel;
 // Set by timing on an EPYC with 48 KiB of L1 and 1 MiB of L2.
 constexpr CoreModel kZen5Model = {
     // It reads memory faster from one stream, prefetched far ahead, than from two.
-    .one_row_panels = 0,        .prefers_one_stream = true, .waiting_tile_prefetch = 0,
-    .lone_tile_prefetch = 8192, .next_strip_streams = 1,
+    .one_row_panels = 0,
+    .prefers_one_stream = true,
+    .waiting_tile_prefetch = 0,
+    .lone_tile_prefetch = 8192,
+    .next_strip_streams = 1,
+    // Its L2 holds these, and reaching past it costs more than on Zen 3.
+    .quantized_depth = 8192,
+    .packed_rhs_share_of_l2 = 1.0 / 2,
+    .tall_packed_rhs_share_of_l2 = 1.0 / 2,
 };
 
 }  // namespace

@@ -4,9 +4,7 @@
 // Every number that the planner goes by. The values here are Microarchitecture::kGeneric's, and
 // core_model.cc lists how each other core differs. Each group says where its values come from:
 //
-//   Zen 3       Set by timing on Zen 3. `kiln tune` then beat them by 5% on 6 of 94 benchmark
-//   cases,
-//               and four of those findings are folded in. The benchmark was repeated on Zen 2.
+//   Zen 3       Set by timing on Zen 3, and checked on Zen 2.
 //   Zen 2       Set by timing on Zen 2 alone.
 //   Estimated   From instruction counts and the cores' published rates. Only their ratios matter.
 

@@ -108,6 +108,21 @@ TEST_P(PinnedBitsTest, FloatProducts) {
   }
 }
 
+TEST_P(PinnedBitsTest, Attention) {
+  Pin pin(context_, "attention");
+  const AttentionOptions everything = {.scale = 2, .causal = true, .window = 90, .soft_cap = 5,
+                                       .alibi_slopes = pin.Draw(kF32, {4}), .sinks = pin.Draw(kF32, {4})};
+  for (const DType type : kFloats) {
+    for (const AttentionOptions& options : {AttentionOptions(), everything}) {
+      const MutableView output = pin.Draw(type, {4, 9, 20});
+      const AttentionInputs inputs = {pin.Draw(type, {4, 9, 40}), pin.Draw(type, {2, 150, 40}),
+                                      pin.Draw(type, {2, 150, 20}), pin.Draw(type, {9, 150})};
+      ASSERT_THAT(Attention(context_, inputs, output, options), IsOk());
+      pin.Add(output);
+    }
+  }
+}
+
 TEST_P(PinnedBitsTest, BatchesAndGroups) {
   Pin pin(context_, "batches and groups");
   const MutableView batch = pin.Draw(kF32, {2, 3, 5, 19});

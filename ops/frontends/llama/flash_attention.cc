@@ -7,12 +7,13 @@
 #include <functional>
 
 #include "absl/container/inlined_vector.h"
-#include "kiln/ops/frontends/llama/ggml_library.h"
 #include "kiln/ops/frontends/llama/operation.h"
 #include "kiln/ops/frontends/llama/tensor_views.h"
 
 namespace kiln::llama {
 namespace {
+
+constexpr int64_t kBlockDepth = 32;  // Of Q8_0 and of Q4_0.
 
 struct AttentionSources {
   explicit AttentionSources(const ggml_tensor& node)
@@ -36,7 +37,7 @@ std::optional<WeightType> CacheTypeOf(const ggml_tensor& cache) {
 TensorView CacheOf(const ggml_tensor& cache) {
   if (FloatTypeOf(cache.type)) return AxesOf(cache, 4);
   const auto bytes = [&](int axis) { return static_cast<int64_t>(cache.nb[axis]); };
-  const auto row_bytes = static_cast<int64_t>(ggml.ggml_row_size(cache.type, cache.ne[0]));
+  const int64_t row_bytes = cache.ne[0] / kBlockDepth * bytes(0);
   return {cache.data, Layout::Strided(DType::kU8, {cache.ne[3], cache.ne[2], cache.ne[1], row_bytes},
                                       {bytes(3), bytes(2), bytes(1), 1})};
 }
