@@ -29,10 +29,13 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   // Attention runs on the f32 microkernels.
   const int attentions = family.kind == ProductKind::kF32 ? kAttentions : 0;
   for (; result.problems < kProblems + attentions; ++result.problems) {
-    const SeededProblem::Outcome outcome =
-        result.problems < kProblems
-            ? SeededProblem{.kind = family.kind, .max_work = kMaxWork, .seven_bit = seven_bit, .number = result.problems}.Run(random, context)
-            : RunSeededAttention(random, context, 2 * kMaxWork);
+    const SeededProblem::Outcome outcome = result.problems < kProblems
+                                               ? SeededProblem{.kind = family.kind,
+                                                               .max_work = kMaxWork,
+                                                               .seven_bit = seven_bit,
+                                                               .number = result.problems}
+                                                     .Run(random, context)
+                                               : RunSeededAttention(random, context, 2 * kMaxWork);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

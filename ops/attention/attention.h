@@ -33,8 +33,8 @@ struct AttentionInputs {
   // Broadcasts to [..., heads, queries, keys]. Floats are added to the scores, and minus infinity
   // or the type's lowest finite value masks a key. Among 8-bit integers, zero does.
   TensorView mask = {};
-  // For a cache that is paged, or shared by sequences: i32, [..., keys]. Key i is then this row of K
-  // and of V, which may have any number of rows. A negative entry masks the key.
+  // For a cache that is paged, or shared by sequences: i32, [..., keys]. Key i is then this row of
+  // K and of V, which may have any number of rows. A negative entry masks the key.
   TensorView key_rows = {};
 };
 

@@ -230,7 +230,8 @@ void AttentionLoop::LoadQueries() {
   for (int64_t row = 0; row < all_rows(); ++row) {
     const AttentionUnit one = UnitOfRow(row);
     const std::byte* const first = call_.q.Row(HeadOf(one), one.queries.begin);
-    for (int64_t i = 0; i < call_.depth; i += kPanelWidth) __builtin_prefetch(first + i * call_.q.element_bytes);
+    for (int64_t i = 0; i < call_.depth; i += kPanelWidth)
+      __builtin_prefetch(first + i * call_.q.element_bytes);
   }
   for (int64_t row = 0; row < all_rows(); ++row) {
     const AttentionUnit one = UnitOfRow(row);
@@ -344,8 +345,7 @@ void AttentionLoop::ListSeenKeys(const KeyBlock& block, int64_t step_bytes) {
 
 void AttentionLoop::AddValues(const KeyBlock& block, int64_t kv_head,
                               const std::byte* next_values) {
-  const CacheReader::Panels values =
-      reader_.Values(call_, kv_head, block, unit_.value_cols);
+  const CacheReader::Panels values = reader_.Values(call_, kv_head, block, unit_.value_cols);
   ListSeenKeys(block, values.step_bytes);
   TileArgs& args = sum_args_;
   args.b_panel_bytes = values.panel_bytes;

@@ -114,8 +114,7 @@ CacheReader::Panels CacheReader::Values(const AttentionCall& call, int64_t kv_he
                                         const KeyBlock& block, Range cols) {
   const HeadTensor v = BlockOf(call, call.v, kv_head, block);
   if (schedule_.values == AttentionSchedule::Values::kInPlace) {
-    return {v.data + cols.begin * v.element_bytes, kPanelWidth * v.element_bytes,
-            v.row_bytes};
+    return {v.data + cols.begin * v.element_bytes, kPanelWidth * v.element_bytes, v.row_bytes};
   }
   constexpr int64_t kPanelBytes = int64_t{kBlockKeys} * kPanelStepBytes;
   const int64_t keys = KeysInBlock(call);

@@ -26,10 +26,12 @@ float FloatAt(const std::byte* element) {
 
 // Adjacent elements go 16 at a time, since loops of a fixed length become vectors.
 template <typename T>
-void LoadRowOf(const std::byte* __restrict row, int64_t stride, int64_t count, float factor, float* __restrict values) {
+void LoadRowOf(const std::byte* __restrict row, int64_t stride, int64_t count, float factor,
+               float* __restrict values) {
   int64_t i = 0;
   for (; stride == sizeof(T) && i + kPanelWidth <= count; i += kPanelWidth) {
-    for (int j = 0; j < kPanelWidth; ++j) values[i + j] = FloatAt<T>(row + (i + j) * sizeof(T)) * factor;
+    for (int j = 0; j < kPanelWidth; ++j)
+      values[i + j] = FloatAt<T>(row + (i + j) * sizeof(T)) * factor;
   }
   for (; i < count; ++i) values[i] = FloatAt<T>(row + i * stride) * factor;
 }
@@ -38,7 +40,8 @@ void LoadRowOf(const std::byte* __restrict row, int64_t stride, int64_t count, f
 template <int kCodeBits>
 void ExpandRowOf(const std::byte* __restrict block, int64_t count, float* __restrict values) {
   constexpr int kCodeBytes = kCacheBlockDepth * kCodeBits / 8;
-  for (int64_t done = 0; done < count; done += kCacheBlockDepth, block += kScaleBytes + kCodeBytes) {
+  for (int64_t done = 0; done < count;
+       done += kCacheBlockDepth, block += kScaleBytes + kCodeBytes) {
     const float factor = FloatAt<Float16>(block);
     for (int i = 0; i < kCodeBytes; ++i) {
       const auto code = static_cast<uint8_t>(block[kScaleBytes + i]);
@@ -54,7 +57,8 @@ void ExpandRowOf(const std::byte* __restrict block, int64_t count, float* __rest
 
 // Returns whether any quotient is NaN.
 template <typename Narrow>
-bool StoreRowOf(const float* __restrict values, float divisor, int64_t count, std::byte* __restrict row, int64_t stride, Narrow narrow) {
+bool StoreRowOf(const float* __restrict values, float divisor, int64_t count,
+                std::byte* __restrict row, int64_t stride, Narrow narrow) {
   constexpr int64_t kBytes = sizeof(narrow(0.0F));
   const auto store = [=](int64_t i, int64_t offset) {
     const float quotient = values[i] / divisor;
@@ -108,7 +112,9 @@ bool StoreQuotients(const float* values, float divisor, int64_t count, std::byte
                     int64_t stride) {
   bool any_nan = false;
   RunVectorized([&](auto /*target*/) {
-    const auto store = [&](auto narrow) { any_nan = StoreRowOf(values, divisor, count, row, stride, narrow); };
+    const auto store = [&](auto narrow) {
+      any_nan = StoreRowOf(values, divisor, count, row, stride, narrow);
+    };
     if (type == DType::kF32)
       store([](float x) { return x; });
     else if (type == DType::kF16)

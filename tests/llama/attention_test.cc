@@ -32,7 +32,8 @@ class FlashAttentionTest : public GraphTest {
     for (int64_t row = 0; row < kQueries * kSequences; ++row) {
       for (int64_t key = 0; key < kKeys; ++key) {
         const auto distance = static_cast<float>(kKeys - kQueries + row % kQueries - key);
-        mask.push_back(ggml_fp32_to_fp16(distance < 0 || (key + row) % 5 == 0 ? -INFINITY : -distance / 32));
+        mask.push_back(
+            ggml_fp32_to_fp16(distance < 0 || (key + row) % 5 == 0 ? -INFINITY : -distance / 32));
       }
     }
     return Tensor(GGML_TYPE_F16, {kKeys, kQueries, 1, kSequences}, mask.data());
@@ -48,12 +49,14 @@ class FlashAttentionTest : public GraphTest {
     return Run({ggml_cont(c, ggml_permute(c, sums, 0, 2, 1, 3))});
   }
 
-  ggml_tensor* q_ = ggml_permute(context(), Random({kDepth, kHeads, kQueries, kSequences}), 0, 2, 1, 3);
+  ggml_tensor* q_ =
+      ggml_permute(context(), Random({kDepth, kHeads, kQueries, kSequences}), 0, 2, 1, 3);
   ggml_tensor* mask_ = Mask();
 };
 
 TEST_F(FlashAttentionTest, EachTypeOfCacheAndEachOptionIsTaken) {
-  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+  for (const ggml_type type :
+       {GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
     const Cache k = RandomCache(type, {kDepth, kKeys, 2, kSequences});
     const Cache v = RandomCache(type, {2 * kDepth, kKeys, 2, kSequences});
     for (const bool with_options : {false, true}) {
@@ -62,11 +65,13 @@ TEST_F(FlashAttentionTest, EachTypeOfCacheAndEachOptionIsTaken) {
       const float cap = with_options ? 2 : 0;
       ggml_tensor* sinks = with_options ? Random({kHeads}) : nullptr;
       const auto fused = [&](int threads) {
-        ggml_tensor* node = ggml_flash_attn_ext(context(), q_, k.stored, v.stored, mask_, kScale, max_bias, cap);
+        ggml_tensor* node =
+            ggml_flash_attn_ext(context(), q_, k.stored, v.stored, mask_, kScale, max_bias, cap);
         ggml_flash_attn_ext_add_sinks(node, sinks);
         return Run({node}, threads);
       };
-      EXPECT_LE(RelativeError(fused(1), Composed(k.exact, v.exact, max_bias, cap, sinks)), kSinglePrecisionError);
+      EXPECT_LE(RelativeError(fused(1), Composed(k.exact, v.exact, max_bias, cap, sinks)),
+                kSinglePrecisionError);
       EXPECT_EQ(fused(3), fused(1));
     }
   }
@@ -78,16 +83,20 @@ TEST_F(FlashAttentionTest, EachSequenceReadsItsOwnRowsOfASharedCache) {
   for (int32_t key = 0; key < kKeys; ++key) list.push_back(key + 7);
   for (int32_t key = 0; key < kKeys; ++key) list.push_back(3 * key + 1);
   ggml_tensor* rows = Tensor(GGML_TYPE_I32, {kKeys, kSequences}, list.data());
-  ggml_tensor* own = ggml_reshape_4d(context(), ggml_get_rows(context(), cache.exact, ggml_reshape_1d(context(), rows, kKeys * kSequences)),
-                                     kDepth, kKeys, 1, kSequences);
-  const Floats fused = Run({ggml_flash_attn_ext_rows(context(), q_, cache.stored, cache.stored, mask_, rows, kScale, 0, 0)});
+  ggml_tensor* own = ggml_reshape_4d(
+      context(),
+      ggml_get_rows(context(), cache.exact, ggml_reshape_1d(context(), rows, kKeys * kSequences)),
+      kDepth, kKeys, 1, kSequences);
+  const Floats fused = Run({ggml_flash_attn_ext_rows(context(), q_, cache.stored, cache.stored,
+                                                     mask_, rows, kScale, 0, 0)});
   EXPECT_LE(RelativeError(fused, Composed(own, own, 0, 0, nullptr)), kSinglePrecisionError);
 }
 
 TEST_F(FlashAttentionTest, OtherTypesOfCacheStayWithGgml) {
   const Cache cache = RandomCache(GGML_TYPE_Q5_1, {kDepth, kKeys, 2, kSequences});
-  const double error = RelativeError(Run({ggml_flash_attn_ext(context(), q_, cache.stored, cache.stored, mask_, kScale, 0, 0)}),
-                    Composed(cache.exact, cache.exact, 0, 0, nullptr));
+  const double error = RelativeError(
+      Run({ggml_flash_attn_ext(context(), q_, cache.stored, cache.stored, mask_, kScale, 0, 0)}),
+      Composed(cache.exact, cache.exact, 0, 0, nullptr));
   EXPECT_LE(error, 0.02);
 }
 

@@ -58,7 +58,9 @@ class AttentionTest(unittest.TestCase):
         q, k, v = normal(2, 20, 16), normal(1, 80, 16), normal(1, 80, 8)
         slopes, sinks = np.array([0.5, 0.0625]), np.array([1.5, -2])
         distance = np.arange(60, 80)[:, None] - np.arange(80)
-        bias = np.where((distance >= 0) & (distance < 25), -distance * slopes[:, None, None], -np.inf)
+        bias = np.where(
+            (distance >= 0) & (distance < 25), -distance * slopes[:, None, None], -np.inf
+        )
         options = {"scale": 0.7, "soft_cap": 3, "sinks": sinks}
         result = kiln.attention(q, k, v, causal=True, window=25, alibi_slopes=slopes, **options)
         assert_allclose(result, exact(q, k, v, bias, **options), atol=2e-6)
@@ -66,7 +68,9 @@ class AttentionTest(unittest.TestCase):
     def test_a_cache_of_blocks_gives_the_bits_of_its_values(self):
         codes = RANDOM.integers(-128, 128, (1, 40, 2, 32), np.int8)
         scales = normal(1, 40, 2, 1, dtype=np.float16) / 64
-        blocks = np.concatenate([scales.view(np.uint8), codes.view(np.uint8)], -1).reshape(1, 40, 68)
+        blocks = np.concatenate([scales.view(np.uint8), codes.view(np.uint8)], -1).reshape(
+            1, 40, 68
+        )
         values = (codes * scales.astype(np.float32)).reshape(1, 40, 64)
         q = normal(2, 3, 64)
         assert_array_equal(

@@ -88,7 +88,7 @@
 {"convolution, grouped", 0x5A94AC4E81E07FA5},
 {"convolution, groups of 2", 0x8778AB8F0A5B975D},
 {"convolution, stem", 0x2AB9934844F1CD11},
-// The types that came later. Every ISA gave these when they were added.
+// What came later. Every ISA gave these when they were added.
 {"q4_1", 0x6D703C69896F23D9},
 {"q5_0", 0x799E439B7463ECF3},
 {"q5_1", 0x81034D98C5FC7011},
@@ -105,3 +105,4 @@
 {"nbits2 (blocks of 512, f32 scales, integer zero points)", 0x702ACB2605758F13},
 {"nbits4 (blocks of 512, f16 scales, integer zero points)", 0x3D5E395A87931FBA},
 {"nbits8 (blocks of 512, f32 scales, no zero points)", 0x8AEC9DA587679FA3},
+{"attention", 0xF188E25BAE18171D},

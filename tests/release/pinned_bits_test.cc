@@ -110,8 +110,12 @@ TEST_P(PinnedBitsTest, FloatProducts) {
 
 TEST_P(PinnedBitsTest, Attention) {
   Pin pin(context_, "attention");
-  const AttentionOptions everything = {.scale = 2, .causal = true, .window = 90, .soft_cap = 5,
-                                       .alibi_slopes = pin.Draw(kF32, {4}), .sinks = pin.Draw(kF32, {4})};
+  const AttentionOptions everything = {.scale = 2,
+                                       .causal = true,
+                                       .window = 90,
+                                       .soft_cap = 5,
+                                       .alibi_slopes = pin.Draw(kF32, {4}),
+                                       .sinks = pin.Draw(kF32, {4})};
   for (const DType type : kFloats) {
     for (const AttentionOptions& options : {AttentionOptions(), everything}) {
       const MutableView output = pin.Draw(type, {4, 9, 20});

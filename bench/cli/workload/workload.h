@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "kiln/bench/harness/attention_shape.h"
+#include "kiln/bench/harness/attention/attention_shape.h"
 #include "kiln/bench/harness/conv_shape.h"
 #include "kiln/bench/harness/matmul_shape.h"
 #include "kiln/bench/harness/product_type.h"

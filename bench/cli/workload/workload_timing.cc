@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "kiln/bench/harness/attention_problem.h"
+#include "kiln/bench/harness/attention/attention_problem.h"
 #include "kiln/bench/harness/kiln_contenders.h"
 #include "kiln/core/base/status_macros.h"
 

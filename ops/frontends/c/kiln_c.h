@@ -453,11 +453,12 @@ typedef struct kiln_attention_inputs {
   kiln_view q;
   kiln_view k;
   kiln_view v;
-  // The next two are absent if zeroed. The mask broadcasts to [..., heads, queries, keys]. Floats are
-  // added to the scores, and minus infinity or the type's lowest finite value masks a key. Among
-  // 8-bit integers, zero does.
+  // The next two are absent if zeroed. The mask broadcasts to [..., heads, queries, keys]. Floats
+  // are added to the scores, and minus infinity or the type's lowest finite value masks a key.
+  // Among 8-bit integers, zero does.
   kiln_view mask;
-  kiln_view key_rows;  // i32, [..., keys]: the row of K and V that holds each key. Negative masks it.
+  kiln_view
+      key_rows;  // i32, [..., keys]: the row of K and V that holds each key. Negative masks it.
 } kiln_attention_inputs;
 
 typedef struct kiln_attention_options {
@@ -467,8 +468,8 @@ typedef struct kiln_attention_options {
   int32_t causal;
   int64_t window;  // If positive, masks the keys that are this far from the query, or farther.
   float soft_cap;  // If positive, a score s becomes soft_cap * tanh(s / soft_cap).
-  // A float for each query head, or zeroed. A slope multiplies a mask of floats, or without one minus
-  // the distance to each key. A sink is the score of one more key, whose value is zero.
+  // A float for each query head, or zeroed. A slope multiplies a mask of floats, or without one
+  // minus the distance to each key. A sink is the score of one more key, whose value is zero.
   kiln_view alibi_slopes;
   kiln_view sinks;
   // "q8_0" or "q4_0" if that input is u8, with ggml's blocks along its last axis. Otherwise NULL.
@@ -478,28 +479,37 @@ typedef struct kiln_attention_options {
 
 // output = softmax(scale * Q K^T + mask) V. A query's output depends only on that query and on the
 // sequence of its unmasked keys and values. With none, it is zero.
-KILN_API kiln_status kiln_attention(const kiln_context* context, const kiln_attention_inputs* inputs,
-                                    const kiln_view* output, const kiln_attention_options* options,
-                                    const kiln_call* call);
+KILN_API kiln_status kiln_attention(const kiln_context* context,
+                                    const kiln_attention_inputs* inputs, const kiln_view* output,
+                                    const kiln_attention_options* options, const kiln_call* call);
 // The least scratch for that call. The data of the views may be NULL.
-KILN_API kiln_status kiln_attention_scratch_bytes(const kiln_context* context, const kiln_attention_inputs* inputs,
-                                                  const kiln_view* output, const kiln_attention_options* options,
+KILN_API kiln_status kiln_attention_scratch_bytes(const kiln_context* context,
+                                                  const kiln_attention_inputs* inputs,
+                                                  const kiln_view* output,
+                                                  const kiln_attention_options* options,
                                                   const kiln_call* call, size_t* bytes);
 
 // A copy of a layer's options, ready for any number of queries and keys. Its functions are as
 // kiln_plan's.
 typedef struct kiln_attention_plan kiln_attention_plan;
 
-KILN_API kiln_status kiln_plan_attention(const kiln_context* context, const kiln_attention_options* options,
+KILN_API kiln_status kiln_plan_attention(const kiln_context* context,
+                                         const kiln_attention_options* options,
                                          kiln_attention_plan** plan);
-KILN_API kiln_status kiln_attention_plan_run(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+KILN_API kiln_status kiln_attention_plan_run(const kiln_attention_plan* plan,
+                                             const kiln_attention_inputs* inputs,
                                              const kiln_view* output, const kiln_call* call);
-KILN_API kiln_status kiln_attention_plan_scratch_bytes(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
-                                                       const kiln_view* output, const kiln_call* call, size_t* bytes);
-KILN_API kiln_status kiln_attention_plan_warm_up(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
+KILN_API kiln_status kiln_attention_plan_scratch_bytes(const kiln_attention_plan* plan,
+                                                       const kiln_attention_inputs* inputs,
+                                                       const kiln_view* output,
+                                                       const kiln_call* call, size_t* bytes);
+KILN_API kiln_status kiln_attention_plan_warm_up(const kiln_attention_plan* plan,
+                                                 const kiln_attention_inputs* inputs,
                                                  const kiln_view* output, const kiln_call* call);
-KILN_API kiln_status kiln_attention_plan_describe(const kiln_attention_plan* plan, const kiln_attention_inputs* inputs,
-                                                  const kiln_view* output, char* text, size_t capacity);
+KILN_API kiln_status kiln_attention_plan_describe(const kiln_attention_plan* plan,
+                                                  const kiln_attention_inputs* inputs,
+                                                  const kiln_view* output, char* text,
+                                                  size_t capacity);
 KILN_API void kiln_attention_plan_destroy(kiln_attention_plan* plan);
 
 // ---- Tuning

@@ -17,7 +17,12 @@ constexpr int64_t kBlockDepth = 32;  // Of Q8_0 and of Q4_0.
 
 struct AttentionSources {
   explicit AttentionSources(const ggml_tensor& node)
-      : q(*node.src[0]), k(*node.src[1]), v(*node.src[2]), mask(node.src[3]), sinks(node.src[4]), rows(node.src[5]) {}
+      : q(*node.src[0]),
+        k(*node.src[1]),
+        v(*node.src[2]),
+        mask(node.src[3]),
+        sinks(node.src[4]),
+        rows(node.src[5]) {}
 
   const ggml_tensor& q;
   const ggml_tensor& k;
@@ -38,8 +43,9 @@ TensorView CacheOf(const ggml_tensor& cache) {
   if (FloatTypeOf(cache.type)) return AxesOf(cache, 4);
   const auto bytes = [&](int axis) { return static_cast<int64_t>(cache.nb[axis]); };
   const int64_t row_bytes = cache.ne[0] / kBlockDepth * bytes(0);
-  return {cache.data, Layout::Strided(DType::kU8, {cache.ne[3], cache.ne[2], cache.ne[1], row_bytes},
-                                      {bytes(3), bytes(2), bytes(1), 1})};
+  return {cache.data,
+          Layout::Strided(DType::kU8, {cache.ne[3], cache.ne[2], cache.ne[1], row_bytes},
+                          {bytes(3), bytes(2), bytes(1), 1})};
 }
 
 // ggml can also repeat a shorter axis, which no model asks for.
@@ -60,7 +66,8 @@ absl::InlinedVector<float, 128> AlibiSlopes(int64_t heads, float max_bias) {
   absl::InlinedVector<float, 128> slopes(max_bias > 0 ? heads : 0);
   const auto first = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(heads)));
   for (int64_t head = 0; head < std::ssize(slopes); ++head) {
-    const double power = head < first ? static_cast<double>(head + 1) : static_cast<double>(head - first) + 0.5;
+    const double power =
+        head < first ? static_cast<double>(head + 1) : static_cast<double>(head - first) + 0.5;
     slopes[head] = static_cast<float>(std::exp2(-max_bias * power / static_cast<double>(first)));
   }
   return slopes;
@@ -97,6 +104,7 @@ int64_t NoWorkBytes(const ggml_tensor& /*node*/, int /*threads*/) { return 0; }
 
 }  // namespace
 
-const Operation kFlashAttention = {GGML_OP_FLASH_ATTN_EXT, TakesFlashAttention, NoWorkBytes, RunFlashAttention};
+const Operation kFlashAttention = {GGML_OP_FLASH_ATTN_EXT, TakesFlashAttention, NoWorkBytes,
+                                   RunFlashAttention};
 
 }  // namespace kiln::llama

@@ -98,7 +98,8 @@ TEST_P(AttentionTest, MaskedKeysChangeNoBitWhereverTheyLieAndWhateverTheyHold) {
 }
 
 TEST_P(AttentionTest, KeyRowsGiveTheBitsOfAGatheredCache) {
-  // A stretch of consecutive rows with gaps, scattered rows, and a stretch that ends with the cache.
+  // A stretch of consecutive rows with gaps, scattered rows, and a stretch that ends with the
+  // cache.
   Values rows, present;
   for (int i = 0; i < 128; ++i) rows.push_back(i % 50 == 49 ? -1 : i + 3);
   for (int i = 0; i < 64; ++i) rows.push_back(i % 9 == 0 ? -7 : Between(0, 199));
@@ -118,10 +119,13 @@ TEST_P(AttentionTest, KeyRowsGiveTheBitsOfAGatheredCache) {
   for (const MutableView& v : {Random(DType::kF16, {2, 200, 16}), transposed}) {
     for (const int64_t queries : {1, 20}) {
       const TensorView q = Random(DType::kF32, {4, queries, 16});
-      EXPECT_TRUE(Holds(Attend({q, k, v, {}, key_rows}), Elements(Attend({q, gathered(k), gathered(v)}))));
+      EXPECT_TRUE(
+          Holds(Attend({q, k, v, {}, key_rows}), Elements(Attend({q, gathered(k), gathered(v)}))));
     }
   }
-  EXPECT_THAT(Attention(context_, {k, k, k, {}, Make(DType::kI32, {2}, {0, 200})}, Make(DType::kF32, {2, 200, 16})).message(),
+  EXPECT_THAT(Attention(context_, {k, k, k, {}, Make(DType::kI32, {2}, {0, 200})},
+                        Make(DType::kF32, {2, 200, 16}))
+                  .message(),
               testing::HasSubstr("key_rows holds 200, but K and V have 200 rows"));
 }
 

@@ -42,8 +42,8 @@ def attention(
     A query's output depends only on that query and on the sequence of its unmasked keys and values.
     With none it is zero.
 
-    With `soft_cap`, a score s becomes soft_cap * tanh(s / soft_cap). `alibi_slopes` and `sinks` have
-    a value for each query head. A slope multiplies an additive mask, or without one minus the
+    With `soft_cap`, a score s becomes soft_cap * tanh(s / soft_cap). `alibi_slopes` and `sinks`
+    have a value for each query head. A slope multiplies an additive mask, or without one minus the
     distance to each key. A sink is the score of one more key, whose value is zero. With `k_type` or
     `v_type`, that array is uint8, and its last axis holds ggml's blocks.
     """
@@ -62,11 +62,15 @@ def attention(
         if isinstance(q, np.ndarray):
             return np.empty(shape, q.dtype)
         if not hasattr(q, "new_empty"):
-            raise TypeError("q is bfloat16, which NumPy lacks. Pass an array for the result as out.")
+            raise TypeError(
+                "q is bfloat16, which NumPy lacks. Pass an array for the result as out."
+            )
         return q.new_empty(shape)
 
     mask, slopes, sinks = map(_in_single_precision, (mask, alibi_slopes, sinks))
-    return _kiln.attention(context(threads), q, k, v, mask, slopes, sinks, options, out, allocate_bf16)
+    return _kiln.attention(
+        context(threads), q, k, v, mask, slopes, sinks, options, out, allocate_bf16
+    )
 
 
 def _in_single_precision(array: Any) -> Any:

@@ -71,9 +71,30 @@ def matmul_groups(
 ) -> list[Any]: ...
 
 class AttentionOptions:
-    def __init__(self, scale: float | None, causal: bool, window: int, soft_cap: float, k_type: str, v_type: str, /) -> None: ...
+    def __init__(
+        self,
+        scale: float | None,
+        causal: bool,
+        window: int,
+        soft_cap: float,
+        k_type: str,
+        v_type: str,
+        /,
+    ) -> None: ...
 
-def attention(context: Context, q: object, k: object, v: object, mask: object, alibi_slopes: object, sinks: object, options: AttentionOptions, out: object, allocate_bf16: Callable[[list[int]], object], /) -> Any: ...
+def attention(
+    context: Context,
+    q: object,
+    k: object,
+    v: object,
+    mask: object,
+    alibi_slopes: object,
+    sinks: object,
+    options: AttentionOptions,
+    out: object,
+    allocate_bf16: Callable[[list[int]], object],
+    /,
+) -> Any: ...
 def rank_of(name: str, array: object, /) -> int: ...
 def conv(
     context: Context, a: object, w: object, geometry: ConvGeometry, steps: _Steps, out: object, /

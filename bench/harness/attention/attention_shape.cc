@@ -1,4 +1,4 @@
-#include "kiln/bench/harness/attention_shape.h"
+#include "kiln/bench/harness/attention/attention_shape.h"
 
 #include <vector>
 

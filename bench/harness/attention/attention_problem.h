@@ -1,12 +1,12 @@
-#ifndef KILN_BENCH_HARNESS_ATTENTION_PROBLEM_H_
-#define KILN_BENCH_HARNESS_ATTENTION_PROBLEM_H_
+#ifndef KILN_BENCH_HARNESS_ATTENTION_ATTENTION_PROBLEM_H_
+#define KILN_BENCH_HARNESS_ATTENTION_ATTENTION_PROBLEM_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
-#include "kiln/bench/harness/attention_shape.h"
+#include "kiln/bench/harness/attention/attention_shape.h"
 #include "kiln/bench/harness/contest.h"
 
 namespace kiln::bench {
@@ -44,4 +44,4 @@ Contest ContestOn(const std::shared_ptr<AttentionProblem>& problem);
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_HARNESS_ATTENTION_PROBLEM_H_
+#endif  // KILN_BENCH_HARNESS_ATTENTION_ATTENTION_PROBLEM_H_

@@ -1,5 +1,5 @@
-#ifndef KILN_BENCH_HARNESS_ATTENTION_SHAPE_H_
-#define KILN_BENCH_HARNESS_ATTENTION_SHAPE_H_
+#ifndef KILN_BENCH_HARNESS_ATTENTION_ATTENTION_SHAPE_H_
+#define KILN_BENCH_HARNESS_ATTENTION_ATTENTION_SHAPE_H_
 
 #include <cstdint>
 #include <string>
@@ -36,4 +36,4 @@ absl::StatusOr<AttentionShape> ParseAttentionShape(absl::string_view text);
 
 }  // namespace kiln::bench
 
-#endif  // KILN_BENCH_HARNESS_ATTENTION_SHAPE_H_
+#endif  // KILN_BENCH_HARNESS_ATTENTION_ATTENTION_SHAPE_H_

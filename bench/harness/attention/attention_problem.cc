@@ -1,4 +1,4 @@
-#include "kiln/bench/harness/attention_problem.h"
+#include "kiln/bench/harness/attention/attention_problem.h"
 
 #include <algorithm>
 #include <cmath>
