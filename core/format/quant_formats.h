@@ -25,7 +25,6 @@ using internal::QuantLayout;
 inline constexpr int kMaxBlockDepth = 64;
 inline constexpr int kMaxSpanBlocks = 16;
 inline constexpr int kLongestSpan = 512;
-inline constexpr int kMaxSpanDepth = 256;  // Of ggml's types.
 // Activations are quantised to codes of at most this magnitude.
 inline constexpr int kLargestActivation = 127;
 

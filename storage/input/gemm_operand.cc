@@ -31,7 +31,7 @@ absl::Status GemmOperand::Fill(const PanelRequest& request) const {
   if (kind == InputKind::kPacked) {
     const PackedView view = Packed();
     if (view.quant.empty() || request.format != view.format ||
-        request.lines.begin % kPanelWidth != 0 || request.depth.begin % kMaxSpanDepth != 0)
+        request.lines.begin % kPanelWidth != 0 || request.depth.begin % kMaxBlockDepth != 0)
       return PanelExtractor(view).Fill(request);
     const int64_t first = request.lines.begin / kPanelWidth;
     ExpandBlocks(view, {first, first + request.panels()}, request.depth, request.target);

@@ -30,8 +30,8 @@ NEVER: list[Any] = [
     np.float16,
 ]
 
-NUMBERS = {"scale", "bias", "a_zero_point", "w_zero_point", "seconds"}
-FLAGS = {"quantize_activations", "fast_math", "channels_first", "verify", "cold"}
+NUMBERS = {"scale", "bias", "a_zero_point", "w_zero_point", "seconds", "soft_cap"}
+FLAGS = {"quantize_activations", "fast_math", "channels_first", "verify", "cold", "causal"}
 
 
 def wrong_values(parameter: inspect.Parameter) -> list[Any]:
@@ -44,6 +44,8 @@ def wrong_values(parameter: inspect.Parameter) -> list[Any]:
         values += [1.5, 1.0, -1, 2**63]
     if parameter.name not in NUMBERS | {"n", "k"}:
         values += [10**12]
+    if parameter.name in {"mask", "alibi_slopes", "sinks"}:  # These take lists and doubles.
+        values = [one for one in values if not isinstance(one, (list, np.ndarray, np.bool_))]
     return values
 
 
@@ -55,6 +57,7 @@ class ArgumentsTest(unittest.TestCase):
             "matmul_groups": {"groups": [(MATRIX, PACKED)]},
             "conv": {"a": IMAGE, "w": IMAGE},
             "plan_conv": {"w": IMAGE},
+            "attention": dict.fromkeys("qkv", np.ones((1, 3, 32), np.float32)),
             "pack": {"w": MATRIX, "type": "nbits4"},
             "pack_blocks": {"data": bytes(18), "type": "q4_0", "n": 1, "k": 32},
             "pack_nbits": {"codes": bytes(16), "scales": np.ones(1, "f4"), "n": 1, "k": 32},

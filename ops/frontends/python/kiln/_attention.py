@@ -49,10 +49,12 @@ def attention(
     """
     if scale is not None and (isinstance(scale, bool) or not isinstance(scale, numbers.Real)):
         raise TypeError(complaint("scale", scale, "a number or None"))
+    if scale is not None and not abs(scale) <= float(np.finfo(np.float32).max):
+        raise ValueError(complaint("scale", scale, "a finite float32"))
     options = _kiln.AttentionOptions(
         None if scale is None else float(scale),
         flag("causal", causal),
-        0 if window is None else integer("window", window, 1, 2**62),
+        0 if window is None else integer("window", window, 1, 2**31 - 1),
         0 if soft_cap is None else positive_number("soft_cap", soft_cap),
         "auto" if k_type is None else weight_type("k_type", k_type),
         "auto" if v_type is None else weight_type("v_type", v_type),
