@@ -12,13 +12,13 @@ def stem_of(cpu: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", cpu.lower()))
 
 
-def _write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(path.name + ".new")
     draft.write_text(text)
     draft.replace(path)
 
 
-def _filled(text: str, tables: dict[str, str]) -> str:
+def filled(text: str, tables: dict[str, str]) -> str:
     """Replaces what stands between <!-- table NAME --> and <!-- end -->."""
     for name, table in tables.items():
         place = re.search(f"<!-- table {re.escape(name)} -->\n(.*?)<!-- end -->", text, re.DOTALL)
@@ -41,8 +41,8 @@ def write(
         front = front.replace(AFTER_SUMMARIES, section + AFTER_SUMMARIES)
     if picture:
         tables = tables | {"plot": f"![Kiln's and ggml's speed against M]({stem}.svg)\n"}
-    results, front = _filled(results, tables), _filled(front, {stem: summary})
+    results, front = filled(results, tables), filled(front, {stem: summary})
     if picture:
-        _write_atomically(folder / f"{stem}.svg", picture)
-    _write_atomically(page, results)
-    _write_atomically(front_page, front)
+        write_atomically(folder / f"{stem}.svg", picture)
+    write_atomically(page, results)
+    write_atomically(front_page, front)

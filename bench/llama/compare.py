@@ -1,7 +1,7 @@
 """Times llama.cpp's own programs with and without the plug-in, in alternating processes.
 
-A round runs stock with flash attention, Kiln, stock without it, and Kiln again. Kiln has
-llama.cpp's default setting. Each side's figure is its best.
+A round runs stock with flash attention, Kiln with llama.cpp's default setting, and stock without
+flash attention. Each side's figure is its best.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", nargs="+", type=int, default=threads, help="default: %(default)s")
     add("--depths", nargs="+", type=int, default=[0], help="tokens already in the context")
     add("--layers", type=int, help="cut the random models to this many layers")
-    add("--rounds", type=int, default=1, help="default: %(default)s")
+    add("--rounds", type=int, default=2, help="default: %(default)s")
     add("--write-docs", action="store_true", help="put the tables into the manual")
     arguments = parser.parse_args()
     if min(*arguments.threads, arguments.rounds, arguments.layers or 1) < 1:
@@ -139,7 +139,7 @@ def time_once(
 def contest(model: Path, threads: int, arguments: argparse.Namespace) -> list[Contender]:
     """Stock with flash attention, stock without, and Kiln."""
     on, off, kiln = Contender(False, "on"), Contender(False, "off"), Contender(True, "auto")
-    for contender in [on, kiln, off, kiln] * arguments.rounds:
+    for contender in [on, kiln, off] * arguments.rounds:
         time_once(contender, model, threads, arguments)
     return [on, off, kiln]
 
@@ -199,13 +199,14 @@ def main() -> None:
         machine += f", with only Kiln capped at {cap}"
     tables = {}
     if len(speed) > 1:
-        tables["llama-speed"] = f"Tokens a second, stock → Kiln, on {machine}:\n\n{markdown(speed)}"
+        name = "llama-speed" if arguments.depths == [0] else "llama-depths"
+        tables[name] = f"Tokens a second, stock → Kiln, on {machine}:\n\n{markdown(speed)}"
     if len(loading) > 1:
         tables["llama-loading"] = markdown(loading)
     print(*tables.values(), sep="\n")
     if arguments.write_docs:
         manual = ROOT / "docs/frontends/llama-cpp.md"
-        page._write_atomically(manual, page._filled(manual.read_text(), tables))
+        page.write_atomically(manual, page.filled(manual.read_text(), tables))
 
 
 if __name__ == "__main__":
