@@ -79,9 +79,11 @@ TEST_F(FlashAttentionTest, EachTypeOfCacheAndEachOptionIsTaken) {
 
 TEST_F(FlashAttentionTest, EachSequenceReadsItsOwnRowsOfASharedCache) {
   const Cache cache = RandomCache(GGML_TYPE_F16, {kDepth, 3 * kKeys, 1});
-  std::vector<int32_t> list;
-  for (int32_t key = 0; key < kKeys; ++key) list.push_back(key + 7);
-  for (int32_t key = 0; key < kKeys; ++key) list.push_back(3 * key + 1);
+  std::vector<int32_t> list(kSequences * kKeys);
+  for (int32_t key = 0; key < kKeys; ++key) {
+    list[key] = key + 7;
+    list[kKeys + key] = 3 * key + 1;
+  }
   ggml_tensor* rows = Tensor(GGML_TYPE_I32, {kKeys, kSequences}, list.data());
   ggml_tensor* own = ggml_reshape_4d(
       context(),

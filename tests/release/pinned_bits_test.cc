@@ -36,7 +36,7 @@ class Pin : public FixedInputs {
   Pin& operator=(const Pin&) = delete;
 
   ~Pin() {
-    static const auto& pinned = *new std::map<std::string, uint64_t>{
+    const std::map<std::string, uint64_t> pinned = {
 #include "kiln/tests/release/digests.inc"
     };
     const auto found = pinned.find(name_);

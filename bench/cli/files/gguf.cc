@@ -30,7 +30,6 @@ constexpr int kDeepestGgufArray = 8;
 // By the type of a value: u8, i8, u16, i16, u32, i32, f32, bool, string, array, u64, i64, f64.
 constexpr auto kGgufValueBytes = std::to_array<int>({1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8});
 constexpr uint64_t kGgufString = 8;
-constexpr uint64_t kGgufArray = 9;
 constexpr bool IsGgufInteger(uint64_t type) { return type <= 5 || type == 10 || type == 11; }
 
 // By ggml's number, ten to a line. The empty ones are retired.
