@@ -26,10 +26,12 @@ def load(path, mmap=True):
     return model
 
 
-def evaluate(model, threads=1, batch=7, lora=None):
+def evaluate(model, threads=1, batch=7, lora=None, flash=True):
     """The logits after every seventh token."""
     options = llama.llama_context_default_params()
     options.n_ctx = 256
+    if not flash:
+        options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
     options.n_batch = options.n_ubatch = 32
     options.n_threads = options.n_threads_batch = threads
     context = llama.llama_init_from_model(model, options)

@@ -149,12 +149,14 @@ class ModelTest(unittest.TestCase):
 
     def test_weights_that_would_not_fit_stay_with_ggml(self):
         path, meminfo = self.model(TIED, "q8_0"), self.directory / "meminfo"
-        stock, _ = self.drive(False, path=path)
+        # Without flash attention, Kiln runs nothing but the weights that it takes.
+        variants = [{"flash": False}, {"flash": False, "mmap": False}]
+        stock, _ = self.drive(False, path=path, variants=variants[:1])
         preload = f"{PLUGIN} {ROOT}/build/tests/llama/libscarce_memory.so"
         env = {"LD_PRELOAD": preload, "FAKE_MEMINFO": str(meminfo)}
         for kib, taken in {0: 0, 1024: 9}.items():
             meminfo.write_text(f"MemAvailable: {kib} kB\n")
-            kiln, log = self.drive(True, path=path, variants=[{}, {"mmap": False}], env=env)
+            kiln, log = self.drive(True, path=path, variants=variants, env=env)
             self.assertRegex(log, f"took {taken} weights.* other {15 - taken} .* stay with ggml")
             np.testing.assert_array_equal(kiln[0], kiln[1])
             self.assertLessEqual(error(kiln[0], stock[0]), TOLERANCE if taken else 0)
