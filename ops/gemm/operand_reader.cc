@@ -101,6 +101,12 @@ class QuantizingReader final : public OperandReader {
                      FetchedBlock& fetched) const override {
     PointAt(means.scratch.data, 1, means.scratch.panel_bytes, block.tile.a_step_bytes, fetched);
     if (SkipsCopy(operand, block, means)) return absl::OkStatus();
+    // Blocks that lie side by side often need just the rows that the last one did.
+    FetchedBlock::Held& held = fetched.held;
+    if (held.asked_lines == block.lines && held.channels == block.depth &&
+        held.origin == operand.origin)
+      return absl::OkStatus();
+    held = {.asked_lines = block.lines, .channels = block.depth, .origin = operand.origin};
     return QuantizeRows(operand, block.lines, block.depth, block.tile.activations(), means.scratch,
                         means.kernels);
   }

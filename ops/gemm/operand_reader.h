@@ -26,8 +26,9 @@ struct FetchedBlock {
   // What the reader last left in scratch, so that it need not copy the same again.
   struct Held {
     Range asked_lines;
-    Range channels;
+    Range channels;  // Of an image. For a matrix, its depth.
     StagedImage::Band band;
+    int64_t origin = 0;
   } held;
 };
 
