@@ -49,6 +49,8 @@ struct Draft {
   }
   // Whether prepacked panels come from memory.
   bool streams_rhs_panels() const {
+    // A quantised matrix is one of a model's many, so it comes from memory however small it is.
+    if (TraitsOf(problem.kind).quantized) return rhs_is_prepacked();
     return rhs_is_prepacked() && static_cast<double>(n) * static_cast<double>(RhsBytes(k)) >
                                      static_cast<double>(ShareOfL2(core.cached_rhs_share_of_l2));
   }
