@@ -92,6 +92,12 @@ TEST(PlannerTest, OneRowStreamsAsItsCoreLikes) {
   EXPECT_LT(PlanOn(Zen5(), problem).tile.panels(), 4);
 }
 
+TEST(PlannerTest, AnExpertsSmallMatrixIsPrefetched) {
+  const Problem problem = QuantizedProblem(1, 512, 1024, WeightType::kQ4_K);
+  for (const CpuFacts& cpu : {Server(), Zen5()})
+    EXPECT_GT(PlanOn(cpu, problem).tile.prefetch_lines, 0);
+}
+
 TEST(PlannerTest, OnlyWeightsThatOutgrowTheCacheArePrefetched) {
   const Problem problem = PackedProblem(8, 256, 256);
   EXPECT_EQ(PlanOn(Server(), problem).tile.prefetch_lines, 0);
