@@ -12,20 +12,19 @@ namespace kiln {
 namespace {
 
 namespace a64 = asmjit::a64;
-using Inst = a64::Inst;
 using a64::x;
 
 constexpr int kStack = a64::Gp::kIdSp;
 // x1 to x15 and x19 to x28. x18 belongs to the platform.
 constexpr uint32_t kFreeGps = 0x1FF8FFFE;
-constexpr a64::GpX kAddressScratch = a64::x16;
-constexpr a64::GpX kValueScratch = a64::x17;
+constexpr a64::Gp kAddressScratch = a64::x16;
+constexpr a64::Gp kValueScratch = a64::x17;
 // d8 to d15, then x19 to x28.
 constexpr int kSavedBytes = 8 * 8 + 10 * 8;
 
 // The first `bytes` bytes of a vector, as ldr and str name them.
 a64::Vec Scalar(Vec vec, int bytes) {
-  const a64::VecV v(vec.id);
+  const a64::Vec v = a64::v(vec.id);
   if (bytes == 1) return v.b();
   if (bytes == 2) return v.h();
   if (bytes == 4) return v.s();
@@ -35,7 +34,7 @@ a64::Vec Scalar(Vec vec, int bytes) {
 
 // The element of `bytes` bytes that starts at byte `first`.
 a64::Vec Element(Vec vec, int first, int bytes) {
-  const a64::VecV v(vec.id);
+  const a64::Vec v = a64::v(vec.id);
   if (bytes == 1) return v.b(first);
   if (bytes == 2) return v.h(first / 2);
   if (bytes == 4) return v.s(first / 4);
@@ -58,12 +57,13 @@ void ArmEmitter::TransferSaved(bool save) {
   int offset = 0;
   for (int id = 8; id < 16; id += 2, offset += 16) {
     if (vecs().touched(id) || vecs().touched(id + 1))
-      as_.emit(save ? Inst::kIdStp_v : Inst::kIdLdp_v, a64::d(id), a64::d(id + 1),
+      as_.emit(save ? a64::Inst::kIdStp_v : a64::Inst::kIdLdp_v, a64::d(id), a64::d(id + 1),
                a64::ptr(a64::sp, offset));
   }
   for (int id = 19; id < 29; id += 2, offset += 16) {
     if (gps().touched(id))
-      as_.emit(save ? Inst::kIdStp : Inst::kIdLdp, x(id), x(id + 1), a64::ptr(a64::sp, offset));
+      as_.emit(save ? a64::Inst::kIdStp : a64::Inst::kIdLdp, x(id), x(id + 1),
+               a64::ptr(a64::sp, offset));
   }
 }
 
@@ -82,7 +82,7 @@ void ArmEmitter::EmitExit() {
 
 void ArmEmitter::AddOffset(const a64::Gp& d, const a64::Gp& base, int64_t offset) {
   // An immediate has twelve bits, which may be shifted up by twelve.
-  const asmjit::InstId instruction = offset < 0 ? Inst::kIdSub : Inst::kIdAdd;
+  const asmjit::InstId instruction = offset < 0 ? a64::Inst::kIdSub : a64::Inst::kIdAdd;
   int64_t rest = std::abs(offset);
   as_.emit(instruction, d, base, rest & 0xFFF);
   for (rest &= ~int64_t{0xFFF}; rest > 0; rest -= 0xFFF000)
@@ -143,9 +143,10 @@ void ArmEmitter::AddWord(Address d, Address source) {
 }
 
 void ArmEmitter::Prefetch(Address address, Gp offset) {
-  // asmjit has no prfm. This is its register-offset form, as pldl1keep.
-  const uint32_t base = Bare(address).baseId();
-  as_.embedUInt32(0xF8A06800 | static_cast<uint32_t>(offset.id) << 16 | base << 5);
+  // Debian's asmjit has no prfm. This is its register-offset form, as pldl1keep.
+  const uint32_t base = asmjit_compat::BaseId(Bare(address));
+  const uint32_t instruction = 0xF8A06800 | static_cast<uint32_t>(offset.id) << 16 | base << 5;
+  as_.embed(&instruction, sizeof instruction);
 }
 
 void ArmEmitter::Load(Vec d, Address source, int bytes) {
@@ -164,7 +165,7 @@ void ArmEmitter::LoadPiece(Vec d, int first, Address source, int bytes) {
 
 // A NEON vector has only one slice.
 void ArmEmitter::InsertSlice(Vec /*d*/, int /*slice*/, VecSource /*source*/) {
-  as_.reportError(asmjit::kErrorInvalidElementIndex);
+  Fail("NEON has no second slice");
 }
 
 void ArmEmitter::Store(Address d, Vec source, int first, int bytes) {

@@ -54,7 +54,7 @@ class ArmEmitter final : public AsmjitEmitter {
 
   // For the recipes that are particular to Arm.
   asmjit::a64::Assembler& assembler() { return as_; }
-  static asmjit::a64::VecV V(Vec vec) { return asmjit::a64::VecV(vec.id); }
+  static asmjit::a64::Vec V(Vec vec) { return asmjit::a64::v(vec.id); }
   // The address in a register, for instructions that take no offset.
   asmjit::a64::Mem Bare(Address address);
 

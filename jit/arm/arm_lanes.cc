@@ -6,11 +6,10 @@ namespace kiln {
 namespace {
 
 namespace a64 = asmjit::a64;
-using Inst = a64::Inst;
 
 // A whole vector, as elements of this size.
 a64::Vec AsElements(Vec vec, int bytes) {
-  const a64::VecV v(vec.id);
+  const a64::Vec v = a64::v(vec.id);
   if (bytes == 1) return v.b16();
   if (bytes == 2) return v.h8();
   return bytes == 4 ? v.s4() : v.d2();
@@ -20,23 +19,23 @@ a64::Vec AsElements(Vec vec, int bytes) {
 asmjit::InstId InstructionFor(LaneOp op) {
   switch (op) {
       // clang-format off
-    case LaneOp::kAddF32: return Inst::kIdFadd_v;
-    case LaneOp::kSubF32: return Inst::kIdFsub_v;
-    case LaneOp::kMulF32: return Inst::kIdFmul_v;
-    case LaneOp::kDivF32: return Inst::kIdFdiv_v;
-    case LaneOp::kMinF32: return Inst::kIdFmin_v;
-    case LaneOp::kMaxF32: return Inst::kIdFmax_v;
-    case LaneOp::kAddProductF32: return Inst::kIdFmla_v;
-    case LaneOp::kAddI32: return Inst::kIdAdd_v;
-    case LaneOp::kSubI32: return Inst::kIdSub_v;
-    case LaneOp::kMulI32: return Inst::kIdMul_v;
-    case LaneOp::kMinI32: return Inst::kIdSmin_v;
-    case LaneOp::kMaxI32: return Inst::kIdSmax_v;
-    case LaneOp::kGreaterI32: return Inst::kIdCmgt_v;
-    case LaneOp::kAnd: return Inst::kIdAnd_v;
-    case LaneOp::kOr: return Inst::kIdOrr_v;
-    case LaneOp::kXor: return Inst::kIdEor_v;
-    default: return Inst::kIdNone;
+    case LaneOp::kAddF32: return a64::Inst::kIdFadd_v;
+    case LaneOp::kSubF32: return a64::Inst::kIdFsub_v;
+    case LaneOp::kMulF32: return a64::Inst::kIdFmul_v;
+    case LaneOp::kDivF32: return a64::Inst::kIdFdiv_v;
+    case LaneOp::kMinF32: return a64::Inst::kIdFmin_v;
+    case LaneOp::kMaxF32: return a64::Inst::kIdFmax_v;
+    case LaneOp::kAddProductF32: return a64::Inst::kIdFmla_v;
+    case LaneOp::kAddI32: return a64::Inst::kIdAdd_v;
+    case LaneOp::kSubI32: return a64::Inst::kIdSub_v;
+    case LaneOp::kMulI32: return a64::Inst::kIdMul_v;
+    case LaneOp::kMinI32: return a64::Inst::kIdSmin_v;
+    case LaneOp::kMaxI32: return a64::Inst::kIdSmax_v;
+    case LaneOp::kGreaterI32: return a64::Inst::kIdCmgt_v;
+    case LaneOp::kAnd: return a64::Inst::kIdAnd_v;
+    case LaneOp::kOr: return a64::Inst::kIdOrr_v;
+    case LaneOp::kXor: return a64::Inst::kIdEor_v;
+    default: return a64::Inst::kIdNone;
       // clang-format on
   }
 }
@@ -58,7 +57,8 @@ void ArmEmitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
       break;
     case LaneOp::kToF32:
     case LaneOp::kRoundToI32:
-      as_.emit(op == LaneOp::kToF32 ? Inst::kIdScvtf_v : Inst::kIdFcvtns_v, V(d).s4(), V(a).s4());
+      as_.emit(op == LaneOp::kToF32 ? a64::Inst::kIdScvtf_v : a64::Inst::kIdFcvtns_v, V(d).s4(),
+               V(a).s4());
       break;
     case LaneOp::kHornerF32: {
       // fmla accumulates into its addend, so that needs a register of its own.
@@ -98,15 +98,17 @@ void ArmEmitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
 void ArmEmitter::Shift(LaneOp op, Vec d, Vec a, VecSource count) {
   const bool is_signed = op == LaneOp::kShiftRightSigned;
   if (count.kind == VecSource::Kind::kSplat) {
-    const asmjit::InstId right = is_signed ? Inst::kIdSshr_v : Inst::kIdUshr_v;
-    as_.emit(op == LaneOp::kShiftLeft ? Inst::kIdShl_v : right, V(d).s4(), V(a).s4(), count.bits);
+    const asmjit::InstId right = is_signed ? a64::Inst::kIdSshr_v : a64::Inst::kIdUshr_v;
+    as_.emit(op == LaneOp::kShiftLeft ? a64::Inst::kIdShl_v : right, V(d).s4(), V(a).s4(),
+             count.bits);
     return;
   }
   // By a register there is only a left shift, which takes negative counts.
   const ScopedVec left = TakeVec();
   Lanewise(LaneOp::kCopy, left, left, count);
   if (op != LaneOp::kShiftLeft) as_.neg(V(left).s4(), V(left).s4());
-  as_.emit(is_signed ? Inst::kIdSshl_v : Inst::kIdUshl_v, V(d).s4(), V(a).s4(), V(left).s4());
+  as_.emit(is_signed ? a64::Inst::kIdSshl_v : a64::Inst::kIdUshl_v, V(d).s4(), V(a).s4(),
+           V(left).s4());
 }
 
 void ArmEmitter::AddElements(Vec d, VecSource b, int element_bytes) {
@@ -120,7 +122,7 @@ void ArmEmitter::Widen(Vec d, DType type) {
     as_.fcvtl(V(d).s4(), V(d).h4());
     return;
   }
-  const asmjit::InstId extend = IsSigned(type) ? Inst::kIdSshll_v : Inst::kIdUshll_v;
+  const asmjit::InstId extend = IsSigned(type) ? a64::Inst::kIdSshll_v : a64::Inst::kIdUshll_v;
   if (BytesOf(type) == 1) as_.emit(extend, V(d).h8(), V(d).b8(), 0);
   as_.emit(extend, V(d).s4(), V(d).h4(), 0);
 }
@@ -130,23 +132,25 @@ void ArmEmitter::Narrow(Vec d, DType type) {
     as_.fcvtn(V(d).h4(), V(d).s4());
     return;
   }
-  as_.emit(type == DType::kU16 ? Inst::kIdSqxtun_v : Inst::kIdSqxtn_v, V(d).h4(), V(d).s4());
+  as_.emit(type == DType::kU16 ? a64::Inst::kIdSqxtun_v : a64::Inst::kIdSqxtn_v, V(d).h4(),
+           V(d).s4());
   if (BytesOf(type) == 1)
-    as_.emit(IsSigned(type) ? Inst::kIdSqxtn_v : Inst::kIdSqxtun_v, V(d).b8(), V(d).h8());
+    as_.emit(IsSigned(type) ? a64::Inst::kIdSqxtn_v : a64::Inst::kIdSqxtun_v, V(d).b8(), V(d).h8());
 }
 
 void ArmEmitter::SumPairs(Vec d, Vec source, DType type) {
-  as_.emit(IsSigned(type) ? Inst::kIdSaddlp_v : Inst::kIdUaddlp_v, AsElements(d, 2 * BytesOf(type)),
-           AsElements(source, BytesOf(type)));
+  as_.emit(IsSigned(type) ? a64::Inst::kIdSaddlp_v : a64::Inst::kIdUaddlp_v,
+           AsElements(d, 2 * BytesOf(type)), AsElements(source, BytesOf(type)));
 }
 
 void ArmEmitter::Reduce(LaneOp op, Vec d) {
-  as_.emit(op == LaneOp::kAddI32 ? Inst::kIdAddv_v : Inst::kIdSmaxv_v, V(d).s(), V(d).s4());
+  as_.emit(op == LaneOp::kAddI32 ? a64::Inst::kIdAddv_v : a64::Inst::kIdSmaxv_v, V(d).s(),
+           V(d).s4());
   as_.dup(V(d).s4(), V(d).s(0));
 }
 
 void ArmEmitter::Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) {
-  as_.emit(high ? Inst::kIdZip2_v : Inst::kIdZip1_v, AsElements(d, unit_bytes),
+  as_.emit(high ? a64::Inst::kIdZip2_v : a64::Inst::kIdZip1_v, AsElements(d, unit_bytes),
            AsElements(a, unit_bytes), AsElements(b, unit_bytes));
 }
 

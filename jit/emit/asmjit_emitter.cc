@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <string>
 
 #include "absl/strings/str_cat.h"
 
@@ -10,12 +11,13 @@ namespace kiln {
 
 void AsmjitEmitter::Start(asmjit::Arch arch, asmjit::BaseAssembler& assembler, bool with_listing) {
   assembler_ = &assembler;
+  constexpr asmjit::Error kOk{};
   // These two fail only for lack of memory, and tell no error handler.
-  if (code_.init(asmjit::Environment(arch)) != asmjit::kErrorOk) throw std::bad_alloc();
-  code_.setErrorHandler(this);
-  if (with_listing) code_.setLogger(&logger_);
-  if (code_.attach(assembler_) != asmjit::kErrorOk) throw std::bad_alloc();
-  assembler_->addEncodingOptions(asmjit::EncodingOptions::kOptimizedAlign);
+  if (code_.init(asmjit::Environment(arch)) != kOk) throw std::bad_alloc();
+  asmjit_compat::SetErrorHandler(code_, &error_);
+  if (with_listing) asmjit_compat::SetLogger(code_, &logger_);
+  if (code_.attach(assembler_) != kOk) throw std::bad_alloc();
+  asmjit_compat::AddEncodingOptions(assembler, asmjit::EncodingOptions::kOptimizedAlign);
   body_ = NewLabel();
   Bind(body_);
 }
@@ -52,18 +54,15 @@ absl::StatusOr<Code> AsmjitEmitter::Finish() {
     Bind(label);
     assembler_->embed(bytes.data(), vector_bytes());
   }
-  if (vecs().exhausted() || gps().exhausted()) error_ = "out of registers";
-  if (error_.empty() && code_.hasUnresolvedLinks()) error_ = "a label was never bound";
-  if (!error_.empty()) return absl::InternalError(absl::StrCat("Generating code failed: ", error_));
-  const asmjit::CodeBuffer& buffer = code_.textSection()->buffer();
+  if (asmjit_compat::HasUnboundLabel(code_)) Fail("a label was never bound");
+  // Running out of registers causes other errors, so it is the one to report.
+  const std::string error =
+      vecs().exhausted() || gps().exhausted() ? "out of registers" : error_.message();
+  if (!error.empty()) return absl::InternalError(absl::StrCat("Generating code failed: ", error));
+  const asmjit::CodeBuffer& buffer = asmjit_compat::Text(code_);
   code.bytes.assign(buffer.begin(), buffer.end());
-  code.listing.assign(logger_.data(), logger_.dataSize());
+  code.listing.assign(logger_.data(), logger_.content().size());
   return code;
-}
-
-void AsmjitEmitter::handleError(asmjit::Error /*error*/, const char* message,
-                                asmjit::BaseEmitter* /*origin*/) {
-  if (error_.empty()) error_ = message;
 }
 
 }  // namespace kiln

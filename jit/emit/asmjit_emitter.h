@@ -5,10 +5,10 @@
 
 #include <array>
 #include <cstdint>
-#include <string>
 #include <utility>
 #include <vector>
 
+#include "kiln/jit/emit/asmjit_compat.h"
 #include "kiln/jit/emit/emitter.h"
 
 namespace kiln {
@@ -17,18 +17,18 @@ namespace kiln {
 //
 // A function is laid out as body, exit, entry, constants. The entry is written last, when it is
 // known what must be saved and set up, and jumps back to the body.
-class AsmjitEmitter : public Emitter, private asmjit::ErrorHandler {
+class AsmjitEmitter : public Emitter {
  public:
   absl::StatusOr<Code> Finish() final;
   VecSource NewTable(absl::Span<const uint8_t> vector) final;
-  Label NewLabel() final { return {assembler_->newLabel().id()}; }
+  Label NewLabel() final { return {asmjit_compat::NewLabel(*assembler_).id()}; }
   void Bind(Label label) final { assembler_->bind(asmjit::Label(label.id)); }
   void BindLoop(Label label) final;
   void MultiplyPairs(Vec /*d*/, Vec /*a*/, Vec /*b*/, DType /*type*/) override {
-    assembler_->reportError(asmjit::kErrorInvalidInstruction);
+    Fail("the ISA has no such instruction");
   }
   void AddPairProducts(Vec /*d*/, Vec /*a*/, Vec /*b*/) override {
-    assembler_->reportError(asmjit::kErrorInvalidInstruction);
+    Fail("the ISA has no such instruction");
   }
 
  protected:
@@ -37,20 +37,21 @@ class AsmjitEmitter : public Emitter, private asmjit::ErrorHandler {
   void Start(asmjit::Arch arch, asmjit::BaseAssembler& assembler, bool with_listing);
   // Where a splat or a table lies.
   asmjit::Label LabelOf(const VecSource& constant);
+  // Makes Finish return an error.
+  void Fail(const char* reason) { error_.Note(reason); }
 
  private:
   using VectorBytes = std::array<uint8_t, 64>;
 
   virtual void EmitExit() = 0;
   virtual void EmitEntry() = 0;
-  void handleError(asmjit::Error error, const char* message, asmjit::BaseEmitter* origin) final;
 
+  asmjit_compat::FirstError error_;
   asmjit::StringLogger logger_;
   asmjit::CodeHolder code_;
   asmjit::BaseAssembler* assembler_ = nullptr;
   Label body_;
   std::vector<std::pair<VectorBytes, Label>> constants_;
-  std::string error_;
 };
 
 }  // namespace kiln

@@ -42,7 +42,7 @@ std::array<uint8_t, 64> TileConfiguration(const TileKey& key) {
 
 x86::Mem Rows(Address first, Gp stride) {
   x86::Mem rows = X86Emitter::At(first);
-  rows.setIndex(x86::gpq(stride.id));
+  asmjit_compat::SetIndex(rows, x86::gpq(stride.id));
   return rows;
 }
 

@@ -64,8 +64,8 @@ x86::Mem X86Emitter::CallersTileConfiguration() const {
 // configuration is its palette, which is zero if the caller had none.
 void X86Emitter::RestoreTileConfiguration() {
   const Label restored = NewLabel();
-  x86::Mem palette = CallersTileConfiguration();
-  palette.setSize(1);
+  const x86::Mem palette =
+      x86::byte_ptr(x86::rsp, static_cast<int32_t>(CallersTileConfiguration().offset()));
   as_.tilerelease();
   as_.cmp(palette, 0);
   as_.je(asmjit::Label(restored.id));
@@ -141,7 +141,7 @@ void X86Emitter::AddWord(Address d, Address source) {
 
 void X86Emitter::Prefetch(Address address, Gp offset) {
   x86::Mem where = At(address);
-  where.setIndex(gpq(offset.id));
+  asmjit_compat::SetIndex(where, gpq(offset.id));
   as_.prefetcht0(where);
 }
 

@@ -12,6 +12,11 @@ namespace {
 namespace x86 = asmjit::x86;
 namespace Inst = x86::Inst;
 
+// The immediate of a shuffle of four lanes: the source of each, from the highest down.
+constexpr uint32_t ShuffleOrder(uint32_t lane3, uint32_t lane2, uint32_t lane1, uint32_t lane0) {
+  return lane3 << 6 | lane2 << 4 | lane1 << 2 | lane0;
+}
+
 constexpr uint32_t kOneInEachByte = 0x01010101;
 constexpr uint32_t kOneInEachHalf = 0x00010001;
 
@@ -106,8 +111,8 @@ void X86Emitter::MultiplyHigh(Vec d, Vec a, VecSource b) {
   as_.emit(Inst::kIdVmovshdup, Whole(other), OperandOf(b));
   as_.vpmuldq(Whole(d), Whole(d), Whole(other));
   as_.emit(Inst::kIdVpmuldq, Whole(other), Whole(a), OperandOf(b));
-  as_.vshufps(Whole(d), Whole(other), Whole(d), x86::shuffleImm(3, 1, 3, 1));
-  as_.vpshufd(Whole(d), Whole(d), x86::shuffleImm(3, 1, 2, 0));
+  as_.vshufps(Whole(d), Whole(other), Whole(d), ShuffleOrder(3, 1, 3, 1));
+  as_.vpshufd(Whole(d), Whole(d), ShuffleOrder(3, 1, 2, 0));
 }
 
 void X86Emitter::AddElements(Vec d, VecSource b, int element_bytes) {
@@ -181,7 +186,7 @@ void X86Emitter::SumPairs(Vec d, Vec source, DType type) {
 
 void X86Emitter::Reduce(LaneOp op, Vec d) {
   const ScopedVec other = TakeVec();
-  for (const uint32_t order : {x86::shuffleImm(1, 0, 3, 2), x86::shuffleImm(2, 3, 0, 1)}) {
+  for (const uint32_t order : {ShuffleOrder(1, 0, 3, 2), ShuffleOrder(2, 3, 0, 1)}) {
     as_.vpshufd(Whole(other), Whole(d), order);
     Lanewise(op, d, d, other);
     if (!avx512_) continue;
