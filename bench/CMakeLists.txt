@@ -20,7 +20,10 @@ if(CMAKE_CROSSCOMPILING OR NOT EXISTS ${peers}/conda/include/dnnl.hpp)
   return()
 endif()
 find_package(benchmark CONFIG QUIET)
-if(NOT benchmark_FOUND)
+# ncnn is reached through the Python that bench/install-peers installed it for.
+set(Python3_ROOT_DIR /usr)
+find_package(Python3 QUIET COMPONENTS Development.Embed)
+if(NOT benchmark_FOUND OR NOT Python3_FOUND)
   return()
 endif()
 
@@ -35,10 +38,11 @@ target_include_directories(kiln_bench SYSTEM PRIVATE ${peers}/conda/include ${pe
 target_link_directories(kiln_bench PRIVATE ${peers}/onnxruntime/lib ${peers}/ggml/lib
                                            ${peers}/conda/lib)
 target_link_libraries(kiln_bench PRIVATE
-  kiln_harness absl::flags absl::flags_parse benchmark::benchmark
+  kiln_harness absl::flags absl::flags_parse benchmark::benchmark Python3::Python
   dnnl gomp openblas xsmm ${CMAKE_DL_LIBS} XNNPACK pthreadpool ggml-cpu ggml-base :libonnxruntime.so.1)
 
-target_compile_definitions(kiln_bench PRIVATE KILN_PEERS_DIRECTORY="${peers}")
+target_compile_definitions(kiln_bench PRIVATE KILN_PEERS_DIRECTORY="${peers}"
+                                              KILN_PEER_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}/peers")
 # These two don't know their own versions.
 foreach(peer xnnpack gemmlowp)
   execute_process(COMMAND dpkg-query -W "-f=\${Version}" lib${peer}-dev OUTPUT_VARIABLE version

@@ -32,6 +32,8 @@ struct Peer {
   Entry<MatMulProblem> matmul = nullptr;
   Entry<MatMulProblem> first_matmul = nullptr;  // Generates its code anew in every call.
   Entry<ConvProblem> conv = nullptr;
+  // The same within a network, where the image and the output stay in the peer's own layout.
+  Entry<ConvProblem> conv_in_own_layout = nullptr;
   Entry<LayerProblem> int8_layer = nullptr;  // u8 times i8.
   Entry<LayerProblem> llm_layer = nullptr;   // f32 times half-precision or block-quantised weights.
 };
@@ -43,10 +45,11 @@ Peer Xnnpack();
 Peer Gemmlowp();
 Peer Ggml();
 Peer OnnxRuntime();
+Peer Ncnn();
 
 inline const std::vector<Peer>& Peers() {
-  static const auto* const kPeers = new std::vector{OpenBlas(), OneDnn(), Libxsmm(),    Xnnpack(),
-                                                    Gemmlowp(), Ggml(),   OnnxRuntime()};
+  static const auto* const kPeers = new std::vector{OpenBlas(), OneDnn(), Libxsmm(),     Xnnpack(),
+                                                    Gemmlowp(), Ggml(),   OnnxRuntime(), Ncnn()};
   return *kPeers;
 }
 

@@ -42,7 +42,7 @@ void PrintHelp() {
   std::puts(R"(Times Kiln against its peers. A ratio above 1 means that Kiln is faster.
 
   --threads N       for everyone, on the last N allowed CPUs (choose with taskset); default 1
-  --isa NAME        cap everyone: avx2; with other names, all but ggml and ONNX Runtime
+  --isa NAME        cap everyone: avx2; with other names, all but ggml, ONNX Runtime and ncnn
   --filter REGEX    only the cases whose names match, such as '^q4_0|^cold'; -REGEX excludes
   --rounds N        turns for each contender; default 11, or as few as 5 where they take seconds
   --json FILE       save the run, for kiln report and kiln compare
