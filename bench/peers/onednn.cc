@@ -131,13 +131,18 @@ Contenders OneDnnFirstMatMul(MatMulProblem& problem) try {
 Contenders OneDnnConv(ConvProblem& problem) try {
   constexpr auto kF32 = Memory::data_type::f32;
   const ConvShape& shape = problem.shape();
-  if (shape.axes.size() != 2 || problem.cold()) return std::vector<Contender>{};
+  if (problem.cold()) return std::vector<Contender>{};
+  const auto by_rank = [&](std::array<Tag, 3> tags) { return tags[shape.axes.size() - 1]; };
+  const Tag last = by_rank({Tag::nwc, Tag::nhwc, Tag::ndhwc});
+  const Tag first = by_rank({Tag::ncw, Tag::nchw, Tag::ncdhw});
+  const Tag filter_tag = shape.groups > 1 ? by_rank({Tag::gowi, Tag::gohwi, Tag::godhwi})
+                                          : by_rank({Tag::owi, Tag::ohwi, Tag::odhwi});
   // oneDNN names the channels second, wherever they lie.
   const auto channels_second = [](Memory::dims extents) {
     std::rotate(extents.begin() + 1, extents.end() - 1, extents.end());
     return extents;
   };
-  const Tag given = problem.in_memory() == ChannelOrder::kLast ? Tag::nhwc : Tag::nchw;
+  const Tag given = problem.in_memory() == ChannelOrder::kLast ? last : first;
   const Memory image({channels_second(shape.ImageExtents()), kF32, given}, Cpu(),
                      problem.image().data());
   const Memory output({channels_second(shape.OutputExtents()), kF32, given}, Cpu(),
@@ -148,8 +153,7 @@ Contenders OneDnnConv(ConvProblem& problem) try {
   Memory::dims gaps = shape.Each(&ConvShape::Axis::dilation);
   for (int64_t& gap : gaps) --gap;
   const Memory::dims padding = shape.Each(&ConvShape::Axis::padding);
-  const Memory plain_filter({filter_dims, kF32, shape.groups > 1 ? Tag::gohwi : Tag::ohwi}, Cpu(),
-                            problem.filter().data());
+  const Memory plain_filter({filter_dims, kF32, filter_tag}, Cpu(), problem.filter().data());
   // In any layout but the given one, each call reorders the image there and the output back.
   const auto working_in = [&](Tag tag) {
     const dnnl::convolution_forward::primitive_desc description(
@@ -171,8 +175,8 @@ Contenders OneDnnConv(ConvProblem& problem) try {
     };
     return Contender{kOneDnn, description.impl_info_str(), call};
   };
-  if (given == Tag::nhwc) return std::vector{working_in(given)};
-  return std::vector{working_in(given), working_in(Tag::any), working_in(Tag::nhwc)};
+  if (given == last) return std::vector{working_in(given)};
+  return std::vector{working_in(given), working_in(Tag::any), working_in(last)};
 } catch (const dnnl::error& error) {
   return ToStatus(error);
 }
