@@ -145,6 +145,14 @@ def _others(result: Result) -> str:
     return ", ".join(ratios[1:])
 
 
+def _shares(result: Result) -> str:
+    figures = result.outcome["figures"]
+    return (
+        f"{figures['gain']:.1f}x of {figures['even gain']:.0f}x; "
+        f"{figures['of allowed']:.2f} at {figures['at shares']:.0f}"
+    )
+
+
 def _scaling(settings: list[Setting]) -> str:
     alone = {each.isa: each for each in settings if each.threads == 1}
     pairs = [(alone[each.isa], each) for each in settings if each.threads > 1 and each.isa in alone]
@@ -193,5 +201,6 @@ def tables(settings: list[Setting]) -> dict[str, str]:
         "portable": _grid(settings, "portable/", _speed),
         "past-budget": _grid(settings, "past-budget/", _speed),
         "scaling": _scaling(settings),
+        "shares": _grid(single, "shares/", _shares),
     }
     return {name: table for name, table in made.items() if table}

@@ -22,6 +22,9 @@ std::vector<Case> MatMulCases(const Context& context, const std::vector<MatMulSh
 // Kiln against itself: what baking k into a kernel gains, and what the portable kernels lose.
 std::vector<Case> KernelCases(const Context& context);
 
+// How evenly each kind of work divides among up to 64 shares.
+std::vector<Case> ShareCases(const Context& context);
+
 // f32 convolutions.
 std::vector<Case> ConvCases(const Context& context);
 

@@ -33,13 +33,18 @@ uint32_t Poll(const std::atomic<uint32_t>& word) {
 
 }  // namespace
 
+void FutexWord::ExpectFromThisThread() {
+  filler_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
+}
+
 uint32_t FutexWord::Await() {
   if (const uint32_t value = Poll(value_)) return value;  // A short wait never reads the clock.
   // A waiter that wakes and finds the value taken spins again, since another is likely to follow.
   while (true) {
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {
-      sched_yield();  // The thread that we wait for may need this CPU.
+      const int filler_cpu = filler_cpu_.load(std::memory_order_relaxed);
+      if (filler_cpu < 0 || filler_cpu == sched_getcpu()) sched_yield();
       if (const uint32_t value = Poll(value_)) return value;
     } while (std::chrono::steady_clock::now() < deadline);
     if (uint32_t empty = 0; value_.compare_exchange_strong(empty, kAsleep)) {

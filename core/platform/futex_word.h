@@ -23,8 +23,12 @@ class FutexWord {
            value_.compare_exchange_strong(value, 0);
   }
 
-  // Returns the value without taking it. Spins for about 100 microseconds, yielding the CPU now and
-  // then, before it sleeps.
+  // Says that the calling thread is the one that will fill it.
+  void ExpectFromThisThread();
+
+  // Returns the value without taking it. Spins for about 100 microseconds before it sleeps. It
+  // yields the CPU now and then, unless the expected thread was last on another: a yield would then
+  // only hand a whole time slice to some other program.
   uint32_t Await();
 
  private:
@@ -33,6 +37,7 @@ class FutexWord {
   void Wake();
 
   std::atomic<uint32_t> value_ = 0;
+  std::atomic<int> filler_cpu_ = -1;
 };
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <utility>
 
 #include "kiln/core/base/string_printf.h"
@@ -16,9 +17,13 @@ constexpr int64_t kMostScoreBytes = 16 << 20;
 // Heads that lie side by side in the cache are decoded together, while a block of their keys has at
 // most this many bytes, so that memory is read in order.
 constexpr int64_t kMostBlockBytes = 128 << 10;
-// Multiplications that take as long as waking a thread does. Fetching a key costs about four rows.
+// Multiplications that take as long as waking a thread does. Fetching a key costs about eight rows.
 constexpr double kProductsPerTask = 1 << 17;
-constexpr int64_t kRowsWorthAFetch = 4;
+constexpr int64_t kRowsWorthAFetch = 8;
+// A finer unit is taken if the estimated time is then below this share.
+constexpr double kFinerUnitThreshold = 0.97;
+
+double RealOf(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 
@@ -36,18 +41,15 @@ int64_t AttentionSchedule::CountUnits(const AttentionCall& call) const {
          CeilDiv(call.value_depth, largest.value_cols.end);
 }
 
-// The keys of a query are never split, since its sums are one chain. With too few units for the
-// tasks, the cuts that repeat the least work come first: heads, queries, members, and V's columns.
 void AttentionSchedule::ChooseUnit(const AttentionCall& call, int threads) {
   int64_t& kv_heads = largest.kv_heads.end = 1;
-  int64_t& members = largest.members.end = EvenPiece(call.group(), kMostUnitRows, 1);
-  int64_t& queries = largest.queries.end = EvenPiece(call.queries, kMostUnitRows / members, 1);
-  int64_t& value_cols = largest.value_cols.end = call.value_depth;
+  const int64_t members = largest.members.end = EvenPiece(call.group(), kMostUnitRows, 1);
+  largest.queries.end = EvenPiece(call.queries, kMostUnitRows / members, 1);
+  largest.value_cols.end = call.value_depth;
 
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double products = real(call.batch) * real(call.kv_heads) *
-                          (real(call.group()) * real(call.queries) + kRowsWorthAFetch) *
-                          real(call.keys + 1) * real(call.depth + call.value_depth);
+  const double products = RealOf(call.batch) * RealOf(call.kv_heads) *
+                          (RealOf(call.group()) * RealOf(call.queries) + kRowsWorthAFetch) *
+                          RealOf(call.keys + 1) * RealOf(call.depth + call.value_depth);
   tasks = static_cast<int>(std::clamp<double>(products / kProductsPerTask, 1, threads));
 
   const bool interleaved = std::abs(call.k.head_bytes) < std::abs(call.k.row_bytes);
@@ -60,16 +62,48 @@ void AttentionSchedule::ChooseUnit(const AttentionCall& call, int threads) {
     kv_heads = CeilDiv(call.kv_heads, cuts > tasks ? RoundUp(cuts, tasks) : cuts);
     kv_heads = std::min(kv_heads, kMostUnitRows / largest.rows());
   }
-  const auto cut = [&](int64_t& size, int64_t total, int64_t unit) {
-    while (CountUnits(call) < tasks && size > unit)
-      size = EvenPiece(total, RoundUp(size, unit) - unit, unit);
-  };
-  cut(kv_heads, call.kv_heads, 1);
-  cut(queries, call.queries, 1);
-  cut(members, call.group(), 1);
-  cut(value_cols, call.value_depth, kPanelWidth);
+  if (tasks > 1) CutUnitForTasks(call);
   units_ = CountUnits(call);
   tasks = static_cast<int>(std::min<int64_t>(tasks, units_));
+}
+
+// The keys of a query are never split, since its sums are one chain. The cuts that repeat the least
+// work come first: heads, queries, members, and V's columns. They go on for as long as a finer one
+// could still make the busiest task end sooner.
+void AttentionSchedule::CutUnitForTasks(const AttentionCall& call) {
+  // Under a causal mask, the last queries see this much more than the mean.
+  const double skew =
+      call.options->causal || call.has_mask
+          ? RealOf(call.queries) / RealOf(std::max(2 * call.keys - call.queries, call.queries))
+          : 0;
+  AttentionUnit best = largest;
+  double best_time = std::numeric_limits<double>::infinity();
+  const auto may_improve = [&] {
+    const double unit_time = RealOf(largest.kv_heads.end) *
+                             RealOf(largest.rows() + kRowsWorthAFetch) *
+                             RealOf(call.depth + largest.value_cols.end);
+    const int64_t units = CountUnits(call);
+    const int64_t rounds = CeilDiv(units, tasks);
+    // Each two rounds pair long units with short ones.
+    const bool unpaired = rounds % 2 == 1 && largest.queries.end < call.queries;
+    const double time = unit_time * (RealOf(rounds) + (unpaired ? skew / RealOf(rounds) : 0));
+    if (time < kFinerUnitThreshold * best_time) {
+      best = largest;
+      best_time = time;
+    }
+    return unit_time * RealOf(units) / tasks < kFinerUnitThreshold * best_time;
+  };
+  const auto cut = [&](int64_t& size, int64_t total, int64_t unit) {
+    while (may_improve()) {
+      if (size <= unit) return true;
+      size = EvenPiece(total, RoundUp(size, unit) - unit, unit);
+    }
+    return false;
+  };
+  if (cut(largest.kv_heads.end, call.kv_heads, 1) && cut(largest.queries.end, call.queries, 1) &&
+      cut(largest.members.end, call.group(), 1))
+    cut(largest.value_cols.end, call.value_depth, kPanelWidth);
+  largest = best;
 }
 
 void AttentionSchedule::ChooseTile(const AttentionCall& call) {
@@ -132,8 +166,10 @@ AttentionUnit AttentionSchedule::Unit(const AttentionCall& call, int64_t index) 
   AttentionUnit unit;
   unit.value_cols = next(call.value_depth, largest.value_cols.end);
   unit.members = next(call.group(), largest.members.end);
+  if (tasks > 1) unit.kv_heads = next(call.kv_heads, largest.kv_heads.end);
   unit.queries = next(call.queries, largest.queries.end, /*backwards=*/true);
-  unit.kv_heads = next(call.kv_heads, largest.kv_heads.end);
+  // A lone task stays with one head, whose keys it has in cache.
+  if (tasks == 1) unit.kv_heads = next(call.kv_heads, largest.kv_heads.end);
   unit.batch_index = index;
   return unit;
 }

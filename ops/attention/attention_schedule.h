@@ -62,7 +62,7 @@ struct AttentionSchedule {
   AttentionSchedule(const AttentionCall& call, const KernelFamily& kernel_family, int threads);
 
   int64_t units() const { return units_; }
-  // The longest come first for each head, if the mask is causal.
+  // The longest come first, if the mask is causal.
   AttentionUnit Unit(const AttentionCall& call, int64_t index) const;
   std::string Describe(const AttentionCall& call) const;
 
@@ -83,6 +83,7 @@ struct AttentionSchedule {
 
  private:
   void ChooseUnit(const AttentionCall& call, int threads);
+  void CutUnitForTasks(const AttentionCall& call);
   void ChooseTile(const AttentionCall& call);
   void LayOutScratch(const AttentionCall& call);
   int64_t CountUnits(const AttentionCall& call) const;

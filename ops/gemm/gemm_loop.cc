@@ -14,7 +14,6 @@
 #include "kiln/core/portable/tile.h"
 #include "kiln/jit/runtime/kernel_cache.h"
 #include "kiln/ops/gemm/recorded_call.h"
-#include "kiln/ops/gemm/row_col_terms.h"
 #include "kiln/ops/gemm/segments.h"
 
 namespace kiln {
@@ -39,28 +38,58 @@ GemmLoop::GemmLoop(const GemmCall& call, const PreparedGemm& gemm, KernelProvide
   args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
 }
 
-absl::Status GemmLoop::RunBlock(int64_t block) {
-  const int64_t per_product = gemm_.row_blocks() * gemm_.col_blocks();
-  call_.Locate(block / per_product, lhs_, rhs_, args_.matrices);
-  block_first_row_ = block % per_product / gemm_.col_blocks() * schedule_.block_rows;
-  const int64_t first_col = block % per_product % gemm_.col_blocks() * schedule_.block_cols;
-  const Range rows = {block_first_row_,
-                      std::min(lhs_.lines, block_first_row_ + schedule_.block_rows)};
-  const Range cols = {first_col, std::min(rhs_.lines, first_col + schedule_.block_cols)};
+void GemmLoop::Locate(int64_t product) {
+  product_ = product;
+  call_.Locate(product, lhs_, rhs_, args_.matrices);
+}
 
-  const RowColTerms terms(call_, schedule_, Scratch(layout_.row_col_terms));
-  if (TraitsOf(call_.kind).row_col_terms && !query_only_)
-    terms.Begin(lhs_, rhs_, rows, cols, args_.matrices);
-  const PanelTarget lhs_scratch = {Scratch(layout_.lhs.offset), layout_.lhs.size.panel_bytes};
+RowTerms GemmLoop::RowTermsOf(Range block_rows) const {
+  if (shared_ == nullptr) return {call_, schedule_, block_rows, Scratch(layout_.row_terms)};
+  return {call_,
+          schedule_,
+          {0, lhs_.lines},
+          shared_ + product_ * layout_.shared.product_bytes + layout_.shared.terms};
+}
+
+PanelTarget GemmLoop::SharedLhsAt(int64_t row, int64_t depth) const {
+  const int width = schedule_.lhs_format.width;
+  return {shared_ + product_ * layout_.shared.product_bytes +
+              row / width * layout_.shared.panel_bytes + width * schedule_.tile.BytesOfA(depth),
+          layout_.shared.panel_bytes};
+}
+
+absl::Status GemmLoop::ConvertSharedLhs(int64_t product, Range rows) {
+  Locate(product);
+  const RowTerms terms = RowTermsOf(rows);
+  if (TraitsOf(call_.kind).row_col_terms) terms.Begin(lhs_, rows, args_.matrices);
+  FetchedBlock converted;
+  return OperandReader::For(schedule_.lhs)
+      .Fetch(lhs_, {rows, {0, lhs_.depth}, {}, schedule_.lhs_format, schedule_.tile},
+             {terms.For(SharedLhsAt(rows.begin, 0), rows.begin), kernels_}, converted);
+}
+
+absl::Status GemmLoop::RunBlock(const OutputBlock& block) {
+  const auto& [product, rows, cols] = block;
+  if (rows.empty()) return absl::OkStatus();
+  Locate(product);
+  block_first_row_ = rows.begin;
+
+  const RowTerms row_terms = RowTermsOf(rows);
+  const ColumnTerms col_terms(call_, schedule_, Scratch(layout_.col_terms));
+  if (TraitsOf(call_.kind).row_col_terms && !query_only_) {
+    if (shared_ == nullptr) row_terms.Begin(lhs_, rows, args_.matrices);
+    row_terms.Supply(args_.matrices);
+    col_terms.Begin(rhs_, cols, args_.matrices);
+  }
   const PanelTarget rhs_scratch = {Scratch(layout_.rhs.offset), layout_.rhs.size.panel_bytes};
 
   depth_ = {};
   do {  // Even with no depth, the epilogue runs.
     depth_ = {depth_.end, std::min(lhs_.depth, depth_.end + schedule_.depth_block)};
-    KILN_RETURN_IF_ERROR(FetchRhs(cols, terms.ForRhs(rhs_scratch)));
+    KILN_RETURN_IF_ERROR(FetchRhs(cols, col_terms.For(rhs_scratch)));
     for (int64_t row = rows.begin; row < rows.end; row += a_.lines) {
-      KILN_RETURN_IF_ERROR(FetchLhs({row, std::min(rows.end, row + schedule_.chunk_rows)}, cols,
-                                    terms.ForLhs(lhs_scratch, row - rows.begin)));
+      KILN_RETURN_IF_ERROR(
+          FetchLhs({row, std::min(rows.end, row + schedule_.chunk_rows)}, cols, row_terms));
       RunChunk({row, row + a_.lines}, cols);
     }
   } while (depth_.end < lhs_.depth);
@@ -79,11 +108,15 @@ absl::Status GemmLoop::FetchRhs(Range cols, PanelTarget scratch) {
   return absl::OkStatus();
 }
 
-absl::Status GemmLoop::FetchLhs(Range rows, Range cols, PanelTarget scratch) {
+absl::Status GemmLoop::FetchLhs(Range rows, Range cols, const RowTerms& terms) {
   a_.lines = rows.size();
+  const PanelTarget scratch =
+      shared_ != nullptr
+          ? SharedLhsAt(rows.begin, depth_.begin)
+          : terms.For({Scratch(layout_.lhs.offset), layout_.lhs.size.panel_bytes}, rows.begin);
   KILN_RETURN_IF_ERROR(OperandReader::For(schedule_.lhs)
                            .Fetch(lhs_, {rows, depth_, cols, schedule_.lhs_format, schedule_.tile},
-                                  {scratch, kernels_, query_only_}, a_));
+                                  {scratch, kernels_, query_only_, shared_ != nullptr}, a_));
   args_.a_step_bytes = a_.step_bytes;
   args_.a_row_bytes =
       a_.panel_lines == 1 ? a_.panel_bytes : schedule_.tile.kernel_family().a_step_bytes();

@@ -10,6 +10,7 @@
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/operand_reader.h"
 #include "kiln/ops/gemm/prepared_gemm.h"
+#include "kiln/ops/gemm/row_col_terms.h"
 
 namespace kiln {
 
@@ -23,11 +24,19 @@ class GemmLoop {
            std::byte* scratch, bool query_only = false);
 
   void RecordIn(RecordedCall& recording) { recording_ = &recording; }
-  absl::Status RunBlock(int64_t block);
+  // For a schedule with a shared LHS, whose memory has ScratchLayout::shared.bytes. Every row must
+  // have been converted, by any task, before the first block runs.
+  void ShareLhsIn(std::byte* memory) { shared_ = memory; }
+  absl::Status ConvertSharedLhs(int64_t product, Range rows);
+
+  absl::Status RunBlock(const OutputBlock& block);
 
  private:
+  void Locate(int64_t product);
+  RowTerms RowTermsOf(Range block_rows) const;
+  PanelTarget SharedLhsAt(int64_t row, int64_t depth) const;
   absl::Status FetchRhs(Range cols, PanelTarget scratch);
-  absl::Status FetchLhs(Range rows, Range cols, PanelTarget scratch);
+  absl::Status FetchLhs(Range rows, Range cols, const RowTerms& terms);
   void RunChunk(Range rows, Range cols);
   void BeginStrip(int64_t col, Range rows, Range cols);
   void DecodeStrip();
@@ -52,8 +61,10 @@ class GemmLoop {
   std::byte* scratch_;
   bool query_only_;
   RecordedCall* recording_ = nullptr;
+  std::byte* shared_ = nullptr;
 
-  GemmOperand lhs_;  // Of the product at hand, within the batch.
+  int64_t product_ = 0;  // The one at hand, within the batch.
+  GemmOperand lhs_;
   GemmOperand rhs_;
   Range depth_;
   FetchedBlock a_;

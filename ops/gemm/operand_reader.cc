@@ -28,6 +28,7 @@ bool IsCompiledIn(const TileKey& tile) {
 // the operand, so it is left out.
 bool SkipsCopy(const GemmOperand& operand, const OperandReader::Block& block,
                const OperandReader::Means& means) {
+  if (means.converted) return true;
   return means.query_only && (operand.kind != InputKind::kStrided ||
                               !Packer::IsGeneratedFor(operand) || IsCompiledIn(block.tile));
 }

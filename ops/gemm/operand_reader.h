@@ -51,7 +51,8 @@ class OperandReader {
   struct Means {
     PanelTarget scratch;
     KernelProvider& kernels;
-    bool query_only;  // Looks up every packer, but touches no operand.
+    bool query_only = false;  // Looks up every packer, but touches no operand.
+    bool converted = false;   // The scratch holds the block already.
   };
 
   static const OperandReader& For(Access access);

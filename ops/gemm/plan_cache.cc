@@ -10,16 +10,16 @@ namespace kiln {
 
 void PrepareOn(Engine& engine, const Problem& problem, Threading threading, PreparedGemm& gemm) {
   const KernelFamily& family = engine.Family(problem.kind);
-  const Tuning tuning = engine.tunings().Find(problem, family, threading.threads,
+  const Tuning tuning = engine.tunings().Find(problem, family, threading.workers.count,
                                               /*only_loaded=*/threading.caller_owned);
-  gemm.Prepare(problem, ChooseSchedule(problem, family, HostCpu(), threading.threads, tuning));
+  gemm.Prepare(problem, ChooseSchedule(problem, family, HostCpu(), threading.workers, tuning));
 }
 
 std::string Summarize(const Engine& engine, const Problem& problem, Threading threading,
                       const PreparedGemm& gemm) {
   return absl::StrCat(gemm.schedule().Describe(problem),
                       engine.tunings().Describe(problem, engine.Family(problem.kind),
-                                                threading.threads, threading.caller_owned),
+                                                threading.workers.count, threading.caller_owned),
                       " ISA: ", engine.isa().reason);
 }
 
@@ -28,7 +28,8 @@ PlanCache::Entry& PlanCache::Find(Engine& engine, const Problem& problem, Thread
   // Epoch 0 has only the loaded tunings, so those entries serve both kinds of caller.
   const uint64_t epoch = threading.caller_owned ? 0 : engine.epoch();
   const uint64_t owner = small != nullptr ? small->owner : 0;
-  uint64_t hash = engine.id() + (epoch << 16) + (static_cast<uint64_t>(threading.threads) << 32);
+  uint64_t hash =
+      engine.id() + (epoch << 16) + (static_cast<uint64_t>(threading.workers.count) << 32);
   for (const int64_t part : {problem.lhs.lines, problem.rhs.lines, problem.depth,
                              int64_t{problem.epilogue.step_count}, static_cast<int64_t>(owner)})
     hash = (hash ^ static_cast<uint64_t>(part)) * kHashFactor;
@@ -39,7 +40,7 @@ PlanCache::Entry& PlanCache::Find(Engine& engine, const Problem& problem, Thread
   for (size_t i = 0; i < kCapacity; ++i) {
     Entry& entry = entries_[i];
     if (hashes_[i] == hash && entry.engine == engine.id() && entry.epoch == epoch &&
-        entry.owner == owner && entry.threads == threading.threads && entry.problem == problem) {
+        entry.owner == owner && entry.workers == threading.workers && entry.problem == problem) {
       engine.cache().CountHit();
       return found(entry);
     }
@@ -50,10 +51,10 @@ PlanCache::Entry& PlanCache::Find(Engine& engine, const Problem& problem, Thread
   entry.engine = engine.id();
   entry.epoch = epoch;
   entry.owner = owner;
-  entry.threads = threading.threads;
+  entry.workers = threading.workers;
   entry.problem = problem;
   entry.recording.Forget();
-  PrepareOn(engine, problem, {threading.threads, epoch == 0}, entry.gemm);
+  PrepareOn(engine, problem, {threading.workers, epoch == 0}, entry.gemm);
   if (IsSwitchedOn("KILN_VERBOSE") && !engine.tunings().trial())
     absl::FPrintF(stderr, "kiln: %s\n", Summarize(engine, problem, threading, entry.gemm));
   return found(entry);

@@ -16,13 +16,13 @@ namespace kiln {
 
 // How a call is to be spread over threads.
 struct Threading {
-  int threads = 1;
+  Workers workers;
   // The caller supplies scratch or shares. It then gets only the tunings that were loaded with the
   // context, so that its shares agree on a schedule and the size of its scratch stays fixed.
   bool caller_owned = false;
 
   static Threading Of(const Engine& engine, const Resources& resources) {
-    return {resources.shares > 0 ? resources.shares : engine.threads(),
+    return {{resources.shares > 0 ? resources.shares : engine.threads(), resources.shares > 0},
             resources.shares > 0 || resources.scratch.data() != nullptr};
   }
 };
@@ -44,7 +44,7 @@ class PlanCache {
     uint64_t engine = 0;
     uint64_t epoch = 0;
     uint64_t owner = 0;  // A SmallCall's, so that each small plan keeps its own recording.
-    int threads = 0;
+    Workers workers;
     Problem problem;
     PreparedGemm gemm;
     RecordedCall recording;

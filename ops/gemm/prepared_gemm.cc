@@ -17,9 +17,19 @@ ScratchLayout::ScratchLayout(const Problem& problem, const Schedule& schedule) {
   const TileKey& tile = schedule.tile;
   const Range depth = {0, std::min(problem.depth, schedule.depth_block)};
   const Range cols = {0, schedule.block_cols};
-  lhs.size =
-      OperandReader::For(schedule.lhs)
-          .Scratch(problem.lhs, {{0, schedule.chunk_rows}, depth, cols, schedule.lhs_format, tile});
+  const auto lhs_size = [&](int64_t rows, Range some_depth) {
+    return OperandReader::For(schedule.lhs)
+        .Scratch(problem.lhs, {{0, rows}, some_depth, cols, schedule.lhs_format, tile});
+  };
+  if (schedule.shared_lhs) {
+    const OperandReader::ScratchSize whole = lhs_size(problem.lhs.lines, {0, problem.depth});
+    shared = {whole.panel_bytes, RoundUp(whole.bytes, kCacheLineBytes)};
+    shared.product_bytes =
+        shared.terms + RoundUp(RowTerms::Bytes(problem.lhs.lines), kCacheLineBytes);
+    shared.bytes = problem.batch * shared.product_bytes;
+  } else {
+    lhs.size = lhs_size(schedule.chunk_rows, depth);
+  }
   lhs.offset = reserve(lhs.size.bytes);
   rhs.size = OperandReader::For(schedule.rhs)
                  .Scratch(problem.rhs, {cols, depth, cols, schedule.rhs_format, tile});
@@ -33,7 +43,10 @@ ScratchLayout::ScratchLayout(const Problem& problem, const Schedule& schedule) {
   // Only a depth block shorter than a run leaves an open run beside a total.
   open_run_bytes = schedule.depth_block < kRunDepth ? sums_bytes : 0;
   sums = reserve(sums_bytes + open_run_bytes);
-  if (tile.traits().row_col_terms) row_col_terms = reserve(RowColTerms::Bytes(schedule));
+  if (tile.traits().row_col_terms) {
+    row_terms = reserve(RowTerms::Bytes(schedule.block_rows));
+    col_terms = reserve(ColumnTerms::Bytes(schedule.block_cols));
+  }
   segments = reserve(MostSegments(tile, depth.size()) * int64_t{sizeof(Segment)});
   if (tile.gathered) {
     gathered_rows = reserve(schedule.chunk_rows * int64_t{sizeof(GatheredRow)});
@@ -45,18 +58,18 @@ void PreparedGemm::Prepare(const Problem& problem, const Schedule& schedule) {
   const Problem oriented = schedule.transposed ? problem.Transposed() : problem;
   schedule_ = schedule;
   scratch_ = ScratchLayout(oriented, schedule);
-  batch_ = problem.batch;
-  row_blocks_ = CeilDiv(oriented.lhs.lines, schedule.block_rows);
-  col_blocks_ = CeilDiv(oriented.rhs.lines, schedule.block_cols);
+  m_ = oriented.lhs.lines;
+  n_ = oriented.rhs.lines;
+  first_task_ = TaskBlocks(schedule, m_, n_, 0);
   for (std::atomic<const TileKernel*>& kernel : kernels_)
     kernel.store(nullptr, std::memory_order_relaxed);
 }
 
-absl::Status PreparedGemm::Run(const GemmCall& call, Range blocks, KernelProvider& kernels,
+absl::Status PreparedGemm::Run(const GemmCall& call, int task, KernelProvider& kernels,
                                std::byte* scratch) const {
   GemmLoop loop(call, *this, kernels, scratch);
-  for (int64_t block = blocks.begin; block < blocks.end; ++block)
-    KILN_RETURN_IF_ERROR(loop.RunBlock(block));
+  const TaskBlocks blocks = BlocksOf(task);
+  for (int64_t i = 0; i < blocks.size(); ++i) KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[i]));
   return absl::OkStatus();
 }
 

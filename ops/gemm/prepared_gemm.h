@@ -10,6 +10,7 @@
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/operand_reader.h"
+#include "kiln/ops/gemm/task_blocks.h"
 #include "kiln/ops/planner/schedule.h"
 
 namespace kiln {
@@ -31,11 +32,21 @@ struct ScratchLayout {
   int64_t sums = 0;
   bool sums_outlive_call = false;  // Whether there is more than one depth block.
   int64_t open_run_bytes = 0;
-  int64_t row_col_terms = 0;
+  int64_t row_terms = 0;
+  int64_t col_terms = 0;
   int64_t segments = 0;
   int64_t gathered_rows = 0;
   int64_t row_groups = 0;
   int64_t bytes = 0;
+
+  // A shared LHS lies apart from the tasks' scratch: for each product its panels, and then its
+  // rows' terms.
+  struct Shared {
+    int64_t panel_bytes = 0;
+    int64_t terms = 0;
+    int64_t product_bytes = 0;
+    int64_t bytes = 0;
+  } shared;
 };
 
 // A product that is ready to run on any operands of its problem's structure. It is serial: it knows
@@ -46,7 +57,7 @@ struct ScratchLayout {
 //     PreparedGemm scores;
 //     scores.Prepare(call.problem(), ChooseSchedule(call.problem(), family, HostCpu(), 1));
 //     scores.Orient(call);
-//     scores.Run(call, {0, scores.blocks()}, engine.cache(), scratch);
+//     scores.Run(call, /*task=*/0, engine.cache(), scratch);
 //
 // Any number of threads may run one at once, with the same provider of kernels.
 class PreparedGemm {
@@ -56,18 +67,17 @@ class PreparedGemm {
 
   const Schedule& schedule() const { return schedule_; }
   const ScratchLayout& scratch() const { return scratch_; }
-  // Blocks of outputs are numbered over the batch, then down, then across. Each is independent.
-  int64_t blocks() const { return batch_ * row_blocks_ * col_blocks_; }
-  int64_t row_blocks() const { return row_blocks_; }
-  int64_t col_blocks() const { return col_blocks_; }
+  TaskBlocks BlocksOf(int task) const {
+    return task == 0 ? first_task_ : TaskBlocks(schedule_, m_, n_, task);
+  }
 
   // Transposes the call if the schedule asks for that. Once for each call, before it runs.
   void Orient(GemmCall& call) const {
     if (schedule_.transposed) call.Transpose();
   }
-  // Computes some blocks on this thread, which must be in Kiln's floating-point mode. The scratch
-  // has scratch().bytes, and starts at a cache line.
-  absl::Status Run(const GemmCall& call, Range blocks, KernelProvider& kernels,
+  // Computes a task's blocks on this thread, which must be in Kiln's floating-point mode. The
+  // scratch has scratch().bytes, and starts at a cache line. The LHS must not be a shared one.
+  absl::Status Run(const GemmCall& call, int task, KernelProvider& kernels,
                    std::byte* scratch) const;
 
   // Remembers the microkernel for a tile of this many rows, in a full strip or the narrower last
@@ -79,9 +89,9 @@ class PreparedGemm {
  private:
   Schedule schedule_;
   ScratchLayout scratch_;
-  int64_t batch_ = 0;
-  int64_t row_blocks_ = 0;
-  int64_t col_blocks_ = 0;
+  int64_t m_ = 0;
+  int64_t n_ = 0;
+  TaskBlocks first_task_;
   mutable std::array<std::atomic<const TileKernel*>, 2 * (kMaxTileRows + size_t{1})> kernels_;
 };
 

@@ -95,7 +95,8 @@ bool RecordedCall::Begin(const SmallCall& small, const GemmCall& call, const Pre
                          const std::byte* scratch) {
   ready_ = false;
   const Schedule& schedule = gemm.schedule();
-  const bool one_fetch = gemm.blocks() == 1 && schedule.chunk_rows >= call.lhs.lines;
+  const bool one_fetch = schedule.division.tasks == 1 && gemm.BlocksOf(0).size() == 1 &&
+                         schedule.chunk_rows >= call.lhs.lines;
   if (!one_fetch || schedule.tile.segmented ||
       schedule.tile.decoding != TileKey::Decoding::kEveryTile ||
       !IsRepeatable(call.lhs, schedule.lhs) || !IsRepeatable(call.rhs, schedule.rhs))

@@ -35,22 +35,30 @@ float LargestMagnitude(const StridedLines& a, int64_t row) {
   return static_cast<float>(ReadElement(reinterpret_cast<const std::byte*>(&largest), a.dtype, 0));
 }
 
+// Kernels index by the product's rows and columns, so `values` belong to line `first` and on.
+void PointTerm(const GemmCall& product, GemmCall::RowColTerm term, const void* values,
+               int64_t first, EpilogueMatrices& matrices) {
+  for (int i = 0; i < product.epilogue.matrix_count; ++i) {
+    if (product.row_col_terms[i] == term)
+      matrices[i].data = static_cast<const std::byte*>(values) - 4 * first;
+  }
+}
+
 }  // namespace
 
-void RowColTerms::Begin(const GemmOperand& lhs, const GemmOperand& rhs, Range rows, Range cols,
-                        std::array<MatrixRef, kMaxMatrices>& matrices) const {
+void RowTerms::Begin(const GemmOperand& lhs, Range rows, const EpilogueMatrices& matrices) const {
   const int zero_points = product_.lhs_zero_points;
-  for (int64_t i = 0; i < rows.size() && schedule_.lhs_format.sums; ++i) {
+  for (int64_t row = rows.begin; row < rows.end && schedule_.lhs_format.sums; ++row) {
     int64_t offset = product_.lhs_offset;
     if (zero_points != 0) {
       const MatrixRef& ref = matrices[zero_points];
-      offset -= static_cast<int64_t>(ReadElement(ref.data + (rows.begin + i) * ref.row_bytes,
+      offset -= static_cast<int64_t>(ReadElement(ref.data + row * ref.row_bytes,
                                                  product_.epilogue.matrices[zero_points].dtype, 0));
     }
-    lhs_sums_[i] = static_cast<int32_t>(offset * lhs.depth);
+    sums_[row - rows_.begin] = static_cast<int32_t>(offset * lhs.depth);
   }
-  for (int64_t i = 0; i < rows.size() && quantizes(); ++i) {
-    const int64_t row = rows.begin + i;
+  for (int64_t row = rows.begin; row < rows.end && quantizes(); ++row) {
+    const int64_t i = row - rows_.begin;
     const float largest = BytesOf(lhs.dtype) == 4 ? LargestMagnitude<int32_t>(lhs, row)
                                                   : LargestMagnitude<int16_t>(lhs, row);
     // A row that is zero, or nearly, becomes zeros. One that is not finite makes its outputs NaN.
@@ -58,20 +66,19 @@ void RowColTerms::Begin(const GemmOperand& lhs, const GemmOperand& rhs, Range ro
     multipliers()[i] = std::isfinite(multiplier) ? multiplier : 0;
     scales()[i] = std::isfinite(largest) ? largest / 127 : NAN;
   }
-  const bool prepacked = schedule_.rhs == Access::kPanels;
-  if (schedule_.rhs_format.sums && !prepacked) std::fill_n(rhs_sums(), cols.size(), 0);
+}
 
-  // Kernels index by the product's rows and columns, not the block's.
-  for (int i = 0; i < product_.epilogue.matrix_count; ++i) {
-    const GemmCall::RowColTerm term = product_.row_col_terms[i];
-    const auto point = [&](const void* values, int64_t first) {
-      matrices[i].data = static_cast<const std::byte*>(values) - 4 * first;
-    };
-    if (term == GemmCall::RowColTerm::kLhsSums) point(lhs_sums_, rows.begin);
-    if (term == GemmCall::RowColTerm::kLhsScales) point(scales(), rows.begin);
-    if (term == GemmCall::RowColTerm::kRhsSums)
-      point(prepacked ? rhs.Packed().sums : rhs_sums(), prepacked ? 0 : cols.begin);
-  }
+void RowTerms::Supply(EpilogueMatrices& matrices) const {
+  PointTerm(product_, GemmCall::RowColTerm::kLhsSums, sums_, rows_.begin, matrices);
+  PointTerm(product_, GemmCall::RowColTerm::kLhsScales, scales(), rows_.begin, matrices);
+}
+
+void ColumnTerms::Begin(const GemmOperand& rhs, Range cols, EpilogueMatrices& matrices) const {
+  if (!schedule_.rhs_format.sums) return;
+  const bool prepacked = schedule_.rhs == Access::kPanels;
+  if (!prepacked) std::fill_n(sums_, cols.size(), 0);
+  PointTerm(product_, GemmCall::RowColTerm::kRhsSums, prepacked ? rhs.Packed().sums : sums_,
+            prepacked ? 0 : cols.begin, matrices);
 }
 
 }  // namespace kiln

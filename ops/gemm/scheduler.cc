@@ -1,9 +1,13 @@
-// Shares a prepared product's blocks among tasks. Each task starts with an even stretch of them,
-// and takes from the others' when its own runs out. None ever waits for another, and the depth is
-// never split between two. A host's shares cannot see each other, so each keeps to its own stretch.
+// Runs a prepared product's tasks. Each takes the blocks of its own region from the front, and when
+// they run out, takes the others' from the back. So a fast core helps a slow one, and yet a thread
+// reads the same weights in every call, in order. None ever waits for another, and the depth is
+// never split between two. A host's shares cannot see each other, so each keeps to its own region.
+//
+// An LHS that several tasks would each convert is converted once, in a dispatch of its own.
 
 #include "kiln/ops/gemm/scheduler.h"
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 
@@ -18,42 +22,71 @@
 namespace kiln {
 namespace {
 
-// The blocks of one task's stretch that nobody has taken yet.
+// How many of a region's blocks have been taken, and how many of those by other tasks.
 struct alignas(kCacheLineBytes) Backlog {
-  std::atomic<int64_t> next;
-  int64_t end;
+  std::atomic<int64_t> taken = 0;
+  std::atomic<int64_t> stolen = 0;
 };
 
-// A share is one task. A whole call has the scratch of all its tasks, and then their backlogs.
-// There is room to align either.
+// A share is one task. A whole call has the scratch of all its tasks, their backlogs, and then any
+// shared LHS. There is room to align either.
 int64_t ScratchBytes(const PreparedGemm& gemm, int shares) {
-  const int64_t task_bytes = gemm.scratch().bytes;
+  const ScratchLayout& layout = gemm.scratch();
+  if (shares > 0) return Blob::kDefaultAlignment + layout.bytes;
   return Blob::kDefaultAlignment +
-         (shares > 0 ? task_bytes
-                     : gemm.schedule().tasks * (task_bytes + int64_t{sizeof(Backlog)}));
+         gemm.schedule().division.tasks * (layout.bytes + int64_t{sizeof(Backlog)}) +
+         layout.shared.bytes;
 }
 
-Range StretchOf(const PreparedGemm& gemm, int task) {
-  const int tasks = gemm.schedule().tasks;
-  if (tasks == 1) return {0, gemm.blocks()};  // Spares a small call the divisions.
-  return {gemm.blocks() * task / tasks, gemm.blocks() * (task + 1) / tasks};
+// Converts pieces of the LHS until there are none left. `next` counts those of all the tasks.
+absl::Status ConvertPieces(GemmLoop& loop, const Schedule& schedule, int64_t m,
+                           std::atomic<int64_t>& next) {
+  constexpr int64_t kPiecesPerTask = 4;
+  const TaskDivision& division = schedule.division;
+  const int64_t batch = division.row_units / CeilDiv(m, division.unit_rows);
+  const int64_t rows = RoundUp(CeilDiv(m, CeilDiv(kPiecesPerTask * division.tasks, batch)),
+                               schedule.lhs_format.width);
+  const int64_t pieces = CeilDiv(m, rows);
+  for (int64_t piece = next++; piece < batch * pieces; piece = next++) {
+    const int64_t first = piece % pieces * rows;
+    KILN_RETURN_IF_ERROR(loop.ConvertSharedLhs(piece / pieces, {first, std::min(m, first + rows)}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TakeBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog& backlog, bool own) {
+  const int64_t count = blocks.size();
+  for (int64_t i = 0; backlog.taken.load(std::memory_order_relaxed) < count; ++i) {
+    if (backlog.taken++ >= count) break;
+    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[own ? i : count - ++backlog.stolen]));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RunOnThreads(Engine& engine, const GemmCall& call, const PreparedGemm& gemm,
                           std::byte* scratch) {
-  const int tasks = gemm.schedule().tasks;
+  const Schedule& schedule = gemm.schedule();
+  const int tasks = schedule.division.tasks;
   const int64_t task_bytes = gemm.scratch().bytes;
   auto* const backlogs = reinterpret_cast<Backlog*>(scratch + tasks * task_bytes);
-  for (int i = 0; i < tasks; ++i)
-    new (&backlogs[i]) Backlog{StretchOf(gemm, i).begin, StretchOf(gemm, i).end};
-  return engine.RunTasks(tasks, [&](int task) {
-    GemmLoop loop(call, gemm, engine.cache(), scratch + task * task_bytes);
-    for (int i = 0; i < tasks; ++i) {
-      Backlog& backlog = backlogs[(task + i) % tasks];
-      while (backlog.next.load(std::memory_order_relaxed) < backlog.end) {
-        const int64_t block = backlog.next++;
-        if (block < backlog.end) KILN_RETURN_IF_ERROR(loop.RunBlock(block));
-      }
+  for (int i = 0; i < tasks; ++i) new (&backlogs[i]) Backlog;
+  const auto dispatch = [&](absl::FunctionRef<absl::Status(GemmLoop&, int)> work) {
+    return engine.RunTasks(tasks, [&](int task) {
+      GemmLoop loop(call, gemm, engine.cache(), scratch + task * task_bytes);
+      if (schedule.shared_lhs) loop.ShareLhsIn(reinterpret_cast<std::byte*>(backlogs + tasks));
+      return work(loop, task);
+    });
+  };
+  if (schedule.shared_lhs) {
+    std::atomic<int64_t> next = 0;
+    KILN_RETURN_IF_ERROR(dispatch(
+        [&](GemmLoop& loop, int) { return ConvertPieces(loop, schedule, call.lhs.lines, next); }));
+  }
+  return dispatch([&](GemmLoop& loop, int task) {
+    // Looking at every other task's backlog would take longer than a small product does.
+    for (int i = 0; i < tasks; i = std::max(1, 2 * i)) {
+      const int owner = (task + i) % tasks;
+      KILN_RETURN_IF_ERROR(TakeBlocks(loop, gemm.BlocksOf(owner), backlogs[owner], i == 0));
     }
     return absl::OkStatus();
   });
@@ -63,7 +96,7 @@ absl::Status RunAndRecord(Engine& engine, const GemmCall& call, PlanCache::Entry
                           std::byte* scratch) {
   GemmLoop loop(call, entry.gemm, engine.cache(), scratch);
   loop.RecordIn(entry.recording);
-  KILN_RETURN_IF_ERROR(loop.RunBlock(0));
+  KILN_RETURN_IF_ERROR(loop.RunBlock(entry.gemm.BlocksOf(0)[0]));
   entry.recording.End();
   return absl::OkStatus();
 }
@@ -91,13 +124,13 @@ absl::Status RunGemm(Engine& engine, GemmCall& call, const Resources& resources,
     scratch += -reinterpret_cast<uintptr_t>(scratch) % Blob::kDefaultAlignment;
   }
 
-  const int tasks = gemm.schedule().tasks;
+  const int tasks = gemm.schedule().division.tasks;
   if (resources.share >= tasks) return absl::OkStatus();
   if (resources.shares == 0 && tasks > 1) return RunOnThreads(engine, call, gemm, scratch);
   return engine.RunTasks(1, [&](int) {
     if (small != nullptr && entry.recording.Begin(*small, call, gemm, scratch))
       return RunAndRecord(engine, call, entry, scratch);
-    return gemm.Run(call, StretchOf(gemm, resources.share), engine.cache(), scratch);
+    return gemm.Run(call, resources.share, engine.cache(), scratch);
   });
 }
 
@@ -105,8 +138,8 @@ absl::StatusOr<int64_t> GemmScratchBytes(Engine& engine, const GemmCall& call, i
   KILN_RETURN_IF_ERROR(CheckShare(call.name(), 0, shares));
   if (call.empty()) return 0;
   PreparedGemm gemm;
-  PrepareOn(engine, call.problem(), {shares > 0 ? shares : engine.threads(), /*caller_owned=*/true},
-            gemm);
+  PrepareOn(engine, call.problem(),
+            {{shares > 0 ? shares : engine.threads(), shares > 0}, /*caller_owned=*/true}, gemm);
   return ScratchBytes(gemm, shares);
 }
 
@@ -124,9 +157,13 @@ absl::StatusOr<Description> DescribeGemm(Engine& engine, GemmCall& call, bool wi
   KernelLister lister(engine.isa().isa);
   GemmLoop loop(call, gemm, lister, scratch.data(), /*query_only=*/true);
   // The blocks at the corners have every kind of tile.
-  for (const int64_t row : {int64_t{0}, gemm.row_blocks() - 1}) {
-    for (const int64_t col : {int64_t{0}, gemm.col_blocks() - 1})
-      KILN_RETURN_IF_ERROR(loop.RunBlock(row * gemm.col_blocks() + col));
+  for (const int task : {0, gemm.schedule().division.tasks - 1}) {
+    const TaskBlocks blocks = gemm.BlocksOf(task);
+    if (blocks.size() == 0) continue;
+    for (const int64_t first : {int64_t{0}, blocks.size() - blocks.across()}) {
+      KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[first]));
+      KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[first + blocks.across() - 1]));
+    }
   }
   description.listing = lister.listing();
   return description;

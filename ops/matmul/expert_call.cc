@@ -1,5 +1,8 @@
 #include "kiln/ops/matmul/expert_call.h"
 
+#include <array>
+#include <utility>
+
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
 #include "kiln/core/tensor/overlap.h"
@@ -38,26 +41,32 @@ absl::Status CheckExpertInput(const ExpertCall& call) {
       "and the experts' format, and leave quantize_activations on.");
 }
 
+absl::Status CheckChosenExpert(const ExpertCall& call, int32_t route, int32_t id) {
+  if (id == -1) return absl::OkStatus();
+  if (id < 0 || id >= std::ssize(call.experts)) {
+    return absl::OutOfRangeError(
+        StringPrintf("MatMulExperts: ids[%d, %d] is %d, but there are %d experts.",
+                     route / call.slots(), route % call.slots(), id, call.experts.size()));
+  }
+  const PackedWeights& first = call.first();
+  const PackedWeights* expert = call.experts[id];
+  if (expert != nullptr && expert->weight_format() == first.weight_format() &&
+      expert->n() == first.n() && expert->k() == first.k())
+    return absl::OkStatus();
+  return InvalidExperts(StringPrintf("expert %d is not %s with N = %d and K = %d, as expert 0 is.",
+                                     id, first.weight_format().ToString(), first.n(), first.k()));
+}
+
 // Only the experts that are chosen are read, since a token's few are a small part of them all.
 absl::Status CheckChosenExperts(const ExpertCall& call) {
-  const PackedWeights& first = call.first();
-  for (int64_t route = 0; route < call.routes(); ++route) {
-    const int32_t id = call.ExpertOf(route);
-    if (id == -1) continue;
-    if (id < 0 || id >= std::ssize(call.experts)) {
-      return absl::OutOfRangeError(
-          StringPrintf("MatMulExperts: ids[%d, %d] is %d, but there are %d experts.",
-                       route / call.slots(), route % call.slots(), id, call.experts.size()));
-    }
-    const PackedWeights* expert = call.experts[id];
-    if (expert == nullptr || expert->weight_format() != first.weight_format() ||
-        expert->n() != first.n() || expert->k() != first.k()) {
-      return InvalidExperts(
-          StringPrintf("expert %d is not %s with N = %d and K = %d, as expert 0 is.", id,
-                       first.weight_format().ToString(), first.n(), first.k()));
-    }
-  }
-  return absl::OkStatus();
+  absl::Status status;
+  std::array<int32_t, 256> checked;  // The last id of each remainder.
+  checked.fill(-1);
+  call.ForEachRoute([&](int32_t route, int32_t id) {
+    if (std::exchange(checked[static_cast<uint8_t>(id)], id) != id && status.ok())
+      status = CheckChosenExpert(call, route, id);
+  });
+  return status;
 }
 
 }  // namespace

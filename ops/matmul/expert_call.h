@@ -20,20 +20,27 @@ struct ExpertCall {
   int64_t slots() const { return ids.cols(); }
   int64_t routes() const { return ids.rows() * slots(); }
 
-  int32_t ExpertOf(int64_t route) const {
-    int32_t id;
-    std::memcpy(&id, ids.data() + OffsetOf(ids.layout(), route) * 4, sizeof id);
-    return id;
+  // Calls visit(route, its expert) for each, in order.
+  template <typename Visit>
+  void ForEachRoute(Visit visit) const {
+    const Layout& layout = ids.layout();
+    for (int32_t token = 0, route = 0; token < layout.extents[0]; ++token) {
+      for (int64_t slot = 0; slot < layout.extents[1]; ++slot) {
+        int32_t id;
+        std::memcpy(&id, ids.data() + (token * layout.strides[0] + slot * layout.strides[1]) * 4,
+                    sizeof id);
+        visit(route++, id);
+      }
+    }
   }
   int64_t InputRowOf(int64_t route) const {
     const int64_t per_token = a.layout().extents[0] / ids.rows();
     return route / slots() * per_token + route % per_token;
   }
   std::byte* OutputOf(int64_t route, int64_t column) const {
-    return c.data() + (OffsetOf(c.layout(), route) + column) * BytesOf(c.dtype());
-  }
-  int64_t OffsetOf(const Layout& layout, int64_t route) const {
-    return route / slots() * layout.strides[0] + route % slots() * layout.strides[1];
+    const auto& strides = c.layout().strides;
+    return c.data() + (route / slots() * strides[0] + route % slots() * strides[1] + column) *
+                          BytesOf(c.dtype());
   }
 
   const Context& context;

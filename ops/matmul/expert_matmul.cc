@@ -2,13 +2,15 @@
 // experts' costs are laid end to end and each share takes an equal stretch, cutting by columns an
 // expert that lies across its edge. It copies an expert's rows of A together, multiplies them into
 // a block of scratch, and copies the block's rows to their places in C. An expert with one row, as
-// in decoding, needs neither copy.
+// in decoding, needs neither copy. The context's own threads take such shares one after another.
 
 #include "kiln/ops/matmul/expert_matmul.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "kiln/core/base/out_of_memory.h"
 #include "kiln/core/base/status_macros.h"
@@ -29,24 +31,26 @@ constexpr const char* kExpertsCall = "MatMulExperts";
 // The most that one product writes: as f32, 512 KiB, which is still in cache when it is copied out.
 constexpr int64_t kExpertBlockRows = 256;
 constexpr int64_t kExpertBlockCols = 512;
-// Experts are cut at multiples of this, which every kernel's tile divides.
-constexpr int64_t kExpertCutCols = 64;
+// Experts are cut between panels.
+constexpr int64_t kExpertCutCols = 16;
 // Reading an expert's weights takes about as long as multiplying this many rows.
 constexpr int64_t kRowsToReadExpert = 4;
 // Fewer multiplications than this are done before another thread has woken.
 constexpr double kExpertWorkPerTask = 1 << 19;
+// The context's threads take the work in up to this many shares each, so that a fast one can take
+// more. Each has at least this many multiplications, to repay copying its rows.
+constexpr int kExpertSharesPerTask = 8;
+constexpr double kExpertWorkPerShare = 1 << 22;
 
 struct ExpertRoute {
   int32_t expert;
   int32_t route;
-
-  friend auto operator<=>(const ExpertRoute&, const ExpertRoute&) = default;
 };
 using ExpertRoutes = absl::Span<const ExpertRoute>;
 
 // A call's products, and one share's scratch:
 //
-//     | sorted routes | gathered rows of A | block of C | the products' own |
+//     | sorted routes | counts | gathered rows of A | block of C | the products' own |
 class ExpertProducts {
  public:
   explicit ExpertProducts(const ExpertCall& call)
@@ -84,32 +88,43 @@ class ExpertProducts {
     return most;
   }
 
-  // The most that this call's products ask for. It sorts in `scratch`, which has own_bytes().
-  absl::StatusOr<int64_t> ProductBytesOfShare(int share, int shares, std::byte* scratch) const {
+  // The most that this call's products ask for, in some of the shares. It sorts in `scratch`, which
+  // has own_bytes().
+  absl::StatusOr<int64_t> ProductBytesOf(Range some, int shares, std::byte* scratch) const {
     int64_t most = 0;
-    KILN_RETURN_IF_ERROR(ForEachBlock(
-        Sort(Aligned(scratch)), share, shares, [&](ExpertRoutes rows, Range columns, bool) {
-          if (rows[0].expert < 0) return absl::OkStatus();
-          const absl::StatusOr<int64_t> bytes = ProductBytes(std::ssize(rows), columns);
-          most = std::max(most, bytes.value_or(0));
-          return bytes.status();
-        }));
+    const ExpertRoutes sorted = Sort(Aligned(scratch));
+    for (int64_t share = some.begin; share < some.end; ++share) {
+      KILN_RETURN_IF_ERROR(
+          ForEachBlock(sorted, share, shares, [&](ExpertRoutes rows, Range columns, bool) {
+            if (rows[0].expert < 0) return absl::OkStatus();
+            const absl::StatusOr<int64_t> bytes = ProductBytes(std::ssize(rows), columns);
+            most = std::max(most, bytes.value_or(0));
+            return bytes.status();
+          }));
+    }
     return most;
   }
 
-  // `scratch` has own_bytes(). If `for_products` is null, they use the thread's.
-  absl::Status RunShare(int share, int shares, std::byte* scratch,
-                        absl::Span<std::byte> for_products) const {
+  // Runs the first of `some` shares, and then those that it can take from `next`. `scratch` has
+  // own_bytes(). If `for_products` is null, they use the thread's.
+  absl::Status RunShares(Range some, std::atomic<int64_t>& next, int shares, std::byte* scratch,
+                         absl::Span<std::byte> for_products) const {
     scratch = Aligned(scratch);
-    return ForEachBlock(Sort(scratch), share, shares,
-                        [&](ExpertRoutes rows, Range columns, bool new_rows) {
-                          return RunBlock(rows, columns, new_rows, scratch, for_products);
-                        });
+    const ExpertRoutes sorted = Sort(scratch);
+    for (int64_t share = some.begin; share < some.end; share = next++) {
+      KILN_RETURN_IF_ERROR(
+          ForEachBlock(sorted, share, shares, [&](ExpertRoutes rows, Range columns, bool new_rows) {
+            return RunBlock(rows, columns, new_rows, scratch, for_products);
+          }));
+    }
+    return absl::OkStatus();
   }
 
  private:
+  int64_t counts_at() const { return call_.routes() * int64_t{sizeof(ExpertRoute)}; }
+  int64_t count_slots() const { return std::ssize(call_.experts) + 1; }  // One is for id -1.
   int64_t gathered_at() const {
-    return RoundUp(call_.routes() * int64_t{sizeof(ExpertRoute)}, kCacheLineBytes);
+    return RoundUp(counts_at() + count_slots() * int64_t{sizeof(int32_t)}, kCacheLineBytes);
   }
   int64_t block_at() const { return gathered_at() + most_rows_ * gathered_stride_; }
   int64_t products_at() const {
@@ -121,10 +136,15 @@ class ExpertProducts {
     return scratch + -reinterpret_cast<uintptr_t>(scratch) % kCacheLineBytes;
   }
 
+  // By counting, since every share pays for it.
   ExpertRoutes Sort(std::byte* scratch) const {
     const absl::Span<ExpertRoute> routes(reinterpret_cast<ExpertRoute*>(scratch), call_.routes());
-    for (int32_t i = 0; i < call_.routes(); ++i) routes[i] = {call_.ExpertOf(i), i};
-    std::ranges::sort(routes);
+    const absl::Span<int32_t> places(reinterpret_cast<int32_t*>(scratch + counts_at()),
+                                     count_slots());
+    std::ranges::fill(places, 0);
+    call_.ForEachRoute([&](int32_t /*route*/, int32_t id) { ++places[id + 1]; });
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), 0);
+    call_.ForEachRoute([&](int32_t route, int32_t id) { routes[places[id + 1]++] = {id, route}; });
     return routes;
   }
 
@@ -145,15 +165,16 @@ class ExpertProducts {
 
   // Calls visit(routes of one expert, columns, whether the routes differ from the last block's).
   template <typename Visit>
-  absl::Status ForEachBlock(ExpertRoutes sorted, int share, int shares, Visit visit) const {
+  absl::Status ForEachBlock(ExpertRoutes sorted, int64_t share, int shares, Visit visit) const {
     const int64_t n = call_.first().n();
     double total = 0;
     for (ExpertRoutes rest = sorted; !rest.empty();) total += CostOf(TakeExpert(rest));
     double done = 0;
     while (!sorted.empty()) {
       const ExpertRoutes expert = TakeExpert(sorted);
-      const auto first_column_of = [&](int of_share) {
-        const double part = std::clamp((total * of_share / shares - done) / CostOf(expert), 0., 1.);
+      const auto first_column_of = [&](int64_t of_share) {
+        const double part = std::clamp(
+            (total * static_cast<double>(of_share) / shares - done) / CostOf(expert), 0., 1.);
         const auto cuts = static_cast<double>(CeilDiv(n, kExpertCutCols));
         return std::min<int64_t>(n, std::llround(part * cuts) * kExpertCutCols);
       };
@@ -235,12 +256,21 @@ class ExpertProducts {
   int64_t gathered_stride_;
 };
 
+double ExpertWork(const ExpertCall& call) {
+  return static_cast<double>(std::max(call.routes(), kRowsToReadExpert)) *
+         static_cast<double>(call.first().n()) * static_cast<double>(call.first().k());
+}
+
 int ExpertTasks(const ExpertCall& call, int shares) {
   if (shares > 0) return 1;
-  const double work = static_cast<double>(std::max(call.routes(), kRowsToReadExpert)) *
-                      static_cast<double>(call.first().n()) * static_cast<double>(call.first().k());
-  return static_cast<int>(
-      std::clamp<double>(work / kExpertWorkPerTask, 1, EngineOf(call.context).threads()));
+  return static_cast<int>(std::clamp<double>(ExpertWork(call) / kExpertWorkPerTask, 1,
+                                             EngineOf(call.context).threads()));
+}
+
+int SharesOfTasks(const ExpertCall& call, int tasks) {
+  if (tasks == 1) return 1;
+  const double each = ExpertWork(call) / tasks / kExpertWorkPerShare;
+  return tasks * static_cast<int>(std::clamp<double>(each, 1, kExpertSharesPerTask));
 }
 
 struct ExpertScratch {
@@ -261,7 +291,8 @@ absl::Status MatMulExperts(const Context& context, const Input& a,
 
   const ExpertProducts products(call);
   const int tasks = ExpertTasks(call, resources.shares);
-  const int shares = std::max(tasks, resources.shares);
+  const int shares = resources.shares > 0 ? resources.shares : SharesOfTasks(call, tasks);
+  const Range own_shares = {resources.share, resources.shares > 0 ? resources.share + 1 : shares};
   const Borrowed<ExpertScratch> kept;
   std::byte* scratch = resources.scratch.data();
   int64_t product_bytes = 0;
@@ -270,18 +301,15 @@ absl::Status MatMulExperts(const Context& context, const Input& a,
     scratch = kept->blob.data();
   } else {
     KILN_RETURN_IF_ERROR(CheckScratch(kExpertsCall, resources, tasks * products.own_bytes()));
-    for (int task = 0; task < tasks; ++task) {
-      KILN_ASSIGN_OR_RETURN(const int64_t bytes,
-                            products.ProductBytesOfShare(resources.share + task, shares, scratch));
-      product_bytes = std::max(product_bytes, bytes);
-    }
+    KILN_ASSIGN_OR_RETURN(product_bytes, products.ProductBytesOf(own_shares, shares, scratch));
     KILN_RETURN_IF_ERROR(
         CheckScratch(kExpertsCall, resources, tasks * (products.own_bytes() + product_bytes)));
   }
+  std::atomic<int64_t> next = own_shares.begin + tasks;
   return EngineOf(context).RunTasks(tasks, [&](int task) {
     std::byte* const own = scratch + task * (products.own_bytes() + product_bytes);
-    return products.RunShare(
-        resources.share + task, shares, own,
+    return products.RunShares(
+        {own_shares.begin + task, own_shares.end}, next, shares, own,
         absl::MakeSpan(product_bytes > 0 ? own + products.own_bytes() : nullptr, product_bytes));
   });
 } catch (const std::bad_alloc&) {

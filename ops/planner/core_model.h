@@ -136,14 +136,31 @@ struct CoreModel {
 
   // Waking a thread costs about as much as this many cycles of work. Zen 3.
   double cycles_per_task = 6000;
+  // A host's share is awake already, and only has to set out. Zen 5.
+  double cycles_per_share = 600;
+  // For threads that have just ended one job to start and end another. Zen 5.
+  double cycles_per_dispatch = 3000;
+  // Threads may convert an LHS together if it has at most this much for each. Estimated.
+  double shared_lhs_share_of_l2 = 1;
+  // For one core to bring weights from memory. Estimated.
+  double dram_cycles_per_byte = 1.0 / 8;
   // For a block to read one step of a row of the LHS, or of a column of the RHS, again. Estimated.
   double lhs_reread_cycles = 1.0 / 16;
   double rhs_reread_cycles = 1.0 / 8;
   // For each row of C that two blocks share, since a core's prefetcher runs on into the cache lines
   // that another is writing. Zen 2.
   double shared_row_cycles = 200;
-  // A further cut is made if its estimated time is below this share. Estimated.
-  double further_cut_threshold = 0.99;
+  // The same where one thread runs both. Estimated.
+  double cut_row_cycles = 8;
+  // Another division of the work wins if its estimated time is below this share. Estimated.
+  double other_division_threshold = 0.99;
+  // And a narrower tile, for its more even division, if it is below this. Estimated.
+  double narrower_tile_threshold = 0.9;
+  // A thread's region is cut into this many blocks, for others to take, unless that adds more than
+  // this share to its time. Starting a block takes these cycles. Zen 5.
+  double blocks_per_task = 16;
+  double stealing_overhead = 0.05;
+  double cycles_per_block = 200;
 };
 
 const CoreModel& ModelOf(Microarchitecture core);

@@ -7,6 +7,8 @@
 
 namespace kiln {
 
+inline double Real(int64_t count) { return static_cast<double>(count); }
+
 // For one depth step of every tile, if tiles were this large.
 double StepCycles(const Draft& draft, int panels, int max_rows);
 // To bring a whole operand into scratch once, or to read it against the grain.
@@ -14,9 +16,6 @@ double LhsFetchCycles(const Draft& draft);
 double RhsFetchCycles(const Draft& draft);
 // For one product of the batch, once its accesses and tile are chosen.
 double ProductCycles(const Draft& draft);
-
-// Chooses the number of tasks, and cuts the blocks until each task has about as much to do.
-void DivideAmongTasks(Draft& draft, int threads);
 
 }  // namespace kiln
 

@@ -22,6 +22,7 @@ struct Draft {
   const Problem& problem;
   const KernelFamily& family;
   const CpuFacts& cpu;
+  const Workers workers;
   const Tuning& tuning;
   const CoreModel& core = ModelOf(cpu.microarchitecture);
   const int64_t m = problem.lhs.lines;
@@ -33,6 +34,9 @@ struct Draft {
   Schedule schedule = {};
   // The RHS is a large row-major matrix that is read in place, a few of its rows at a time.
   bool streams_rhs_rows = false;
+  // The most of one product that a task has.
+  int64_t task_rows = m;
+  int64_t task_cols = n;
 
   // Of one row or column, as the microkernel reads it.
   int64_t LhsBytes(int64_t depth) const { return schedule.tile.BytesOfA(depth); }

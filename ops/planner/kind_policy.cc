@@ -123,8 +123,8 @@ class QuantizedPolicy final : public KindPolicy {
   }
 
   int64_t DepthLimit(const Draft& draft) const override {
-    return draft.m <= draft.schedule.tile.rows ? draft.core.lone_tile_depth
-                                               : draft.core.quantized_depth;
+    return draft.task_rows <= draft.schedule.tile.rows ? draft.core.lone_tile_depth
+                                                       : draft.core.quantized_depth;
   }
 
   void ChooseDepthLoop(Draft& draft) const override {
@@ -256,8 +256,9 @@ int64_t KindPolicy::DepthLimit(const Draft& draft) const {
 int64_t KindPolicy::ColumnLimit(const Draft& draft) const {
   const CoreModel& core = draft.core;
   const Schedule& s = draft.schedule;
-  const int64_t least =
-      Converts(s.lhs) && draft.m > core.converted_lhs_rows ? core.converted_lhs_cols : 0;
+  const int64_t least = Converts(s.lhs) && !s.shared_lhs && draft.m > core.converted_lhs_rows
+                            ? core.converted_lhs_cols
+                            : 0;
   if (s.rhs != Access::kPacking) {
     const bool cheap_sums =
         draft.m <= core.cheap_sums_rows || (draft.quantizes_lhs() && draft.k <= s.depth_block);

@@ -5,8 +5,8 @@
 //   2. How each operand is read: in place, or through scratch (the kind's policy).
 //   3. The tile, MR x NR: for a few rows the one that streams best, else the one that computes
 //   best.
-//   4. The cache blocks: KC, MC and NC, from the sizes of the caches.
-//   5. The tasks, and further cuts that even out their work (cost_model.cc).
+//   4. The tasks and their regions, and a narrower tile if that evens them out (sharing_out.cc).
+//   5. The cache blocks of a region: KC, MC and NC, from the sizes of the caches.
 //   6. The microkernel's loop, its prefetching, and the order of the tiles.
 //
 // If the kind allows it, the transposed product is planned too, and runs if it is clearly cheaper.
@@ -19,6 +19,7 @@
 #include "kiln/ops/planner/cost_model.h"
 #include "kiln/ops/planner/draft.h"
 #include "kiln/ops/planner/kind_policy.h"
+#include "kiln/ops/planner/sharing_out.h"
 
 namespace kiln {
 namespace {
@@ -65,13 +66,17 @@ int PanelsForRegime(const Draft& draft) {
                                     : FastestPanels(draft, kMaxTilePanels);
 }
 
-void ChooseTile(Draft& draft) {
+int64_t PanelsOfTile(const Draft& draft) {
+  const bool one_panel =
+      draft.schedule.tile.b_layout == TileKey::BLayout::kColumns || draft.stages_by_columns();
+  return std::min<int64_t>({TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft)),
+                            one_panel ? 1 : draft.family.most_panels(),
+                            CeilDiv(draft.n, kPanelWidth)});
+}
+
+void SetTile(Draft& draft, int64_t panels) {
   const OperandShape& lhs = draft.problem.lhs;
   Schedule& s = draft.schedule;
-  const bool one_panel = s.tile.b_layout == TileKey::BLayout::kColumns || draft.stages_by_columns();
-  const int64_t panels = std::min<int64_t>(
-      {TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft)),
-       one_panel ? 1 : draft.family.most_panels(), CeilDiv(draft.n, kPanelWidth)});
   const int64_t max_rows = draft.family.max_rows[panels - 1];
   s.tile.cols = std::min(draft.n, panels * kPanelWidth);
   s.tile.rows =
@@ -84,6 +89,25 @@ void ChooseTile(Draft& draft) {
     s.lhs_format.width = s.tile.rows;
 }
 
+// Tasks have whole tiles, so where each has few, narrower ones may divide more evenly.
+void ChooseTileAndTasks(Draft& draft) {
+  const int64_t widest = PanelsOfTile(draft);
+  const auto cycles = [&](int64_t panels) {
+    SetTile(draft, panels);
+    return DivideAmongTasks(draft);
+  };
+  int64_t best = widest;
+  double best_cycles = cycles(widest);
+  if (best_cycles == 0 || widest == 1 || draft.tuning.tile_panels > 0) return;
+  for (int64_t panels = widest - 1; panels > 0; --panels) {
+    const double narrower = cycles(panels);
+    if (narrower == 0 || narrower >= draft.core.narrower_tile_threshold * best_cycles) continue;
+    best = panels;
+    best_cycles = narrower;
+  }
+  cycles(best);
+}
+
 void ChooseDecoding(Draft& draft) {
   const KernelFamily& family = draft.family;
   TileKey& tile = draft.schedule.tile;
@@ -91,7 +115,7 @@ void ChooseDecoding(Draft& draft) {
   // With 512-bit vectors, reading more from L2 costs as much as unpacking nibbles does.
   const bool costly = family.decoded_parts() > 1 || family.lanes < kPanelWidth;
   if (draft.tuning.decode_once > 0 ||
-      (costly && draft.m > draft.core.tiles_worth_decoding * tile.rows))
+      (costly && draft.task_rows > draft.core.tiles_worth_decoding * tile.rows))
     tile.decoding = Decoding::kFromScratch;
 }
 
@@ -115,11 +139,11 @@ void ChooseCacheBlocks(Draft& draft, const KindPolicy& policy) {
           ? draft.core.streamed_rows_at_once
           : EvenPiece(draft.k, TunedOr(tuning.depth_block, policy.DepthLimit(draft)), kRunDepth);
   s.chunk_rows =
-      EvenPiece(draft.m, TunedOr(tuning.chunk_rows, ChunkLimit(draft)), draft.row_unit());
+      EvenPiece(draft.task_rows, TunedOr(tuning.chunk_rows, ChunkLimit(draft)), draft.row_unit());
   const int64_t row_limit = s.rhs == Access::kPacking ? draft.core.packed_rhs_rows : s.chunk_rows;
-  s.block_rows = EvenPiece(draft.m, TunedOr(tuning.block_rows, row_limit), s.chunk_rows);
-  s.block_cols =
-      EvenPiece(draft.n, TunedOr(tuning.block_cols, policy.ColumnLimit(draft)), draft.col_unit());
+  s.block_rows = EvenPiece(draft.task_rows, TunedOr(tuning.block_rows, row_limit), s.chunk_rows);
+  s.block_cols = EvenPiece(draft.task_cols, TunedOr(tuning.block_cols, policy.ColumnLimit(draft)),
+                           draft.col_unit());
 }
 
 // In bytes ahead of the tile itself. Zero if it should fetch the next strip instead.
@@ -139,7 +163,7 @@ int64_t PrefetchDistance(const Draft& draft, int64_t tiles) {
 void ChoosePrefetch(Draft& draft) {
   if (draft.tuning.prefetch_distance < 0 || !draft.streams_rhs_panels()) return;
   Schedule& s = draft.schedule;
-  const int64_t tiles = CeilDiv(std::min(draft.m, s.chunk_rows), s.tile.rows);
+  const int64_t tiles = CeilDiv(std::min(draft.task_rows, s.chunk_rows), s.tile.rows);
   s.prefetch_distance = PrefetchDistance(draft, tiles);
   if (tiles <= 2 && s.prefetch_distance == 0)
     s.tile.prefetch_streams = draft.core.next_strip_streams;
@@ -156,7 +180,7 @@ void ChooseOrderOfTiles(Draft& draft, const KindPolicy& policy) {
       can && (draft.tuning.across == 0 ? policy.RunsAcross(draft) : draft.tuning.across > 0);
 }
 
-void Complete(Draft& draft, int threads) {
+void Complete(Draft& draft) {
   const KindPolicy& policy = KindPolicy::Of(draft.problem.kind);
   TileKey& tile = draft.schedule.tile;
   tile.family = IndexOf(draft.family);
@@ -167,10 +191,10 @@ void Complete(Draft& draft, int threads) {
   }
   policy.ChooseAccess(draft);
   tile.gathered = GathersRows(draft.schedule.lhs);
-  ChooseTile(draft);
+  ChooseTileAndTasks(draft);
   ChooseDecoding(draft);
   ChooseCacheBlocks(draft, policy);
-  DivideAmongTasks(draft, threads);
+  CutBlocksForStealing(draft);
   policy.ChooseDepthLoop(draft);
   ChoosePrefetch(draft);
   ChooseOrderOfTiles(draft, policy);
@@ -179,15 +203,15 @@ void Complete(Draft& draft, int threads) {
 }  // namespace
 
 Schedule ChooseSchedule(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
-                        int threads, const Tuning& tuning) {
-  Draft direct = {problem, family.ForDepth(problem.depth), cpu, tuning};
-  Complete(direct, threads);
+                        Workers workers, const Tuning& tuning) {
+  Draft direct = {problem, family.ForDepth(problem.depth), cpu, workers, tuning};
+  Complete(direct);
   if (tuning.transpose < 0 || !KindPolicy::Of(problem.kind).MayTranspose(problem))
     return direct.schedule;
   // This suits a narrow N or a column-major output.
   const Problem other = problem.Transposed();
-  Draft transposed = {other, direct.family, cpu, tuning};
-  Complete(transposed, threads);
+  Draft transposed = {other, direct.family, cpu, workers, tuning};
+  Complete(transposed);
   transposed.schedule.transposed = true;
   const bool cheaper =
       ProductCycles(transposed) <= direct.core.transposed_threshold * ProductCycles(direct);

@@ -29,7 +29,7 @@ struct Tuning {
 
 // A pure function. The problem has at least one output.
 Schedule ChooseSchedule(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
-                        int threads, const Tuning& tuning = {});
+                        Workers workers, const Tuning& tuning = {});
 
 }  // namespace kiln
 

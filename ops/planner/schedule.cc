@@ -42,13 +42,14 @@ const char* DescribeAccess(Access access, OperandForm form) {
 std::string Schedule::Describe(const Problem& problem) const {
   return StringPrintf(
       "%s%dx%dx%d: kernel %s%s. A is %s; W is %s. Blocks of %dx%dx%d in chunks of %d rows, on %d "
-      "thread%s.",
+      "thread%s%s.",
       problem.batch > 1 ? StringPrintf("%d x ", problem.batch) : "", problem.lhs.lines,
       problem.rhs.lines, problem.depth, tile.ToString(),
       transposed ? ", on the transposed product, which fills more of each vector" : "",
       DescribeAccess(transposed ? rhs : lhs, problem.lhs.form),
       DescribeAccess(transposed ? lhs : rhs, problem.rhs.form), block_rows, block_cols,
-      std::min(depth_block, problem.depth), chunk_rows, tasks, tasks == 1 ? "" : "s");
+      std::min(depth_block, problem.depth), chunk_rows, division.tasks,
+      division.tasks == 1 ? "" : "s", shared_lhs ? ", which first convert the LHS together" : "");
 }
 
 }  // namespace kiln

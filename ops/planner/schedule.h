@@ -8,6 +8,7 @@
 
 #include "kiln/core/format/panel_format.h"
 #include "kiln/core/kernel/tile_abi.h"
+#include "kiln/ops/planner/division.h"
 #include "kiln/ops/planner/problem.h"
 
 namespace kiln {
@@ -36,7 +37,7 @@ constexpr bool Converts(Access access) {
 
 // How to run a problem. No choice here changes a result.
 //
-//   for each block of block_rows x block_cols (NC) outputs    a task's unit of work
+//   for each block of block_rows x block_cols (NC) outputs    of a task's region
 //     for each depth_block (KC)                               fetch the RHS
 //       for each chunk of chunk_rows (MC)                     fetch the LHS, which stays in L2
 //         for each strip of tile.cols (NR)                    its RHS stays in L1 or L2
@@ -52,7 +53,9 @@ struct Schedule {
   int64_t block_cols = 0;
   int64_t chunk_rows = 0;
   int64_t depth_block = 0;
-  int tasks = 1;
+  TaskDivision division;
+  // The tasks convert all the LHS together, before any of them multiplies.
+  bool shared_lhs = false;
   // If positive, the RHS is prefetched this many bytes ahead of its use. If not, a strip ahead.
   int64_t prefetch_distance = 0;
 

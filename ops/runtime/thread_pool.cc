@@ -3,7 +3,7 @@
 //  1. The caller gives the call a new ticket, and puts it in each worker's `offer`.
 //  2. Whoever takes a slot's offer, by compare-and-swap, runs that slot's tasks and then puts the
 //     ticket in its `done`. That is usually the slot's own worker.
-//  3. A thread that has finished, the caller included, tries to take the other slots' offers.
+//  3. A worker that has finished tries to take a few other slots' offers, and the caller all.
 //  4. The caller waits for every `done`.
 //
 // An idle worker spins briefly, and then sleeps. A fork leaves the workers behind, so a team
@@ -109,6 +109,7 @@ class ThreadPool::Team {
   int TryRunSlot(int index, uint32_t ticket) {
     Slot& slot = slots_[index];
     if (!slot.offer.Take(ticket)) return 0;
+    slot.done.ExpectFromThisThread();
     const int slots = slot.job->slots;
     slot.job->RunSlot(index);
     slot.done.Put(ticket);
@@ -123,7 +124,7 @@ class ThreadPool::Team {
     for (uint32_t ticket = slot.offer.Await(); ticket != kStop; ticket = slot.offer.Await()) {
       const int slots = team.TryRunSlot(index, ticket);
       // Steal what is on offer. The ticket keeps a slow thread from stealing the next call's tasks.
-      for (int i = 1; i < slots; ++i) team.TryRunSlot((index + i) % slots, ticket);
+      for (int i = 1; i < slots; i *= 2) team.TryRunSlot((index + i) % slots, ticket);
     }
     return nullptr;
   }

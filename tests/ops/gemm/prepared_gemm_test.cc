@@ -24,7 +24,7 @@ TEST_P(PreparedGemmTest, ProductsThatArePreparedOnceComposeInTheCallersScratch) 
     call.rhs = GemmOperandOf(w, /*is_weights=*/true);
     call.axis(0).strides[GemmCall::kLhs] = call.lhs.line_stride;
     ASSERT_THAT(call.Finish({}), IsOk());
-    if (gemm.blocks() == 0) {
+    if (gemm.BlocksOf(0).size() == 0) {
       gemm.Prepare(call.problem(),
                    ChooseSchedule(call.problem(), engine.Family(call.kind), HostCpu(),
                                   /*threads=*/1, {.block_cols = 32}));
@@ -32,8 +32,7 @@ TEST_P(PreparedGemmTest, ProductsThatArePreparedOnceComposeInTheCallersScratch) 
     gemm.Orient(call);
     const FpModeGuard guard(/*flush_denormals=*/false);
     std::byte* const own = scratch.data() + (1 << 20) - gemm.scratch().bytes;
-    for (int64_t block = gemm.blocks(); block > 0; --block)
-      ASSERT_THAT(gemm.Run(call, {block - 1, block}, engine.cache(), own), IsOk());
+    ASSERT_THAT(gemm.Run(call, /*task=*/0, engine.cache(), own), IsOk());
   };
   for (int head = 0; head < 3; ++head) {
     const TensorView q = Random(DType::kF32, {21, 40});
@@ -49,7 +48,7 @@ TEST_P(PreparedGemmTest, ProductsThatArePreparedOnceComposeInTheCallersScratch) 
     ReferenceMatMul(scores, values, expected, {});
     EXPECT_TRUE(Holds(result, Elements(expected))) << "head " << head;
   }
-  EXPECT_GT(gemms[0].blocks(), 1);
+  EXPECT_GT(gemms[0].BlocksOf(0).size(), 1);
 }
 
 }  // namespace

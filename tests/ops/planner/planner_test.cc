@@ -58,9 +58,27 @@ Problem QuantizedProblem(int64_t m, int64_t n, int64_t k, WeightType type = Weig
   return problem;
 }
 
-Schedule PlanOn(const CpuFacts& cpu, const Problem& problem, int threads = 1,
+Schedule PlanOn(const CpuFacts& cpu, const Problem& problem, Workers workers = 1,
                 const Tuning& tuning = {}) {
-  return ChooseSchedule(problem, SelectFamily(problem.kind, cpu.isas), cpu, threads, tuning);
+  return ChooseSchedule(problem, SelectFamily(problem.kind, cpu.isas), cpu, workers, tuning);
+}
+
+// The most outputs that a task has.
+int64_t LargestRegion(const Problem& problem, const Schedule& schedule) {
+  PreparedGemm gemm;
+  gemm.Prepare(problem, schedule);
+  int64_t most = 0;
+  int64_t total = 0;
+  for (int task = 0; task < schedule.division.tasks; ++task) {
+    const TaskBlocks blocks = gemm.BlocksOf(task);
+    int64_t outputs = 0;
+    for (int64_t i = 0; i < blocks.size(); ++i)
+      outputs += blocks[i].rows.empty() ? 0 : blocks[i].rows.size() * blocks[i].cols.size();
+    most = std::max(most, outputs);
+    total += outputs;
+  }
+  EXPECT_EQ(total, problem.batch * problem.lhs.lines * problem.rhs.lines);
+  return most;
 }
 
 TEST(PlannerTest, RowsWholePagesApartShortenTheTileUnlessTheWeightsAreConverted) {
@@ -70,19 +88,51 @@ TEST(PlannerTest, RowsWholePagesApartShortenTheTileUnlessTheWeightsAreConverted)
 
 TEST(PlannerTest, ThreadsDoNotShareTheRowsOfAShallowProduct) {
   const Schedule schedule = PlanOn(Desktop(), PackedProblem(475, 192, 11), 2);
-  EXPECT_EQ(schedule.tasks, 2);
+  EXPECT_EQ(schedule.division.tasks, 2);
   EXPECT_EQ(schedule.block_cols, 192);
 }
 
 TEST(PlannerTest, ThreadsDivideTheWeightsOfAFewRows) {
   const Schedule schedule = PlanOn(Desktop(), PackedProblem(12, 4096, 4096), 2);
   EXPECT_EQ(schedule.block_rows, 12);
-  EXPECT_EQ(schedule.block_cols, 2048);
+  EXPECT_EQ(schedule.division.bands, 1);
+}
+
+TEST(PlannerTest, AnyNumberOfSharesHaveNearlyEvenRegions) {
+  for (const CpuFacts& cpu : {Desktop(), Server(), Zen5(), Phone()}) {
+    for (const int64_t m : {1, 4, 48, 512}) {
+      Problem problem = QuantizedProblem(m, m == 1 ? 512 : 2048, 2048);
+      problem.lhs.form = OperandForm::kQuantizedRows;
+      for (int shares = 2; shares <= 64; ++shares) {
+        const Schedule s = PlanOn(cpu, problem, {shares, /*as_shares=*/true});
+        const int64_t rows = std::min<int64_t>(m, 8);
+        const int64_t tiles = m / rows * problem.rhs.lines / kPanelWidth;
+        EXPECT_LE(LargestRegion(problem, s), CeilDiv(tiles, shares) * rows * kPanelWidth * 3 / 2)
+            << s.Describe(problem);
+      }
+    }
+  }
+}
+
+TEST(PlannerTest, AThreadsRegionHasBlocksForOthersToTake) {
+  for (const Problem& problem : {QuantizedProblem(1, 8192, 2048), QuantizedProblem(128, 2048, 2048),
+                                 PackedProblem(128, 768, 768), PlainProblem(512, 1024, 1024)}) {
+    PreparedGemm gemm;
+    gemm.Prepare(problem, PlanOn(Zen5(), problem, 2));
+    EXPECT_GE(gemm.BlocksOf(1).size(), 4) << gemm.schedule().Describe(problem);
+  }
+}
+
+TEST(PlannerTest, ThreadsQuantiseManyRowsTogetherButSharesCannot) {
+  EXPECT_TRUE(PlanOn(Server(), QuantizedProblem(64, 4096, 4096), 32).shared_lhs);
+  EXPECT_FALSE(PlanOn(Server(), QuantizedProblem(1, 4096, 4096), 32).shared_lhs);
+  EXPECT_FALSE(
+      PlanOn(Server(), QuantizedProblem(64, 4096, 4096), {32, /*as_shares=*/true}).shared_lhs);
 }
 
 TEST(PlannerTest, ASmallProductWakesNoThread) {
-  EXPECT_EQ(PlanOn(Server(), PackedProblem(16, 16, 16), 64).tasks, 1);
-  EXPECT_EQ(PlanOn(Server(), PackedProblem(512, 4096, 4096), 64).tasks, 64);
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(16, 16, 16), 64).division.tasks, 1);
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(512, 4096, 4096), 64).division.tasks, 64);
 }
 
 TEST(PlannerTest, OneRowStreamsAsItsCoreLikes) {
@@ -155,7 +205,8 @@ TEST(PlannerTest, AnyTuningOnAnyCpuGivesAScheduleThatTheLoopNestCanRun) {
     const std::array problems = {PlainProblem(m, n, k), PackedProblem(m, n, k, DType::kBF16),
                                  PackedProblem(m, n, k, DType::kI8), QuantizedProblem(m, n, k),
                                  QuantizedProblem(m, n, RoundUp(k, 256), WeightType::kQ6_K)};
-    const Problem& problem = problems[i % problems.size()];
+    Problem problem = problems[i % problems.size()];
+    if (m * n < 100000) problem.batch = up_to(20);
     const int threads = up_to(200);
     const Tuning tuning = {setting(64),    setting(16),   setting(64),   setting(9999),
                            setting(99999), setting(9999), setting(9999), setting(9999),
@@ -167,10 +218,9 @@ TEST(PlannerTest, AnyTuningOnAnyCpuGivesAScheduleThatTheLoopNestCanRun) {
     ASSERT_EQ(s.block_cols % (s.tile.panels() * kPanelWidth), 0);
     ASSERT_EQ(s.chunk_rows % s.tile.rows, 0);
     ASSERT_TRUE(s.depth_block % kRunDepth == 0 || s.tile.suspends);
-    PreparedGemm gemm;
-    gemm.Prepare(problem, s);
-    ASSERT_GE(s.tasks, 1);
-    ASSERT_LE(s.tasks, std::min<int64_t>(threads, gemm.blocks()));
+    ASSERT_GE(s.division.tasks, 1);
+    ASSERT_LE(s.division.tasks, threads);
+    ASSERT_GT(LargestRegion(problem, s), 0);
   }
 }
 
