@@ -38,6 +38,10 @@ struct ConvOptions {
   Epilogue epilogue = {};
   // For 8-bit images and filters. The image's zero point is a scalar, and is what padding holds.
   Quantization quantization = {};
+  // Lets 3x3 filters of floats at stride 1 use Winograd's method, which is faster and rounds
+  // differently. The bits then depend on the image's size, but still not on the batch, the threads
+  // or the ISA.
+  bool fast_math = false;
 };
 
 // The output's extents, for images of one, two or three spatial axes.
@@ -83,7 +87,8 @@ class ConvPlan {
   KILN_API absl::StatusOr<Description> Describe(const TensorView& input, const MutableView& output,
                                                 absl::Span<const TensorView> operands = {}) const;
 
-  // The memory that the packed filter takes.
+  // The memory that the packed filter takes. With fast_math, it grows when a run or a warm-up first
+  // needs one of Winograd's three transformed filters.
   KILN_API int64_t packed_bytes() const;
   // Writes the filter's exact values back, to a tensor of its shape.
   KILN_API absl::Status UnpackFilter(const MutableView& filter) const;

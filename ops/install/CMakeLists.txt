@@ -24,7 +24,8 @@ endif()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 install(TARGETS kiln_shared EXPORT kiln)
 install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+# Source keeps working in later releases, whatever becomes of the ABI.
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES kiln-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/kiln-config-version.cmake
         DESTINATION ${package_dir})
 
