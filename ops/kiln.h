@@ -23,6 +23,7 @@
 #include "kiln/core/tensor/overlap.h"
 #include "kiln/ops/attention/attention.h"
 #include "kiln/ops/conv/conv.h"
+#include "kiln/ops/conv/conv_transpose.h"
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/matmul/expert_matmul.h"
 #include "kiln/ops/matmul/grouped_matmul.h"

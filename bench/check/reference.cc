@@ -330,6 +330,56 @@ void ReferenceConv(const TensorView& input, const TensorView& filter, const Muta
   } while (Advance(at.index, output.layout().shape()));
 }
 
+void ReferenceConvTranspose(const TensorView& input, const TensorView& filter,
+                            const MutableView& output, const ConvTransposeOptions& options) {
+  if (output.layout().HasZeroExtent()) return;
+  const ConvAxes axes(filter.rank(), options.order);
+  const Quantization& quantization = options.quantization;
+  const double zero_point = quantization.a_zero_point.scalar();
+  const bool exact =
+      KindOfProduct(input.dtype(), filter.dtype(), quantization) == ProductKind::kInt8;
+  const absl::Span<const int64_t> taps =
+      filter.layout().shape().subspan(axes.first_spatial, axes.spatial_count);
+  const int64_t channels = filter.extent(0) / options.groups;
+  const int64_t outputs = filter.extent(axes.channel);
+  std::vector<float> patch;
+  std::vector<float> weights;
+  Position at = {{}, output.rank(), axes.channel, {}};
+  do {
+    const int64_t first_channel = at.index[axes.channel] / outputs * channels;
+    patch.clear();
+    weights.clear();
+    Index from_last{};  // The taps go backwards, and so the inputs forwards.
+    do {
+      int64_t pixel = at.index[0] * input.stride(0);
+      int64_t weight = at.index[axes.channel] % outputs * filter.stride(axes.channel);
+      bool meets = true;
+      bool inside = true;
+      for (int i = 0; i < axes.spatial_count; ++i) {
+        const int axis = axes.first_spatial + i;
+        const int64_t tap = taps[i] - 1 - from_last[i];
+        const int64_t start = at.index[axis] + options.pad_before[i] - tap * options.dilations[i];
+        meets &= start % options.strides[i] == 0;
+        inside &= start >= 0 && start / options.strides[i] < input.extent(axis);
+        pixel += start / options.strides[i] * input.stride(axis);
+        weight += tap * filter.stride(axis);
+      }
+      for (int64_t c = first_channel; c < first_channel + channels && meets; ++c) {
+        patch.push_back(static_cast<float>(
+            inside
+                ? ReadElement(input.data(), input.dtype(), pixel + c * input.stride(axes.channel))
+                : zero_point));
+        weights.push_back(static_cast<float>(
+            ReadElement(filter.data(), filter.dtype(), weight + c * filter.stride(0))));
+      }
+    } while (Advance(from_last, taps));
+    const double x = exact ? ExactSum(patch.data(), weights.data(), std::ssize(patch), zero_point,
+                                      at.Read(quantization.w_zero_point))
+                           : OrderedSum(patch.data(), weights.data(), std::ssize(patch));
+    FinishElement(x, !exact, options.epilogue, at, output);
+  } while (Advance(at.index, output.layout().shape()));
+}
+
 uint32_t CanonicalBits(const TensorView& view, int64_t element_offset) {
   const double value = ReadElement(view.data(), view.dtype(), element_offset);
   if (!IsFloat(view.dtype())) return static_cast<int32_t>(value);

@@ -5,6 +5,7 @@
 
 #include "absl/types/span.h"
 #include "kiln/ops/conv/conv.h"
+#include "kiln/ops/conv/conv_transpose.h"
 #include "kiln/ops/matmul/matmul.h"
 #include "kiln/storage/tensor/view.h"
 
@@ -22,6 +23,10 @@ void ReferenceMatMul(const TensorView& a, const PackedWeights& w, const MutableV
 // The same for Conv: the product of the explicit im2col matrix. It takes no PerCall operands.
 void ReferenceConv(const TensorView& input, const TensorView& filter, const MutableView& output,
                    const ConvOptions& options);
+
+// The same for ConvTranspose. An output sums the taps that meet it, even from outside the image.
+void ReferenceConvTranspose(const TensorView& input, const TensorView& filter,
+                            const MutableView& output, const ConvTransposeOptions& options);
 
 // The bits of an element, with every NaN made one NaN and both zeros one zero.
 uint32_t CanonicalBits(const TensorView& view, int64_t element_offset);

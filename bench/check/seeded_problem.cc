@@ -197,6 +197,65 @@ class Draw {
         });
   }
 
+  Outcome ConvTranspose() {
+    const int rank = static_cast<int>(r_.Between(3, 5));
+    ConvTransposeOptions options = {.order =
+                                        r_.OneIn(2) ? ChannelOrder::kFirst : ChannelOrder::kLast};
+    const ConvAxes axes(rank, options.order);
+    std::vector<int64_t> image(rank);
+    std::vector<int64_t> kernel(rank);
+    int64_t work = problem_.max_work / 4;
+    const auto size = [&](int64_t most) {
+      const int64_t drawn = r_.Size(std::clamp<int64_t>(work, 1, most));
+      work /= drawn;
+      return drawn;
+    };
+    options.groups = r_.OneIn(3) ? size(20) : 1;
+    kernel[axes.channel] = size(150);
+    kernel[0] = image[axes.channel] = options.groups * size(300);
+    for (int i = 0; i < axes.spatial_count; ++i) {
+      const int64_t taps = kernel[axes.first_spatial + i] = size(7);
+      const int64_t stride = options.strides[i] = r_.Between(1, rank == 5 ? 2 : 4);
+      const int64_t dilation = options.dilations[i] = r_.OneIn(4) ? r_.Between(2, 4) : 1;
+      const int64_t inputs = image[axes.first_spatial + i] = size(rank == 3 ? 600 : 30);
+      options.output_padding[i] = r_.Between(0, std::max(stride, dilation) - 1);
+      const int64_t spare =
+          (inputs - 1) * stride + (taps - 1) * dilation + options.output_padding[i];
+      options.pad_before[i] = r_.Between(0, std::min(spare, taps + 2));
+      options.pad_after[i] = r_.Between(0, std::min(spare - options.pad_before[i], taps + 2));
+      work /= stride;
+    }
+    image[0] = size(3);
+
+    const MutableView input = Input(image, /*is_weights=*/false);
+    const MutableView filter = Input(kernel, /*is_weights=*/true);
+    const int64_t outputs = options.groups * kernel[axes.channel];
+    if (integer_)
+      options.quantization = {ZeroPoint(input.dtype(), {}), ZeroPoint(filter.dtype(), {outputs})};
+    const MutableView output =
+        Output(options.epilogue, !integer_,
+               *ConvTransposeOutputShape(input.layout(), filter.layout(), options), outputs);
+    const bool prepacked = r_.OneIn(2);
+    const std::string description = StringPrintf(
+        "transposed conv %s; channels %s, %d groups, strides %s, dilations %s, padding %s",
+        Describe(input, filter, output, prepacked, options.epilogue),
+        axes.channel == 1 ? "first" : "last", options.groups, absl::StrJoin(options.strides, ","),
+        absl::StrJoin(options.dilations, ","), absl::StrJoin(options.pad_before, ","));
+    std::optional<ConvTransposePlan> plan;
+    return Compare(
+        problem_, output, description,
+        [&](const MutableView& expected) {
+          ReferenceConvTranspose(input, filter, expected, options);
+        },
+        [&]() -> absl::Status {
+          if (!prepacked) return kiln::ConvTranspose(context_, input, filter, output, options);
+          if (!plan) {
+            KILN_ASSIGN_OR_RETURN(plan, PlanConvTranspose(context_, filter, options));
+          }
+          return plan->Run(input, output);
+        });
+  }
+
  private:
   static std::string Describe(const TensorView& a, const TensorView& w, const TensorView& c,
                               bool prepacked, const Epilogue& epilogue) {
@@ -349,6 +408,10 @@ class Draw {
 };
 
 }  // namespace
+
+Outcome SeededProblem::RunTransposed(SeededValues& random, const Context& context) const {
+  return Draw(*this, random, context).ConvTranspose();
+}
 
 Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {
   Draw draw(*this, random, context);

@@ -33,6 +33,8 @@ struct SeededProblem {
 
   // Draws a matmul or a convolution, with its types, strides and epilogue, and runs it.
   Outcome Run(SeededValues& random, const Context& context) const;
+  // The same for a transposed convolution, of the kind kF32 or kInt8.
+  Outcome RunTransposed(SeededValues& random, const Context& context) const;
 };
 
 }  // namespace kiln

@@ -14,6 +14,7 @@ namespace {
 // Small enough for an emulator.
 constexpr int kProblems = 50;
 constexpr int kAttentions = 25;
+constexpr int kTransposedProblems = 15;
 constexpr int64_t kMaxWork = 30000;
 
 // FNV-1a, which unlike Abseil's hash does not change from run to run.
@@ -40,6 +41,17 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();
   }
+  const auto run_more = [&](int count, auto run) {
+    const SeededProblem problem = {family.kind, kMaxWork, seven_bit};
+    for (int i = 0; i < count; ++i, ++result.problems) {
+      const SeededProblem::Outcome outcome = (problem.*run)(random, context);
+      if (result.failure.empty()) result.failure = std::string(outcome.status.message());
+      for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
+      memory.clear();
+    }
+  };
+  if (family.kind == ProductKind::kF32 || family.kind == ProductKind::kInt8)
+    run_more(kTransposedProblems, &SeededProblem::RunTransposed);
   if (const int64_t failures = context.cache_stats().failures; failures > 0) {
     absl::StrAppend(&result.failure, failures, " kernels could not be generated.");
   }

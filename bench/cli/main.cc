@@ -117,7 +117,7 @@ void AddInspect(Program& program) {
 }
 
 constexpr const char* kShapeHelp =
-    "MxNxK, BATCHxMxNxK, a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS], or attention: "
+    "MxNxK, BATCHxMxNxK, a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS][t][f], or attention: "
     "QUERIESxKEYSxDEPTH-hHEADS[kvHEADS]";
 constexpr const char* kOneShotHelp = "W is packed in every call, not beforehand";
 constexpr const char* kHtmlHelp = "Write a report with plots to this file";

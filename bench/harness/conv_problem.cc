@@ -37,8 +37,11 @@ std::optional<int64_t> PixelUnder(const ConvShape& shape, int64_t output_pixel, 
   int64_t pixel = 0;
   int64_t stride = 1;
   for (auto axis = shape.axes.rbegin(); axis != shape.axes.rend(); ++axis) {
-    const int64_t at = output_pixel % axis->output() * axis->stride +
-                       tap % axis->filter * axis->dilation - axis->padding;
+    const int64_t position = output_pixel % axis->output();
+    const int64_t shift = tap % axis->filter * axis->dilation - axis->padding;
+    if (axis->transposed && (position - shift) % axis->stride != 0) return std::nullopt;
+    const int64_t at =
+        axis->transposed ? (position - shift) / axis->stride : position * axis->stride + shift;
     if (at < 0 || at >= axis->image) return std::nullopt;
     pixel += at * stride;
     stride *= axis->image;
@@ -48,15 +51,29 @@ std::optional<int64_t> PixelUnder(const ConvShape& shape, int64_t output_pixel, 
   return pixel + output_pixel * stride;  // What is left is the place in the batch.
 }
 
+// From [C, taps, O / groups] to [O, taps, C / groups].
+std::vector<double> ByOutputChannel(const ConvShape& shape, const std::vector<double>& transposed) {
+  const int64_t channels = shape.in_channels / shape.groups;
+  const int64_t outputs = shape.out_channels / shape.groups;
+  const int64_t taps = ProductOf(shape.Each(&ConvShape::Axis::filter));
+  std::vector<double> filter(transposed.size());
+  for (int64_t i = 0; i < std::ssize(filter); ++i) {
+    const int64_t channel = i / outputs / taps;
+    const int64_t out = channel / channels * outputs + i % outputs;
+    filter[(out * taps + i / outputs % taps) * channels + channel % channels] = transposed[i];
+  }
+  return filter;
+}
+
 }  // namespace
 
 ConvProblem::ConvProblem(const ConvShape& shape, const ProductType& type, bool cold,
-                         ChannelOrder in_memory)
+                         ChannelOrder in_memory, size_t layers)
     : shape_(shape),
       type_(type),
       cold_(cold),
       in_memory_(in_memory),
-      copies_(cold ? ColdCopies(FilterBytes(shape, type)) : 1),
+      copies_(cold ? ColdCopies(FilterBytes(shape, type)) : layers),
       image_(RandomOperand(type.a, shape.ImageExtents(), in_memory)),
       filter_(RandomOperand(type.w, shape.FilterExtents(), ChannelOrder::kLast)),
       output_(RandomOperand(type.c(), shape.OutputExtents(), in_memory)) {
@@ -83,9 +100,10 @@ MutableView ConvProblem::RandomOperand(DType dtype, const std::vector<int64_t>& 
 
 void ConvProblem::ComputeExpected() {
   const std::vector<double> image = ValuesOf(image_, shape_.ImageExtents());
-  const std::vector<double> filter = ValuesOf(filter_, shape_.FilterExtents());
+  std::vector<double> filter = ValuesOf(filter_, shape_.FilterExtents());
+  if (shape_.transposed()) filter = ByOutputChannel(shape_, filter);
   const int64_t channels = shape_.in_channels / shape_.groups;
-  const int64_t depth = shape_.depth();
+  const int64_t depth = std::ssize(filter) / shape_.out_channels;
   const int64_t outputs = shape_.out_channels;
   expected_.assign(ProductOf(shape_.OutputExtents()), 0);
   for (int64_t pixel = 0; pixel < std::ssize(expected_) / outputs; ++pixel) {
@@ -105,7 +123,8 @@ void ConvProblem::ComputeExpected() {
 absl::Status ConvProblem::Check(const Contender& contender) const {
   std::memset(output_.data(), 0xFF, 4 * expected_.size());  // NaN, for floats.
   KILN_RETURN_IF_ERROR(contender.call());
-  const double tolerance = IsFloat(type_.a) ? 1e-5 * std::sqrt(shape_.depth()) : 0;
+  const double error = shape_.fast_math ? 1e-4 : 1e-5;
+  const double tolerance = IsFloat(type_.a) ? error * std::sqrt(shape_.depth()) : 0;
   const std::vector<double> actual = ValuesOf(output_, shape_.OutputExtents());
   for (size_t i = 0; i < actual.size(); ++i) {
     if (std::abs(actual[i] - expected_[i]) <= tolerance) continue;
@@ -118,8 +137,7 @@ absl::Status ConvProblem::Check(const Contender& contender) const {
 Contest ContestOn(const std::shared_ptr<ConvProblem>& problem) {
   const ConvShape& shape = problem->shape();
   return {.check = [problem](const Contender& one) { return problem->Check(one); },
-          .operations = 2.0 * static_cast<double>(ProductOf(shape.OutputExtents())) *
-                        static_cast<double>(shape.depth()),
+          .operations = 2 * shape.multiplications(),
           .bytes = static_cast<double>(FilterBytes(shape, problem->type())),
           .bytes_come_from_dram = problem->cold(),
           .arithmetic = problem->type().arithmetic};

@@ -17,9 +17,10 @@ namespace kiln::bench {
 class ConvProblem {
  public:
   // `cold` asks contenders to rotate over enough copies of the filter that it comes from DRAM.
+  // Otherwise they rotate over `layers` copies, as a chain of such layers would.
   // Whatever the order `in_memory` of the image and the output, their views have channels last.
   ConvProblem(const ConvShape& shape, const ProductType& type, bool cold,
-              ChannelOrder in_memory = ChannelOrder::kLast);
+              ChannelOrder in_memory = ChannelOrder::kLast, size_t layers = 1);
 
   const ConvShape& shape() const { return shape_; }
   const ProductType& type() const { return type_; }

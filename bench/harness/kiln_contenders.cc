@@ -112,18 +112,28 @@ absl::StatusOr<Contender> KilnLayer(const Context& context, LayerProblem& proble
 }
 
 absl::StatusOr<Contender> KilnConv(const Context& context, ConvProblem& problem) {
-  std::vector<ConvPlan> plans;
-  while (plans.size() < problem.copies()) {
-    KILN_ASSIGN_OR_RETURN(const ConvPlan plan,
-                          PlanConv(context, problem.filter(), problem.shape().options()));
-    plans.push_back(plan);
-  }
-  KILN_ASSIGN_OR_RETURN(const Description description,
-                        plans[0].Describe(problem.image(), problem.output()));
-  return Contender{"kiln", description.summary,
-                   [&problem, plans, image = TensorView(problem.image())] {
-                     return plans[problem.NextCopy()].Run(image, problem.output());
-                   }};
+  const auto with = [&](auto plan_layer, const auto& options) -> absl::StatusOr<Contender> {
+    KILN_ASSIGN_OR_RETURN(const auto first, plan_layer(context, problem.filter(), options));
+    std::vector plans = {first};
+    while (plans.size() < problem.copies()) {
+      KILN_ASSIGN_OR_RETURN(const auto plan, plan_layer(context, problem.filter(), options));
+      plans.push_back(plan);
+    }
+    KILN_ASSIGN_OR_RETURN(const Description description,
+                          first.Describe(problem.image(), problem.output()));
+    // With fast_math, a plan's first run transforms its filter.
+    for (const auto& plan : plans) {
+      if (problem.shape().fast_math)
+        KILN_RETURN_IF_ERROR(plan.Run(problem.image(), problem.output()));
+    }
+    return Contender{"kiln", description.summary,
+                     [&problem, plans, image = TensorView(problem.image())] {
+                       return plans[problem.NextCopy()].Run(image, problem.output());
+                     }};
+  };
+  const ConvShape& shape = problem.shape();
+  return shape.transposed() ? with(PlanConvTranspose, shape.transpose_options())
+                            : with(PlanConv, shape.options());
 }
 
 }  // namespace kiln::bench

@@ -14,6 +14,10 @@
 
 namespace kiln {
 
+struct WinogradArgs;
+struct WinogradKey;
+using WinogradFunction = void (*)(const WinogradArgs*);
+
 // Generates each kernel once, at first use, and keeps it until the cache is destroyed. A look-up
 // takes no lock, so it never waits for another key's kernel and a fork can happen at any moment.
 //
@@ -46,6 +50,8 @@ class KernelCache final : public KernelProvider {
   PackFunction FindPacker(const PackKey& key) override;
   PackFunction FindQuantizer(const QuantizerKey& key) override;
   SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
+  // Null where there is no generated one. Those with an epilogue stop at the budget.
+  WinogradFunction FindWinograd(const WinogradKey& key);
 
   // For a caller that reuses kernels that it found earlier.
   void CountHit();

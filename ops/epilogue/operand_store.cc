@@ -47,4 +47,13 @@ absl::Status OperandStore::Adopt(const char* call, int64_t columns, Epilogue& ep
   return absl::OkStatus();
 }
 
+void OperandStore::ForEachOperand(Epilogue& epilogue, Quantization& quantization,
+                                  absl::FunctionRef<void(Operand&)> visit) {
+  visit(quantization.a_zero_point);
+  visit(quantization.w_zero_point);
+  for (EpilogueStep& step : epilogue.steps_) {
+    for (Operand& operand : step.operands) visit(operand);
+  }
+}
+
 }  // namespace kiln

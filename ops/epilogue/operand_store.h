@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kiln/ops/epilogue/epilogue.h"
 #include "kiln/ops/epilogue/quantization.h"
@@ -18,6 +19,10 @@ class OperandStore {
   // or one for each of the output's `columns`; `call` starts the message.
   absl::Status Adopt(const char* call, int64_t columns, Epilogue& epilogue,
                      Quantization& quantization);
+
+  // Lets `visit` replace each operand, of the zero points and then of the steps.
+  static void ForEachOperand(Epilogue& epilogue, Quantization& quantization,
+                             absl::FunctionRef<void(Operand&)> visit);
 
  private:
   absl::Status Adopt(Operand& operand);

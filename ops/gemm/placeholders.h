@@ -1,6 +1,7 @@
 #ifndef KILN_OPS_GEMM_PLACEHOLDERS_H_
 #define KILN_OPS_GEMM_PLACEHOLDERS_H_
 
+#include <algorithm>
 #include <new>
 #include <type_traits>
 #include <vector>
@@ -36,6 +37,7 @@ class Placeholders {
 template <typename Use>
 auto WithOperandValues(absl::Span<const TensorView> operands, Use use)
     -> std::invoke_result_t<Use, absl::Span<const TensorView>> try {
+  if (std::ranges::count(operands, nullptr, &TensorView::data) == 0) return use(operands);
   Placeholders placeholders;
   KILN_ASSIGN_OR_RETURN(const auto values, placeholders.ForOperands(operands));
   return use(values);

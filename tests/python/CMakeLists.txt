@@ -23,15 +23,16 @@ else()
   set_tests_properties(torch PROPERTIES SKIP_REGULAR_EXPRESSION ${notice})
 endif()
 
-# ml_dtypes comes with onnx.
-set(ml_dtypes_python ${PROJECT_SOURCE_DIR}/.deps/onnxruntime/bin/python)
-if(EXISTS ${ml_dtypes_python})
-  add_test(NAME ml_dtypes
-           COMMAND ${ml_dtypes_python} -B ${CMAKE_CURRENT_SOURCE_DIR}/ml_dtypes_cases.py)
-else()
-  set(notice "SKIPPED: there is no ml_dtypes. ./dev test installs it.")
-  add_test(NAME ml_dtypes COMMAND ${CMAKE_COMMAND} -E echo ${notice})
-  set_tests_properties(ml_dtypes PROPERTIES SKIP_REGULAR_EXPRESSION ${notice})
-endif()
-set_tests_properties(python example_quantise ml_dtypes torch PROPERTIES
+# Both need the package onnx, which brings ml_dtypes.
+set(onnx_python ${PROJECT_SOURCE_DIR}/.deps/onnxruntime/bin/python)
+foreach(name ml_dtypes onnx_node)
+  if(EXISTS ${onnx_python})
+    add_test(NAME ${name} COMMAND ${onnx_python} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_cases.py)
+  else()
+    set(notice "SKIPPED: there is no onnx. ./dev test installs it.")
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo ${notice})
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION ${notice})
+  endif()
+endforeach()
+set_tests_properties(python example_quantise ml_dtypes onnx_node torch PROPERTIES
                      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -57,6 +57,8 @@ class ArgumentsTest(unittest.TestCase):
             "matmul_groups": {"groups": [(MATRIX, PACKED)]},
             "conv": {"a": IMAGE, "w": IMAGE},
             "plan_conv": {"w": IMAGE},
+            "conv_transpose": {"a": IMAGE, "w": IMAGE},
+            "plan_conv_transpose": {"w": IMAGE},
             "attention": dict.fromkeys("qkv", np.ones((1, 3, 32), np.float32)),
             "pack": {"w": MATRIX, "type": "nbits4"},
             "pack_blocks": {"data": bytes(18), "type": "q4_0", "n": 1, "k": 32},

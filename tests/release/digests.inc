@@ -106,3 +106,4 @@
 {"nbits4 (blocks of 512, f16 scales, integer zero points)", 0x3D5E395A87931FBA},
 {"nbits8 (blocks of 512, f32 scales, no zero points)", 0x8AEC9DA587679FA3},
 {"attention", 0xF188E25BAE18171D},
+{"transposed convolution", 0x9ABB6C53B28A72B5},

@@ -331,6 +331,24 @@ TEST_P(PinnedBitsTest, Convolutions) {
   }
 }
 
+TEST_P(PinnedBitsTest, TransposedConvolutions) {
+  Pin pin(context_, "transposed convolution");
+  for (const int64_t groups : {1, 6, 90}) {
+    for (const auto& [image_type, filter_type, output_type] :
+         {std::array{kF32, kF32, kF32}, {kU8, kI8, kI32}}) {
+      const TensorView image = pin.Draw(image_type, {1, 3, 4, 90});
+      const TensorView filter = pin.Draw(filter_type, {90, 4, 3, groups == 1 ? 19 : 2});
+      ConvTransposeOptions options = {
+          .strides = {2, 2}, .pad_before = {1, 1}, .output_padding = {0, 1}, .groups = groups};
+      if (image_type == kU8) options.quantization = {131, -3};
+      const MutableView output = pin.Draw(
+          output_type, ValueOf(ConvTransposeOutputShape(image.layout(), filter.layout(), options)));
+      ASSERT_THAT(ValueOf(PlanConvTranspose(context_, filter, options)).Run(image, output), IsOk());
+      pin.Add(output);
+    }
+  }
+}
+
 std::vector<Isa> IsasOfHost() {
   std::vector<Isa> isas;
   for (int i = 0; ParseIsa(IsaName(static_cast<Isa>(i))).ok(); ++i) {

@@ -31,6 +31,13 @@ absl::StatusOr<Description> DescribeLayer(const Context& context, const Workload
   const TensorView image(nullptr, Layout::Strided(type.a, conv->ImageExtents(), {}));
   const MutableView output(nullptr, Layout::Strided(type.c(), conv->OutputExtents(), {}));
   KILN_ASSIGN_OR_RETURN(const Tensor filter, Tensor::Zeros(type.w, conv->FilterExtents()));
+  if (conv->transposed()) {
+    const ConvTransposeOptions options = conv->transpose_options();
+    if (workload.one_shot)
+      return DescribeConvTranspose(context, image, *filter.View(), output, options);
+    KILN_ASSIGN_OR_RETURN(const auto plan, PlanConvTranspose(context, *filter.View(), options));
+    return plan.Describe(image, output);
+  }
   if (workload.one_shot)
     return DescribeConv(context, image, *filter.View(), output, conv->options());
   KILN_ASSIGN_OR_RETURN(const ConvPlan plan, PlanConv(context, *filter.View(), conv->options()));

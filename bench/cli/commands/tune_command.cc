@@ -19,6 +19,10 @@ absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
   if (std::holds_alternative<bench::AttentionShape>(workload.shape))
     return absl::InvalidArgumentError(workload.Name() + ": attention has nothing to tune");
   if (const auto* conv = std::get_if<bench::ConvShape>(&workload.shape)) {
+    if (conv->transposed() || conv->fast_math) {
+      return absl::InvalidArgumentError(
+          workload.Name() + ": transposed and Winograd convolutions have nothing to tune");
+    }
     return TuningProblem::OfConv(Layout::Strided(type.a, conv->ImageExtents(), {}),
                                  Layout::Strided(type.w, conv->FilterExtents(), {}),
                                  Layout::Strided(type.c(), conv->OutputExtents(), {}),

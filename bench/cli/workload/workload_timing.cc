@@ -28,7 +28,13 @@ absl::StatusOr<Job> Prepare(const Workload& workload, const Context& context) {
   if (const auto* conv = std::get_if<ConvShape>(&workload.shape)) {
     const auto problem = std::make_shared<bench::ConvProblem>(*conv, workload.type, workload.cold);
     return Job{ContestOn(problem), [=](const Context& on) { return KilnConv(on, *problem); },
-               [=] { return PlanConv(context, problem->filter(), conv->options()).status(); }};
+               [=] {
+                 return conv->transposed()
+                            ? PlanConvTranspose(context, problem->filter(),
+                                                conv->transpose_options())
+                                  .status()
+                            : PlanConv(context, problem->filter(), conv->options()).status();
+               }};
   }
   if (const auto* attention = std::get_if<bench::AttentionShape>(&workload.shape)) {
     const auto problem =

@@ -21,7 +21,7 @@ KILN_ENDS_WITH(kiln_pack_options, total_cols);
 KILN_ENDS_WITH(kiln_weights_info, bytes);
 KILN_ENDS_WITH(kiln_source_options, depth);
 KILN_ENDS_WITH(kiln_matmul_options, w_zero_point);
-KILN_ENDS_WITH(kiln_conv_options, w_zero_point);
+KILN_ENDS_WITH(kiln_conv_options, output_padding);
 KILN_ENDS_WITH(kiln_call, scratch_bytes);
 KILN_ENDS_WITH(kiln_tune_options, user);
 

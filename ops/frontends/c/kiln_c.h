@@ -43,7 +43,7 @@ typedef enum kiln_status {
 
 // Why the calling thread's last failed call failed. Valid until its next failure.
 KILN_API const char* kiln_last_error(void);
-// The library's release, such as "0.1.0". The text is static.
+// The library's release, such as "0.2.0". The text is static.
 KILN_API const char* kiln_version(void);
 
 // ---- Views
@@ -318,6 +318,10 @@ typedef struct kiln_conv_options {
   int64_t pad_after[3];
   kiln_operand a_zero_point;
   kiln_operand w_zero_point;
+  // The rest is new in 0.2. This lets 3x3 filters of floats at stride 1 use Winograd's method,
+  // which rounds differently.
+  int32_t fast_math;
+  int64_t output_padding[3];  // Only for a transposed convolution.
 } kiln_conv_options;
 
 // What differs from one call to the next. It follows the rules for options.
@@ -357,6 +361,23 @@ KILN_API kiln_status kiln_conv_scratch_bytes(const kiln_context* context, const 
 KILN_API kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_view* filter,
                                             const kiln_conv_options* options, int64_t* extents);
 
+// The same three for a transposed convolution. Its filter is [C, spatial..., O / groups] or, with
+// channels_first, [C, O / groups, spatial...]. The padding is cut off the output, and
+// output_padding lengthens its end.
+KILN_API kiln_status kiln_conv_transpose(const kiln_context* context, const kiln_view* input,
+                                         const kiln_view* filter, const kiln_view* output,
+                                         const kiln_conv_options* options, const kiln_call* call);
+KILN_API kiln_status kiln_conv_transpose_scratch_bytes(const kiln_context* context,
+                                                       const kiln_view* input,
+                                                       const kiln_view* filter,
+                                                       const kiln_view* output,
+                                                       const kiln_conv_options* options,
+                                                       const kiln_call* call, size_t* bytes);
+KILN_API kiln_status kiln_conv_transpose_output_shape(const kiln_view* input,
+                                                      const kiln_view* filter,
+                                                      const kiln_conv_options* options,
+                                                      int64_t* extents);
+
 // Weights or a filter with their options, ready for inputs of any size. It copies a filter, and the
 // values of the options' views, and refuses a vector of the wrong length. What depends on the input
 // and the output is checked by each run.
@@ -366,6 +387,8 @@ KILN_API kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_we
                                       const kiln_matmul_options* options, kiln_plan** plan);
 KILN_API kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view* filter,
                                     const kiln_conv_options* options, kiln_plan** plan);
+KILN_API kiln_status kiln_plan_conv_transpose(const kiln_context* context, const kiln_view* filter,
+                                              const kiln_conv_options* options, kiln_plan** plan);
 // Once a thread has run a shape, running it again takes no lock, allocates nothing and compiles
 // nothing.
 KILN_API kiln_status kiln_plan_run(const kiln_plan* plan, const kiln_input* input,

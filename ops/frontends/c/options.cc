@@ -130,6 +130,17 @@ absl::Status ReadSteps(const Given& given, Options& options) {
 
 int64_t OneIfZero(int64_t value) { return value == 0 ? 1 : value; }
 
+template <typename Options>
+absl::Status ReadConvFields(const kiln_conv_options& given, Options& options) {
+  options.order = given.channels_first != 0 ? ChannelOrder::kFirst : ChannelOrder::kLast;
+  options.pad_before = std::to_array(given.pad_before);
+  options.pad_after = std::to_array(given.pad_after);
+  options.groups = OneIfZero(given.groups);
+  std::ranges::transform(given.strides, options.strides.begin(), OneIfZero);
+  std::ranges::transform(given.dilations, options.dilations.begin(), OneIfZero);
+  return ReadSteps(given, options);
+}
+
 }  // namespace
 
 int OperandCountOf(int32_t op) {
@@ -168,14 +179,17 @@ absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged) {
 
 absl::StatusOr<ConvOptions> ToOptions(const kiln_conv_options* tagged) {
   KILN_ASSIGN_OR_RETURN(const kiln_conv_options given, ReadOptions(tagged));
-  ConvOptions options = {
-      .order = given.channels_first != 0 ? ChannelOrder::kFirst : ChannelOrder::kLast,
-      .pad_before = std::to_array(given.pad_before),
-      .pad_after = std::to_array(given.pad_after),
-      .groups = OneIfZero(given.groups)};
-  std::ranges::transform(given.strides, options.strides.begin(), OneIfZero);
-  std::ranges::transform(given.dilations, options.dilations.begin(), OneIfZero);
-  KILN_RETURN_IF_ERROR(ReadSteps(given, options));
+  if (std::ranges::any_of(given.output_padding, [](int64_t extra) { return extra != 0; }))
+    return absl::InvalidArgumentError("output_padding is only for a transposed convolution.");
+  ConvOptions options = {.fast_math = given.fast_math != 0};
+  KILN_RETURN_IF_ERROR(ReadConvFields(given, options));
+  return options;
+}
+
+absl::StatusOr<ConvTransposeOptions> ToTransposeOptions(const kiln_conv_options* tagged) {
+  KILN_ASSIGN_OR_RETURN(const kiln_conv_options given, ReadOptions(tagged));
+  ConvTransposeOptions options = {.output_padding = std::to_array(given.output_padding)};
+  KILN_RETURN_IF_ERROR(ReadConvFields(given, options));
   return options;
 }
 

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "kiln/kiln_c.h"
 #include "kiln/ops/conv/conv.h"
+#include "kiln/ops/conv/conv_transpose.h"
 #include "kiln/ops/matmul/matmul.h"
 
 namespace kiln::c {
@@ -14,6 +15,7 @@ int OperandCountOf(int32_t op);
 // The results borrow the views' elements.
 absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged);
 absl::StatusOr<ConvOptions> ToOptions(const kiln_conv_options* tagged);
+absl::StatusOr<ConvTransposeOptions> ToTransposeOptions(const kiln_conv_options* tagged);
 
 }  // namespace kiln::c
 

@@ -16,7 +16,7 @@
 
 struct kiln_plan {
   std::shared_ptr<kiln::Executor> executor;
-  std::variant<kiln::MatMulPlan, kiln::ConvPlan> plan;
+  std::variant<kiln::MatMulPlan, kiln::ConvPlan, kiln::ConvTransposePlan> plan;
 };
 
 namespace kiln::c {
@@ -53,7 +53,7 @@ absl::Status WithMatMul(const kiln_input& a, const kiln_input& w, const kiln_mat
   return use(left, right, options, resources);
 }
 
-// The same for either kind of plan.
+// The same for any kind of plan.
 template <typename Use>
 absl::Status WithPlan(const kiln_plan& plan, const kiln_input& input, const kiln_call* tagged,
                       Use use) {
@@ -63,7 +63,9 @@ absl::Status WithPlan(const kiln_plan& plan, const kiln_input& input, const kiln
   if (const auto* matmul = std::get_if<MatMulPlan>(&plan.plan)) return use(*matmul, a, call);
   if (a.kind() != InputKind::kStrided)
     return absl::InvalidArgumentError("a convolution's input must be a view.");
-  return use(std::get<ConvPlan>(plan.plan), ToView(input.view), call);
+  if (const auto* conv = std::get_if<ConvPlan>(&plan.plan))
+    return use(*conv, ToView(input.view), call);
+  return use(std::get<ConvTransposePlan>(plan.plan), ToView(input.view), call);
 }
 
 struct Groups {
@@ -180,6 +182,47 @@ KILN_API kiln_status kiln_conv_output_shape(const kiln_view* input, const kiln_v
   });
 }
 
+KILN_API kiln_status kiln_conv_transpose(const kiln_context* context, const kiln_view* input,
+                                         const kiln_view* filter, const kiln_view* output,
+                                         const kiln_conv_options* options, const kiln_call* call) {
+  return Guard(__func__, {{"input", input}, {"filter", filter}, {"output", output}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvTransposeOptions read, ToTransposeOptions(options));
+    KILN_ASSIGN_OR_RETURN(const Resources resources, OneShotResources(call));
+    return ConvTranspose(ToContext(context), ToView(*input), ToView(*filter), ToView(*output), read,
+                         resources);
+  });
+}
+
+KILN_API kiln_status kiln_conv_transpose_scratch_bytes(const kiln_context* context,
+                                                       const kiln_view* input,
+                                                       const kiln_view* filter,
+                                                       const kiln_view* output,
+                                                       const kiln_conv_options* options,
+                                                       const kiln_call* call, size_t* bytes) {
+  return Guard(
+      __func__, {{"input", input}, {"filter", filter}, {"output", output}, {"bytes", bytes}}, [&] {
+        KILN_ASSIGN_OR_RETURN(const ConvTransposeOptions read, ToTransposeOptions(options));
+        KILN_ASSIGN_OR_RETURN(const Resources resources, OneShotResources(call));
+        return StoreSize(
+            ConvTransposeScratchBytes(ToContext(context), ToView(*input), ToView(*filter),
+                                      ToView(*output), read, resources.shares),
+            bytes);
+      });
+}
+
+KILN_API kiln_status kiln_conv_transpose_output_shape(const kiln_view* input,
+                                                      const kiln_view* filter,
+                                                      const kiln_conv_options* options,
+                                                      int64_t* extents) {
+  return Guard(__func__, {{"input", input}, {"filter", filter}, {"extents", extents}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvTransposeOptions read, ToTransposeOptions(options));
+    const auto shape =
+        ConvTransposeOutputShape(ToView(*input).layout(), ToView(*filter).layout(), read);
+    if (shape.ok()) std::ranges::copy(*shape, extents);
+    return shape.status();
+  });
+}
+
 KILN_API kiln_status kiln_plan_matmul(const kiln_context* context, const kiln_weights* weights,
                                       const kiln_matmul_options* options, kiln_plan** plan) {
   return Guard(__func__, {{"weights", weights}, {"plan", plan}}, [&] {
@@ -193,6 +236,14 @@ KILN_API kiln_status kiln_plan_conv(const kiln_context* context, const kiln_view
   return Guard(__func__, {{"filter", filter}, {"plan", plan}}, [&] {
     KILN_ASSIGN_OR_RETURN(const ConvOptions read, ToOptions(options));
     return StorePlan(context, PlanConv(ToContext(context), ToView(*filter), read), plan);
+  });
+}
+
+KILN_API kiln_status kiln_plan_conv_transpose(const kiln_context* context, const kiln_view* filter,
+                                              const kiln_conv_options* options, kiln_plan** plan) {
+  return Guard(__func__, {{"filter", filter}, {"plan", plan}}, [&] {
+    KILN_ASSIGN_OR_RETURN(const ConvTransposeOptions read, ToTransposeOptions(options));
+    return StorePlan(context, PlanConvTranspose(ToContext(context), ToView(*filter), read), plan);
   });
 }
 

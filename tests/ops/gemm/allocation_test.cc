@@ -77,6 +77,25 @@ TEST_P(AllocationNativeTest, WarmConvolutionsNeitherAllocateNorCompile) {
   ExpectWarmCallsAreFree(calls);
 }
 
+TEST_P(AllocationNativeTest, WarmTransposedConvolutionsNeitherAllocateNorCompile) {
+  std::vector<Call> calls;
+  std::vector<std::byte> scratch(4 << 20);
+  for (const int64_t groups : {1, 6, 24}) {
+    ConvTransposeOptions options = {.strides = {2, 2}, .groups = groups};
+    const MutableView image = Random(kF32, {1, 10, 10, 24});
+    const MutableView filter = Random(kF32, {24, 3, 3, 24 / groups});
+    const MutableView output = Make(kF32, {1, 21, 21, 24});
+    options.epilogue.Add(Random(kF32, {21, 21, 24})).Relu().Tanh().Clamp(0.1, 0.9);
+    const ConvTransposePlan plan = ValueOf(PlanConvTranspose(context_, filter, options));
+    calls.emplace_back([=] { return plan.Run(image, output); });
+    calls.emplace_back(
+        [=, lent = absl::MakeSpan(scratch)] { return plan.Run(image, output, {}, {0, 2, lent}); });
+    calls.emplace_back(
+        [=, this] { return ConvTranspose(context_, image, filter, output, options); });
+  }
+  ExpectWarmCallsAreFree(calls);
+}
+
 TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
   for (const DType type : {kF32, kU8}) {
     for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {

@@ -13,7 +13,7 @@ import typing as _typing
 from . import _kiln
 from ._attention import attention
 from ._contexts import TuningProblem, info, record
-from ._convolutions import ConvPlan, conv, plan_conv
+from ._convolutions import ConvPlan, conv, conv_transpose, plan_conv, plan_conv_transpose
 from ._kiln import PackedWeights
 from ._products import matmul, matmul_groups
 from ._tuning import TuneResult, tune
@@ -26,6 +26,7 @@ __all__ = [
     "TuningProblem",
     "attention",
     "conv",
+    "conv_transpose",
     "info",
     "load",
     "matmul",
@@ -34,6 +35,7 @@ __all__ = [
     "pack_blocks",
     "pack_nbits",
     "plan_conv",
+    "plan_conv_transpose",
     "record",
     "save",
     "tune",

@@ -32,6 +32,7 @@ class ConvGeometry:
         pad_after: Sequence[int],
         groups: int,
         /,
+        fast_math: bool = False,
     ) -> None: ...
 
 class ConvLayer:
@@ -40,6 +41,41 @@ class ConvLayer:
         context: Context,
         w: object,
         geometry: ConvGeometry,
+        steps: _Steps,
+        per_call_bias: bool,
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        x: object,
+        bias: object,
+        out: object,
+        allocate: Callable[[list[int]], object] | None,
+        /,
+    ) -> Any: ...
+    def unpack(self) -> npt.NDArray[Any]: ...
+    @property
+    def nbytes(self) -> int: ...
+
+class ConvTransposeGeometry:
+    def __init__(
+        self,
+        channels_first: bool,
+        strides: Sequence[int],
+        dilations: Sequence[int],
+        pad_before: Sequence[int],
+        pad_after: Sequence[int],
+        groups: int,
+        output_padding: Sequence[int],
+        /,
+    ) -> None: ...
+
+class ConvTransposeLayer:
+    def __init__(
+        self,
+        context: Context,
+        w: object,
+        geometry: ConvTransposeGeometry,
         steps: _Steps,
         per_call_bias: bool,
         /,
@@ -98,6 +134,15 @@ def attention(
 def rank_of(name: str, array: object, /) -> int: ...
 def conv(
     context: Context, a: object, w: object, geometry: ConvGeometry, steps: _Steps, out: object, /
+) -> Any: ...
+def conv_transpose(
+    context: Context,
+    a: object,
+    w: object,
+    geometry: ConvTransposeGeometry,
+    steps: _Steps,
+    out: object,
+    /,
 ) -> Any: ...
 def is_output_head(name: str, /) -> bool: ...
 def is_token_table(name: str, /) -> bool: ...

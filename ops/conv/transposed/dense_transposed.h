@@ -1,0 +1,56 @@
+#ifndef KILN_OPS_CONV_TRANSPOSED_DENSE_TRANSPOSED_H_
+#define KILN_OPS_CONV_TRANSPOSED_DENSE_TRANSPOSED_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "kiln/ops/conv/transposed/transposed_method.h"
+#include "kiln/storage/tensor/blob.h"
+
+namespace kiln {
+
+// The method for filters of floats whose groups fill vectors. It runs all the phases of a box of
+// the output together, so the image is read and the output written once, while both are in cache.
+//
+// Each group is packed as ordinary panels of output channels. Their depth runs over (phase, tap of
+// the phase, channel), so the filter of each phase is one stretch of it.
+class DenseTransposed final : public TransposedMethod {
+ public:
+  static bool Suits(const TransposedShape& shape);
+
+  DenseTransposed(const Context& context, const TransposedShape& shape, const TensorView& filter)
+      : context_(context), shape_(shape), filter_(filter) {}
+
+  absl::Status Run(const TransposedCall& call, const Resources& resources) const override;
+  absl::StatusOr<int64_t> ScratchBytes(const TransposedCall& call, int shares) const override;
+  absl::StatusOr<Description> Describe(const TransposedCall& call) const override;
+
+  absl::Status Pack() override;
+  int64_t packed_bytes() const override { return packed_.size(); }
+  absl::Status Unpack(const MutableView& filter) const override;
+
+  // The rest is for the loop.
+
+  const TransposedShape& shape() const { return shape_; }
+  bool is_packed() const { return !packed_.empty(); }
+  int64_t panel_bytes() const { return shape_.taps() * shape_.channels * kPanelStepBytes; }
+  // How many taps come before those of a phase, which is given by its index on each axis.
+  int64_t TapsBefore(const std::array<int64_t, 3>& phase) const;
+  // Some panels of a group: where they are kept, or else packed into `scratch`.
+  const std::byte* Panels(int64_t group, Range panels, std::byte* scratch) const;
+
+ private:
+  // Visits each tap's offset in a filter of this layout, and its place among the packed taps.
+  template <typename Visit>
+  void ForEachTap(const Layout& filter, Visit visit) const;
+
+  const Context& context_;
+  const TransposedShape& shape_;
+  TensorView filter_;
+  Blob packed_;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_OPS_CONV_TRANSPOSED_DENSE_TRANSPOSED_H_
