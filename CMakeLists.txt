@@ -25,13 +25,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${KILN_WERROR}>:-Werror>)
 
-# Reports a missing dependency by the name of the package that has it.
-function(kiln_require found debian_package)
-  if(NOT ${found})
-    message(SEND_ERROR "Kiln needs the package ${debian_package}. "
-                       "Install it, or run ./dev build, which does.")
-  endif()
-endfunction()
+include(ops/install/require.cmake)
 
 # Instantiating the same templates for every file would take most of the build's time. The price is
 # that private names must differ among a target's files under one top-level folder.
@@ -92,7 +86,8 @@ target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${KILN_INCLUDE_DIR}>)
 set(KILN_ABSEIL_LIBRARIES function_ref hash inlined_vector span status statusor str_format strings)
 list(TRANSFORM KILN_ABSEIL_LIBRARIES PREPEND absl:: OUTPUT_VARIABLE KILN_ABSEIL_TARGETS)
 target_link_libraries(kiln PUBLIC ${KILN_ABSEIL_TARGETS}
-                           PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads)
+                           PRIVATE asmjit::asmjit ${KILN_CPUINFO_LIBRARY} Threads::Threads
+                                   ${CMAKE_DL_LIBS})
 
 # The archive, for a shared object to link. That is never unloaded, since the default context's
 # workers outlive every call.

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "kiln/core/platform/old_glibc.h"
 
 namespace kiln::bench {
 namespace {

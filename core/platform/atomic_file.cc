@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/core/platform/old_glibc.h"
 
 namespace kiln {
 

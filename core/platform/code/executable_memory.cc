@@ -22,6 +22,7 @@
 #include "kiln/core/base/arithmetic.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/environment.h"
+#include "kiln/core/platform/old_glibc.h"
 
 namespace kiln {
 namespace {

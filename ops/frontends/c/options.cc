@@ -128,6 +128,14 @@ absl::Status ReadSteps(const Given& given, Options& options) {
   return absl::OkStatus();
 }
 
+// Built in place, since a small call would notice the move. Debian's Abseil does not take
+// std::in_place, and the current one deprecates its own.
+absl::StatusOr<MatMulOptions> DefaultMatMulOptions() {
+  absl::StatusOr<MatMulOptions> options;
+  options.emplace();
+  return options;
+}
+
 int64_t OneIfZero(int64_t value) { return value == 0 ? 1 : value; }
 
 template <typename Options>
@@ -167,7 +175,7 @@ int OperandCountOf(int32_t op) {
 }
 
 absl::StatusOr<MatMulOptions> ToOptions(const kiln_matmul_options* tagged) {
-  if (tagged == nullptr) return absl::StatusOr<MatMulOptions>(absl::in_place);
+  if (tagged == nullptr) return DefaultMatMulOptions();
   KILN_ASSIGN_OR_RETURN(const kiln_matmul_options given, ReadOptions(tagged));
   MatMulOptions options = {.alpha = given.alpha != nullptr ? *given.alpha : 1, .beta = given.beta};
   options.fast_math = given.fast_math != 0;

@@ -4,11 +4,14 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <exception>
+#include <optional>
 #include <thread>
 
 #include "absl/container/inlined_vector.h"
+#include "kiln/core/platform/code/cxx_runtime.h"
 
 namespace kiln::python {
 namespace {
@@ -27,31 +30,45 @@ auto CallOrPark(Call call) {
   }
 }
 
-bool IsFinalizing() {
-#if PY_VERSION_HEX >= 0x030D0000
-  return Py_IsFinalizing() != 0;
-#else
-  return _Py_IsFinalizing() != 0;
-#endif
-}
+// Python clears this as it starts to end other threads. Py_IsFinalizing is not in 3.12's stable
+// ABI.
+bool IsFinalizing() { return Py_IsInitialized() == 0; }
 
 std::atomic<std::thread::id> finalizing_thread;
-std::atomic<std::terminate_handler> next_terminate_handler;
 
-[[noreturn]] void ParkOrTerminate() {
-  // The unwinding of pthread_exit is no C++ exception, so there is no current one.
-  if (IsFinalizing() && std::this_thread::get_id() != finalizing_thread &&
-      std::current_exception() == nullptr) {
-    ParkThread();
+// A frame calls the terminate handler of the C++ library that it was linked with. In the wheel,
+// PyTorch's is not Kiln's.
+enum class Owner : uint8_t { kKiln, kOthers };
+
+template <Owner>
+class TerminateHandler {
+ public:
+  static void Install(const CxxRuntime& runtime) {
+    current_exception_ = runtime.current_exception;
+    const std::terminate_handler previous = runtime.set_terminate(ParkOrTerminate);
+    if (previous != ParkOrTerminate) next_ = previous;
   }
-  if (const std::terminate_handler next = next_terminate_handler) next();
-  std::abort();
-}
 
-void InstallTerminateHandler() {
+ private:
+  [[noreturn]] static void ParkOrTerminate() {
+    // The unwinding of pthread_exit is no C++ exception, so there is no current one.
+    if (IsFinalizing() && std::this_thread::get_id() != finalizing_thread &&
+        current_exception_.load()() == nullptr) {
+      ParkThread();
+    }
+    if (const std::terminate_handler next = next_) next();
+    std::abort();
+  }
+
+  static inline std::atomic<std::exception_ptr (*)()> current_exception_;
+  static inline std::atomic<std::terminate_handler> next_;
+};
+
+void InstallTerminateHandlers() {
   finalizing_thread = std::this_thread::get_id();
-  const std::terminate_handler previous = std::set_terminate(ParkOrTerminate);
-  if (previous != ParkOrTerminate) next_terminate_handler = previous;
+  TerminateHandler<Owner::kKiln>::Install(CxxRuntime());
+  if (const std::optional<CxxRuntime> other = OtherCxxRuntime())
+    TerminateHandler<Owner::kOthers>::Install(*other);
 }
 
 }  // namespace
@@ -79,7 +96,7 @@ nb::object AttributeOf(nb::handle object, const char* name) {
 }
 
 void ParkTerminatedThreadsAtExit() {
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(InstallTerminateHandler));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(InstallTerminateHandlers));
 }
 
 }  // namespace kiln::python
