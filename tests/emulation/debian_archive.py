@@ -26,14 +26,15 @@ def _mirror() -> str:
 class Archive:
     """One suite for one architecture, with package lists of its own under `scratch`."""
 
-    def __init__(self, suite: str, architecture: str, scratch: Path) -> None:
+    def __init__(self, suite: str, architecture: str, scratch: Path, sources: bool = False) -> None:
         self._state = scratch / f"{suite}-{architecture}"
         for folder in ("lists/partial", "cache/archives/partial", "empty"):
             (self._state / folder).mkdir(parents=True)
         (self._state / "status").touch()
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        kinds = ("deb", "deb-src") if sources else ("deb",)
         (self._state / "sources.list").write_text(
-            f"deb [signed-by={keyring}] {_mirror()} {suite} main\n"
+            "".join(f"{kind} [signed-by={keyring}] {_mirror()} {suite} main\n" for kind in kinds)
         )
         settings = {
             "Dir::State::lists": self._state / "lists",
@@ -64,6 +65,12 @@ class Archive:
         for package in self._state.glob("*.deb"):
             subprocess.check_call(["dpkg", "--extract", package, destination])
             package.unlink()
+
+    def source(self, package: str) -> Path:
+        """The folder of a source package, with Debian's patches applied."""
+        self._apt("apt-get", "-qq", "source", package)
+        (folder,) = (path for path in self._state.glob(f"{package}-*") if path.is_dir())
+        return folder
 
 
 def provide(folder: Path, packages: Sequence[str], fill: Callable[[Path], None]) -> None:

@@ -10,8 +10,8 @@ set(unittest -B -m unittest discover --pattern *_test.py --start-directory)
 add_test(NAME python COMMAND ${Python_EXECUTABLE} ${unittest} ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME example_quantise
          COMMAND ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/docs/examples/quantise.py)
-add_test(NAME wheel COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wheel-test ${Python_EXECUTABLE}
-                            ${PROJECT_BINARY_DIR})
+add_test(NAME git_url COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/git-url-test ${Python_EXECUTABLE}
+                              ${PROJECT_BINARY_DIR})
 
 set(KILN_TORCH_PYTHON ${PROJECT_SOURCE_DIR}/.deps/torch/bin/python
     CACHE FILEPATH "A Python of the package's version that has PyTorch")
