@@ -25,7 +25,7 @@ def complaint(name: str, value: object, wanted: str) -> str:
 
 
 def _index(name: str, value: Any, wanted: str) -> int:
-    if not isinstance(value, bool):
+    if not isinstance(value, bool | np.bool_):  # Older NumPy gives its booleans an index too.
         with contextlib.suppress(TypeError):
             return operator.index(value)
     raise TypeError(complaint(name, value, wanted))
