@@ -1,7 +1,6 @@
 #include "kiln/core/platform/process.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 namespace kiln {
@@ -10,10 +9,6 @@ int32_t ProcessId() { return getpid(); }
 
 bool CallAroundForks(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   return pthread_atfork(before, in_parent, in_child) == 0;
-}
-
-void AdviseHugePages(std::byte* data, int64_t bytes) {
-  madvise(data, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
 }
 
 }  // namespace kiln

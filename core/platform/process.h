@@ -1,7 +1,6 @@
 #ifndef KILN_CORE_PLATFORM_PROCESS_H_
 #define KILN_CORE_PLATFORM_PROCESS_H_
 
-#include <cstddef>
 #include <cstdint>
 
 namespace kiln {
@@ -12,11 +11,6 @@ int32_t ProcessId();
 // From now on each fork calls `before`, and then `in_parent` and `in_child` in the two processes.
 // Any may be null. False if memory ran out.
 bool CallAroundForks(void (*before)(), void (*in_parent)(), void (*in_child)());
-
-inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
-
-// Asks for huge pages behind the memory, which must be aligned to one. A refusal is harmless.
-void AdviseHugePages(std::byte* data, int64_t bytes);
 
 }  // namespace kiln
 

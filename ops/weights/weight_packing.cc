@@ -7,11 +7,24 @@
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/format/quant_formats.h"
 #include "kiln/core/kernel/kernel_family.h"
+#include "kiln/core/platform/huge_pages.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/ops/runtime/resource_checks.h"
 #include "kiln/storage/tensor/blob.h"
 
 namespace kiln {
+namespace {
+
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateWeights(int64_t bytes) {
+  if (SuitsSharedHugePages(bytes)) {
+    if (std::shared_ptr<std::byte> memory = AllocateOnSharedHugePages(bytes)) return memory;
+  }
+  KILN_ASSIGN_OR_RETURN(Blob blob, Blob::Allocate(bytes));
+  const auto owner = std::make_shared<Blob>(std::move(blob));
+  return std::shared_ptr<std::byte>(owner, owner->data());
+}
+
+}  // namespace
 
 absl::StatusOr<PackedView> PackedViewOf(const WeightFormat& format, int64_t n, int64_t k,
                                         const std::byte* memory) {
@@ -39,11 +52,10 @@ absl::StatusOr<PackedWeights> PackPanelsOfWeights(const Context& context,
   const int64_t total_cols = placement.total_cols == 0 ? n : placement.total_cols;
   KILN_ASSIGN_OR_RETURN(const int64_t bytes, PackedWeightsBytes(format, total_cols, k));
   absl::Span<std::byte> memory = placement.memory;
-  std::shared_ptr<Blob> owner;
+  std::shared_ptr<std::byte> owner;
   if (memory.data() == nullptr && memory.empty() && total_cols == n) {
-    KILN_ASSIGN_OR_RETURN(Blob blob, Blob::Allocate(bytes));
-    owner = std::make_shared<Blob>(std::move(blob));
-    memory = owner->bytes();
+    KILN_ASSIGN_OR_RETURN(owner, AllocateWeights(bytes));
+    memory = absl::MakeSpan(owner.get(), bytes);
   }
   for (const TensorView& source : sources) {
     if (source.data() == nullptr && !source.layout().HasZeroExtent())

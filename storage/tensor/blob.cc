@@ -7,7 +7,7 @@
 
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
-#include "kiln/core/platform/process.h"
+#include "kiln/core/platform/huge_pages.h"
 
 namespace kiln {
 namespace {

@@ -157,10 +157,13 @@ TEST_F(OutOfMemoryNativeTest, AFullAddressSpaceGivesAStatusOrTheRightResult) {
       const auto multiply = [&] { return Multiply(context, true, ones, ones.Transposed(), c); };
       mallopt(M_MMAP_MAX, 0);
       void* volatile spare = std::malloc(spare_bytes);
+      std::vector<std::shared_ptr<std::byte>> huge_pages_left(256);
       rlimit usual = {};
       getrlimit(RLIMIT_AS, &usual);
       const rlimit none = {0, usual.rlim_max};
       ASSERT_EQ(setrlimit(RLIMIT_AS, &none), 0);
+      for (std::shared_ptr<std::byte>& part : huge_pages_left)
+        part = AllocateOnSharedHugePages(kHugePageBytes / 16);
       for (size_t bytes = 1 << 20; bytes >= 16;) {
         if (void* volatile taken = std::malloc(bytes); taken == nullptr) bytes /= 2;
       }
