@@ -19,8 +19,8 @@ constexpr bool SuitsSharedHugePages(int64_t bytes) {
 }
 
 // Memory of such a size, which nothing has touched. It starts at a page, and lies just after the
-// last that was asked for, on huge pages that they share. Each gives its own part back to the system
-// when it is freed. Null if the system refuses.
+// last that was asked for, on huge pages that they share. Each gives its own part back to the
+// system when it is freed. Null if the system refuses.
 std::shared_ptr<std::byte> AllocateOnSharedHugePages(int64_t bytes);
 
 }  // namespace kiln

@@ -22,9 +22,10 @@
 namespace kiln {
 namespace {
 
-// How many of a region's blocks have been taken, and how many of those by other tasks.
+// How many of a region's blocks have been taken, and how many of those by other tasks. The first is
+// always its own task's, which so sets out without waiting for this line.
 struct alignas(kCacheLineBytes) Backlog {
-  std::atomic<int64_t> taken = 0;
+  std::atomic<int64_t> taken = 1;
   std::atomic<int64_t> stolen = 0;
 };
 
@@ -54,12 +55,18 @@ absl::Status ConvertPieces(GemmLoop& loop, const Schedule& schedule, int64_t m,
   return absl::OkStatus();
 }
 
-absl::Status TakeBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog& backlog, bool own) {
-  const int64_t count = blocks.size();
-  for (int64_t i = 0; backlog.taken.load(std::memory_order_relaxed) < count; ++i) {
-    if (backlog.taken++ >= count) break;
-    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[own ? i : count - ++backlog.stolen]));
+absl::Status RunOwnBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog* backlog) {
+  for (int64_t i = 0; i < blocks.size(); ++i) {
+    if (backlog != nullptr && i > 0 && backlog->taken++ >= blocks.size()) break;
+    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[i]));
   }
+  return absl::OkStatus();
+}
+
+absl::Status StealBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog& backlog) {
+  const int64_t count = blocks.size();
+  while (backlog.taken.load(std::memory_order_relaxed) < count && backlog.taken++ < count)
+    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[count - ++backlog.stolen]));
   return absl::OkStatus();
 }
 
@@ -69,7 +76,7 @@ absl::Status RunOnThreads(Engine& engine, const GemmCall& call, const PreparedGe
   const int tasks = schedule.division.tasks;
   const int64_t task_bytes = gemm.scratch().bytes;
   auto* const backlogs = reinterpret_cast<Backlog*>(scratch + tasks * task_bytes);
-  for (int i = 0; i < tasks; ++i) new (&backlogs[i]) Backlog;
+  for (int i = 0; i < tasks && schedule.steals; ++i) new (&backlogs[i]) Backlog;
   const auto dispatch = [&](absl::FunctionRef<absl::Status(GemmLoop&, int)> work) {
     return engine.RunTasks(tasks, [&](int task) {
       GemmLoop loop(call, gemm, engine.cache(), scratch + task * task_bytes);
@@ -83,10 +90,12 @@ absl::Status RunOnThreads(Engine& engine, const GemmCall& call, const PreparedGe
         [&](GemmLoop& loop, int) { return ConvertPieces(loop, schedule, call.lhs.lines, next); }));
   }
   return dispatch([&](GemmLoop& loop, int task) {
+    KILN_RETURN_IF_ERROR(
+        RunOwnBlocks(loop, gemm.BlocksOf(task), schedule.steals ? &backlogs[task] : nullptr));
     // Looking at every other task's backlog would take longer than a small product does.
-    for (int i = 0; i < tasks; i = std::max(1, 2 * i)) {
+    for (int i = 1; i < tasks && schedule.steals; i *= 2) {
       const int owner = (task + i) % tasks;
-      KILN_RETURN_IF_ERROR(TakeBlocks(loop, gemm.BlocksOf(owner), backlogs[owner], i == 0));
+      KILN_RETURN_IF_ERROR(StealBlocks(loop, gemm.BlocksOf(owner), backlogs[owner]));
     }
     return absl::OkStatus();
   });

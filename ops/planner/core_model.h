@@ -161,6 +161,10 @@ struct CoreModel {
   double blocks_per_task = 16;
   double stealing_overhead = 0.05;
   double cycles_per_block = 200;
+  // Taking another's block moves a few cache lines between cores. So a block should be this long,
+  // and a region have this many such, or else each thread keeps to its own. Zen 5.
+  double stolen_block_cycles = 12000;
+  double fewest_blocks_to_steal = 4;
 };
 
 const CoreModel& ModelOf(Microarchitecture core);

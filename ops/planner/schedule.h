@@ -56,6 +56,7 @@ struct Schedule {
   TaskDivision division;
   // The tasks convert all the LHS together, before any of them multiplies.
   bool shared_lhs = false;
+  bool steals = false;  // A task that has finished takes blocks from the others' regions.
   // If positive, the RHS is prefetched this many bytes ahead of its use. If not, a strip ahead.
   int64_t prefetch_distance = 0;
 

@@ -136,7 +136,10 @@ void CutBlocksForStealing(Draft& draft) {
   };
   const double products = std::max(1.0, Real(draft.problem.batch) / d.bands);
   const double most_cycles = cycles(s.block_rows, s.block_cols) * (1 + core.stealing_overhead);
-  while (products * blocks(s.block_rows, s.block_cols) < core.blocks_per_task) {
+  const double wanted =
+      std::min(core.blocks_per_task, products * most_cycles / core.stolen_block_cycles);
+  s.steals = wanted >= core.fewest_blocks_to_steal;
+  while (s.steals && products * blocks(s.block_rows, s.block_cols) < wanted) {
     const int64_t rows =
         EvenPiece(draft.task_rows, s.block_rows / 2 + d.unit_rows / 2, d.unit_rows);
     const int64_t cols =

@@ -1,10 +1,11 @@
-// A fork-join pool without locks. Each thread has a slot, which holds two futex words. In a call:
+// A fork-join pool without locks. Moving a cache line between a server's cores takes up to 300 ns,
+// so a call moves few, and none of them one worker after another:
 //
-//  1. The caller gives the call a new ticket, and puts it in each worker's `offer`.
-//  2. Whoever takes a slot's offer, by compare-and-swap, runs that slot's tasks and then puts the
-//     ticket in its `done`. That is usually the slot's own worker.
-//  3. A worker that has finished tries to take a few other slots' offers, and the caller all.
-//  4. The caller waits for every `done`.
+//  1. The caller posts the job, with a new ticket, on one line that every idle worker watches.
+//  2. Each thread has a slot. Whoever raises a slot's `claimed` to the ticket runs its tasks, and
+//     then counts that in its `finished`. That is usually the slot's own worker.
+//  3. A worker that has finished tries to claim a few other slots, and the caller all.
+//  4. The caller waits until every slot has finished.
 //
 // An idle worker spins briefly, and then sleeps. A fork leaves the workers behind, so a team
 // records the fork generation in which it was made, and a child makes a new team.
@@ -13,9 +14,10 @@
 
 #include <algorithm>
 #include <new>
+#include <optional>
 
 #include "kiln/core/base/made_once.h"
-#include "kiln/core/platform/futex_word.h"
+#include "kiln/core/platform/doorbell.h"
 #include "kiln/core/platform/process.h"
 #include "kiln/core/platform/worker_thread.h"
 
@@ -34,13 +36,16 @@ bool CountForks() {
 // The workers of one process. One thread at a time may call Run.
 class ThreadPool::Team {
  public:
+  static constexpr int kMostThreads = 8190;
+
   explicit Team(int threads) : slots_(new(std::nothrow) Slot[threads]), max_threads_(threads) {}
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
   ~Team() {
     if (!usable()) return;
-    for (int i = 1; i < threads_; ++i) slots_[i].offer.Put(kStop);
+    board_.posting = kStop;
+    for (int i = 1; i < threads_; ++i) slots_[i].bell.Ring();
     for (int i = 1; i < threads_; ++i) slots_[i].thread.Join();
   }
 
@@ -49,41 +54,51 @@ class ThreadPool::Team {
 
   void Run(int count, absl::FunctionRef<void(int)> task) {
     Grow(count);
-    const Job job{.task = task, .count = count, .slots = std::min(count, threads_)};
-    ticket_ = ticket_ % (kStop - 1) + 1;
-    for (int i = 1; i < job.slots; ++i) {
-      slots_[i].job = &job;
-      slots_[i].offer.Put(ticket_);
+    const int slots = std::min(count, threads_);
+    posting_ = (posting_ / kSlotLimit + 1) * kSlotLimit + slots;
+    board_.task.emplace(task);
+    board_.count = count;
+    board_.frame.store(__builtin_frame_address(0), std::memory_order_relaxed);
+    board_.posting = posting_;
+    for (int i = 1; i < slots; ++i) slots_[i].bell.Ring();
+    for (int64_t i = 0; i < count; i += slots) task(static_cast<int>(i));
+    for (int i = 1; i < slots; ++i) TryRunSlot(i, posting_);
+    for (int i = 1; i < slots; ++i) {
+      Slot& slot = slots_[i];
+      const uint32_t offers = ++slot.offers;
+      callers_bell_.AwaitUntil([&] { return slot.finished == offers; }, &slot.cpu);
     }
-    job.RunSlot(0);
-    for (int i = 1; i < job.slots; ++i) TryRunSlot(i, ticket_);
-    for (int i = 1; i < job.slots; ++i) slots_[i].done.Take(slots_[i].done.Await());
   }
 
  private:
-  // Every other offer is the ticket of a call.
-  static constexpr uint32_t kStop = FutexWord::kMaxValue;
-
+  // A posting is a call's ticket times this, plus its number of slots.
+  static constexpr uint64_t kSlotLimit = kMostThreads + 2;
+  static constexpr uint64_t kStop = UINT64_MAX;
   static constexpr int kMostCallsBeforeRetry = 16;
+  // The closures of a task lie in the frames just above Run's, and point at one another. Fetching
+  // this many lines at once spares a worker following them one miss at a time.
+  static constexpr int kFrameLines = 16;
 
-  struct Job {
-    absl::FunctionRef<void(int)> task;
-    int count;
-    int slots;
+  static int SlotsOf(uint64_t posting) { return static_cast<int>(posting % kSlotLimit); }
 
-    void RunSlot(int slot) const {
-      for (int64_t i = slot; i < count; i += slots) task(static_cast<int>(i));
-    }
+  // What different threads write is two cache lines apart, since CPUs fetch them in pairs.
+  struct alignas(128) Board {
+    std::atomic<uint64_t> posting = 0;
+    std::atomic<const void*> frame = nullptr;
+    // These two are valid from claiming a slot until it has finished.
+    std::optional<absl::FunctionRef<void(int)>> task;
+    int count = 0;
   };
 
-  // One thread's part of a call. Slot 0 is the caller's. The alignment is two cache lines, since
-  // CPUs fetch them in pairs.
-  struct alignas(128) Slot {
-    FutexWord offer;
-    FutexWord done;
-    const Job* job = nullptr;  // Valid from taking `offer` until filling `done`.
+  // One thread's part of a call. Slot 0 is the caller's, and is not used.
+  struct Slot {
+    alignas(128) std::atomic<uint64_t> claimed = 0;
+    std::atomic<uint32_t> finished = 0;
+    std::atomic<int> cpu = 0;  // Of the thread that claimed it.
+    alignas(128) Doorbell bell;
     Team* team = nullptr;
     WorkerThread thread;
+    alignas(128) uint32_t offers = 0;  // The caller's count of the calls that have had this slot.
   };
 
   void Grow(int wanted_threads) {
@@ -105,15 +120,15 @@ class ThreadPool::Team {
     }
   }
 
-  // Returns how many slots the call has, or 0 if another thread took this one first.
-  int TryRunSlot(int index, uint32_t ticket) {
+  void TryRunSlot(int index, uint64_t posting) {
     Slot& slot = slots_[index];
-    if (!slot.offer.Take(ticket)) return 0;
-    slot.done.ExpectFromThisThread();
-    const int slots = slot.job->slots;
-    slot.job->RunSlot(index);
-    slot.done.Put(ticket);
-    return slots;
+    uint64_t last = slot.claimed.load(std::memory_order_relaxed);
+    if (last >= posting || !slot.claimed.compare_exchange_strong(last, posting)) return;
+    slot.cpu.store(CurrentCpu(), std::memory_order_relaxed);
+    for (int64_t i = index; i < board_.count; i += SlotsOf(posting))
+      (*board_.task)(static_cast<int>(i));
+    ++slot.finished;
+    callers_bell_.Ring();
   }
 
   static void* Work(void* own_slot) {
@@ -121,25 +136,38 @@ class ThreadPool::Team {
     Team& team = *slot.team;
     const int index = static_cast<int>(&slot - team.slots_.get());
     WorkerThread::NameThisThread("kiln-worker");
-    for (uint32_t ticket = slot.offer.Await(); ticket != kStop; ticket = slot.offer.Await()) {
-      const int slots = team.TryRunSlot(index, ticket);
-      // Steal what is on offer. The ticket keeps a slow thread from stealing the next call's tasks.
-      for (int i = 1; i < slots; i *= 2) team.TryRunSlot((index + i) % slots, ticket);
+    for (uint64_t posting = 0;;) {
+      slot.bell.AwaitUntil([&, last = posting] {
+        posting = team.board_.posting;
+        return posting != last && index < SlotsOf(posting);
+      });
+      if (posting == kStop) return nullptr;
+      const auto* frame =
+          static_cast<const char*>(team.board_.frame.load(std::memory_order_relaxed));
+      for (int64_t line = 0; line < kFrameLines; ++line) __builtin_prefetch(frame + 64 * line);
+      // A store asks for the line as a whole, where the claim's load would first get a shared copy.
+      slot.cpu.store(CurrentCpu(), std::memory_order_relaxed);
+      for (int i = 0; i < SlotsOf(posting); i = std::max(1, 2 * i)) {
+        if (const int other = (index + i) % SlotsOf(posting)) team.TryRunSlot(other, posting);
+      }
     }
-    return nullptr;
   }
 
+  Board board_;
   const std::unique_ptr<Slot[]> slots_;
   const uint32_t generation_ = fork_generation;
-  // The caller's own state, kept off the cache line that workers read.
+  Doorbell callers_bell_;
+  // The caller's own state, kept off the cache lines that workers read.
   alignas(128) int max_threads_;
   int threads_ = 1;
   int refusals_ = 0;  // Attempts in a row to start a thread that have failed.
   int calls_before_retry_ = 0;
-  uint32_t ticket_ = 0;
+  uint64_t posting_ = 0;
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)) { MadeOnce<CountForks>(); }
+ThreadPool::ThreadPool(int threads) : threads_(std::clamp(threads, 1, Team::kMostThreads)) {
+  MadeOnce<CountForks>();
+}
 
 ThreadPool::~ThreadPool() = default;
 

@@ -73,14 +73,15 @@ TEST_F(NativeSchedulerTest, AnLhsThatTasksConvertTogetherGivesTheBitsOfOneTask) 
       ValueOf(PackWeights(context, floats)), {});
 }
 
-TEST_F(SchedulerTest, OneTaskFinishesTheRegionOfAnotherThatNeverStarts) {
-  const TensorView a = Make(DType::kF32, {24, 128}, {1});
-  const TensorView w = Make(DType::kF32, {128, 384}, {1});
+TEST_F(NativeSchedulerTest, ATaskThatRunsFirstTakesMostOfALateOnesRegion) {
+  const TensorView a = Make(DType::kF32, {96, 256}, {1});
+  const PackedWeights w = ValueOf(PackWeights(Context(), Make(DType::kF32, {256, 1024}, {1})));
   for (const int task : {0, 1}) {
     OneTaskExecutor executor(2, task);
-    const MutableView c = Make(DType::kF32, {24, 384}, {0});
+    const MutableView c = Make(DType::kF32, {96, 1024}, {0});
     ASSERT_THAT(MatMul(Context({.executor = &executor}), a, w, c, {.beta = 1}), IsOk());
-    EXPECT_TRUE(Holds(c, {128}));
+    EXPECT_GE(std::ranges::count(Elements(c), 256), 96 * 1024 * 3 / 4);
+    EXPECT_EQ(std::ranges::max(Elements(c)), 256);
   }
 }
 
