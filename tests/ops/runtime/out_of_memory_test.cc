@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kiln/core/base/status_macros.h"
+#include "kiln/core/platform/huge_pages.h"
 #include "kiln/kiln_c.h"
 #include "kiln/tests/support/child_process.h"
 #include "kiln/tests/support/counted_allocations.h"
