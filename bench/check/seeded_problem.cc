@@ -134,11 +134,10 @@ class Draw {
         [&] { return kiln::MatMul(context_, a, w, c, options); });
   }
 
-  Outcome Conv() {
-    const bool depthwise = problem_.kind == ProductKind::kDepthwiseF32;
+  Outcome Conv(bool sliding) {
     const int rank = static_cast<int>(r_.Between(3, 5));
-    ConvOptions options = {.order = r_.OneIn(depthwise ? 4 : 2) ? ChannelOrder::kFirst
-                                                                : ChannelOrder::kLast};
+    ConvOptions options = {.order = r_.OneIn(sliding ? 3 : 2) ? ChannelOrder::kFirst
+                                                              : ChannelOrder::kLast};
     const ConvAxes axes(rank, options.order);
     std::vector<int64_t> image(rank);
     std::vector<int64_t> kernel(rank);
@@ -148,7 +147,7 @@ class Draw {
       work /= drawn;
       return drawn;
     };
-    options.groups = depthwise ? size(200) + 1 : (r_.OneIn(3) ? size(6) : 1);
+    options.groups = sliding ? size(r_.OneIn(2) ? 200 : 12) + 1 : (r_.OneIn(3) ? size(6) : 1);
     const bool pointwise = r_.OneIn(6);
     for (int i = 0; i < axes.spatial_count; ++i) {
       const int64_t taps = kernel[axes.first_spatial + i] = pointwise ? 1 : size(7);
@@ -160,21 +159,23 @@ class Draw {
           (taps - 1) * options.dilations[i] + 1 - options.pad_before[i] - options.pad_after[i];
       image[axes.first_spatial + i] = std::max<int64_t>(1, least + size(rank == 5 ? 16 : 64) - 1);
     }
-    kernel[axes.channel] = depthwise || r_.OneIn(8) ? 1 : size(300);
-    const bool one_output = depthwise ? !r_.OneIn(4) : r_.OneIn(8);
-    kernel[0] = options.groups * (one_output ? 1 : size(depthwise ? 4 : 150));
+    if (sliding) {
+      kernel[axes.channel] = r_.OneIn(2) ? 1 : r_.Between(2, r_.OneIn(2) ? 4 : 16);
+      kernel[0] = options.groups * (r_.OneIn(3) ? r_.Size(40) : kernel[axes.channel]);
+    } else {
+      kernel[axes.channel] = r_.OneIn(8) ? 1 : size(300);
+      kernel[0] = options.groups * (r_.OneIn(8) ? 1 : size(150));
+    }
     image[0] = size(3);
     image[axes.channel] = options.groups * kernel[axes.channel];
 
-    if (depthwise) integer_ = !problem_.seven_bit && r_.OneIn(3);
+    if (problem_.sliding) integer_ = !problem_.seven_bit && r_.OneIn(3);
     const DType lanes = integer_ ? Pick(std::array{DType::kI8, DType::kU8}) : FloatType();
-    const MutableView input = depthwise ? r_.Tensor(lanes, image, /*last_adjacent=*/true)
-                                        : Input(image, /*is_weights=*/false);
+    const MutableView input = problem_.sliding ? r_.Tensor(lanes, image, /*last_adjacent=*/true)
+                                               : Input(image, /*is_weights=*/false);
     const MutableView filter = Input(kernel, /*is_weights=*/true);
     if (integer_)
-      options.quantization = {
-          ZeroPoint(input.dtype(), {}),
-          depthwise ? ZeroPoint(filter.dtype(), {}) : ZeroPoint(filter.dtype(), {kernel[0]})};
+      options.quantization = {ZeroPoint(input.dtype(), {}), ZeroPoint(filter.dtype(), {kernel[0]})};
     const MutableView output =
         Output(options.epilogue, !integer_,
                *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);
@@ -415,10 +416,11 @@ Outcome SeededProblem::RunTransposed(SeededValues& random, const Context& contex
 
 Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {
   Draw draw(*this, random, context);
+  if (sliding) return draw.Conv(/*sliding=*/true);
   if (TraitsOf(kind).quantized || (kind == ProductKind::kF32 && random.OneIn(12)))
     return draw.BlockMatMul();
   if (kind == ProductKind::kFastBF16) return draw.MatMul();
-  return kind == ProductKind::kDepthwiseF32 || random.OneIn(3) ? draw.Conv() : draw.MatMul();
+  return random.OneIn(2) ? draw.Conv(/*sliding=*/random.OneIn(3)) : draw.MatMul();
 }
 
 }  // namespace kiln

@@ -24,6 +24,9 @@ struct SeededProblem {
   std::function<absl::Status(Call)> invoke = [](Call call) { return call(); };
   // If not negative, problems with successive numbers take the block-quantised types in turn.
   int number = -1;
+  // Makes it a convolution whose groups have few channels, for the sliding kernels. Otherwise some
+  // problems of the kinds kF32 and kInt8 are.
+  bool sliding = false;
 
   struct Outcome {
     // An error if the call failed or differed from the reference. It describes the problem.

@@ -13,6 +13,7 @@ namespace {
 
 // Small enough for an emulator.
 constexpr int kProblems = 50;
+constexpr int kSlidingProblems = 40;
 constexpr int kAttentions = 25;
 constexpr int kTransposedProblems = 15;
 constexpr int64_t kMaxWork = 30000;
@@ -27,16 +28,18 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   std::vector<std::vector<std::byte>> memory;
   SeededValues random(/*seed=*/1, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   uint64_t hash = kHashStart;
-  // Attention runs on the f32 microkernels.
+  // Attention runs on the f32 microkernels, and sliding kernels are made for that family's ISA.
   const int attentions = family.kind == ProductKind::kF32 ? kAttentions : 0;
-  for (; result.problems < kProblems + attentions; ++result.problems) {
-    const SeededProblem::Outcome outcome = result.problems < kProblems
-                                               ? SeededProblem{.kind = family.kind,
-                                                               .max_work = kMaxWork,
-                                                               .seven_bit = seven_bit,
-                                                               .number = result.problems}
-                                                     .Run(random, context)
-                                               : RunSeededAttention(random, context, 2 * kMaxWork);
+  const int products = kProblems + (family.kind == ProductKind::kF32 ? kSlidingProblems : 0);
+  for (; result.problems < products + attentions; ++result.problems) {
+    const SeededProblem::Outcome outcome =
+        result.problems < products ? SeededProblem{.kind = family.kind,
+                                                   .max_work = kMaxWork,
+                                                   .seven_bit = seven_bit,
+                                                   .number = result.problems,
+                                                   .sliding = result.problems >= kProblems}
+                                         .Run(random, context)
+                                   : RunSeededAttention(random, context, 2 * kMaxWork);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

@@ -22,7 +22,6 @@ inline constexpr int kMaxTilePanels = 8;
 enum class Recipe : uint8_t {
   kCompiledIn,
   kFma,
-  kLanewiseFma,
   kWideningDot,  // Widens 8-bit weights to 16 bits, where there is no exact 8-bit dot product.
   kPairDot,      // Sums a block's products in 16 bits. Only for layouts that pass SumsIn16Bits.
   kByteDot,

@@ -10,7 +10,6 @@ namespace kiln {
 // A kind has a row in kKindTraits, for the loop nest and the kernels, and a policy in ops/planner.
 enum class ProductKind : uint8_t {
   kF32,
-  kDepthwiseF32,
   kInt8,
   // Block-quantised weights, with A quantised to match.
   kNarrowBlocks,  // The products of a block can be summed in 16 bits.
@@ -30,16 +29,14 @@ enum class SumOrder : uint8_t {
 
 struct KindTraits {
   SumOrder order;
-  bool yields_floats = true;    // The epilogue starts from an f32, not an i32.
-  bool quantized = false;       // The RHS is block-quantised, and the LHS is QuantizedRows.
-  bool lhs_per_column = false;  // Each column of C sums over an LHS of its own.
-  bool row_col_terms = false;   // The epilogue uses sums or scales that packing produces.
+  bool yields_floats = true;   // The epilogue starts from an f32, not an i32.
+  bool quantized = false;      // The RHS is block-quantised, and the LHS is QuantizedRows.
+  bool row_col_terms = false;  // The epilogue uses sums or scales that packing produces.
 };
 
 // In the order of the enumeration.
 inline constexpr auto kKindTraits = std::to_array<KindTraits>({
     {.order = SumOrder::kRuns},
-    {.order = SumOrder::kRuns, .lhs_per_column = true},
     {.order = SumOrder::kFree, .yields_floats = false, .row_col_terms = true},
     {.order = SumOrder::kOneChain, .quantized = true},
     {.order = SumOrder::kOneChain, .quantized = true},

@@ -63,7 +63,6 @@ std::string TileKey::ToString() const {
                    steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                    gathered ? " gathered" : "");
   if (across) absl::StrAppend(&text, " across");
-  if (a_stored != DType::kF32) absl::StrAppend(&text, " a=", DTypeName(a_stored));
   if (quantized())
     text += StringPrintf(" w=%d-bit%s/%d", quant.bits, quant.has_codebook() ? "-codebook" : "",
                          quant.span_depth());

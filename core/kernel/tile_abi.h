@@ -97,10 +97,10 @@ struct TileKey {
   bool gathered = false;   // Takes its rows from TileArgs::gathered.
   bool suspends = false;   // May be left and taken up again in the middle of a run.
   BLayout b_layout = BLayout::kPanels;
-  bool across = false;           // Each tile lies to the right of the last, not below it.
-  uint8_t unroll = 4;            // Steps per turn of the depth loop.
-  uint8_t prefetch_lines = 0;    // Of each panel of B, per turn and stream.
-  DType a_stored = DType::kF32;  // A depthwise family also reads floats and integers of fewer bits.
+  bool across = false;         // Each tile lies to the right of the last, not below it.
+  uint8_t unroll = 4;          // Steps per turn of the depth loop.
+  uint8_t prefetch_lines = 0;  // Of each panel of B, per turn and stream.
+  uint8_t unused = 0;
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
   Decoding decoding = Decoding::kEveryTile;
   QuantLayout quant;
@@ -192,10 +192,6 @@ struct TileArgs {
   const int64_t* prefetch_list;
 
   std::array<MatrixRef, kMaxMatrices> matrices;
-
-  // Taken off each element if a_stored is an integer. Each fills a vector, to save a register.
-  std::array<float, kPanelWidth> a_zero_point;
-  std::array<float, kPanelWidth> b_zero_point;
 };
 
 using TileFunction = void (*)(const TileArgs*);

@@ -10,7 +10,6 @@
 #include "kiln/core/portable/int8_dot.h"
 #include "kiln/core/portable/quant_tile.h"
 #include "kiln/core/portable/target.h"
-#include "kiln/core/tensor/element.h"
 #include "kiln/core/tensor/float16.h"
 
 namespace kiln {
@@ -25,14 +24,6 @@ T LoadAs(const std::byte* address) {
 
 // The element of a word that holds two bf16.
 float HalfOf(uint32_t word, int64_t half) { return std::bit_cast<float>(word >> 16 * half << 16); }
-
-// How to read an A that has an element for each column.
-struct LanesOfA {
-  int count;
-  DType type;
-  float a_zero_point;
-  float b_zero_point;
-};
 
 // A dot loads one step of a panel, and multiplies one row by it. Their loops have fixed lengths, so
 // that the compiler turns them into vectors. Copying a whole array would go through the stack.
@@ -52,22 +43,9 @@ struct FloatDot {
     }
     return values;
   }
-  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b,
-                   LanesOfA /*lanes*/) {
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b) {
     const auto value = LoadAs<float>(a);
     for (size_t j = 0; j < kPanelWidth; ++j) acc[j] = std::fma(value, b[j], acc[j]);
-  }
-};
-
-struct LanewiseDot : FloatDot<float> {
-  static void Step(Columns<float>& acc, const std::byte* a, const Columns<float>& b,
-                   LanesOfA lanes) {
-    for (int64_t j = 0; j < lanes.count; ++j) {
-      const float value = lanes.type == DType::kF32
-                              ? LoadAs<float>(a + 4 * j)
-                              : static_cast<float>(ReadElement(a, lanes.type, j));
-      acc[j] = std::fma(value - lanes.a_zero_point, b[j] - lanes.b_zero_point, acc[j]);
-    }
   }
 };
 
@@ -79,8 +57,7 @@ struct BF16Dot {
     for (size_t j = 0; j < kPanelWidth; ++j) words[j] = LoadAs<int32_t>(b + 4 * j);
     return words;
   }
-  static void Step(Columns<float>& acc, const std::byte* a, const Columns<int32_t>& b,
-                   LanesOfA /*lanes*/) {
+  static void Step(Columns<float>& acc, const std::byte* a, const Columns<int32_t>& b) {
     const auto pair = LoadAs<uint32_t>(a);
     for (size_t j = 0; j < kPanelWidth; ++j)
       acc[j] += HalfOf(pair, 0) * HalfOf(b[j], 0) + HalfOf(pair, 1) * HalfOf(b[j], 1);
@@ -96,7 +73,7 @@ struct IntegerDot {
     weights.template Widen<int8_t>(b, /*zero=*/0);
     return weights;
   }
-  static void Step(Sums& acc, const std::byte* a, const PanelQuads<Target>& b, LanesOfA /*lanes*/) {
+  static void Step(Sums& acc, const std::byte* a, const PanelQuads<Target>& b) {
     b.template AddDots<A>(a, acc);
   }
 };
@@ -109,13 +86,11 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
   const bool whole_panel = key.b_layout == TileKey::BLayout::kPanels ||
                            (key.b_layout == TileKey::BLayout::kRows && cols == kPanelWidth);
   const int64_t col_bytes = key.b_layout == TileKey::BLayout::kColumns ? args.b_col_bytes : 4;
-  const LanesOfA lanes = {cols, key.a_stored, args.a_zero_point[0], args.b_zero_point[0]};
   const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
   for (int64_t i = 0; i < kRows; ++i) {
     const int64_t row = first_row + std::min(i, rows - 1);
     a[i] = args.a + (key.gathered ? args.gathered[row].a_offset : row * args.a_row_bytes);
-    if (std::is_same_v<Dot, LanewiseDot>) a[i] += panel * kPanelWidth * BytesOf(lanes.type);
   }
   const auto total = [&](int i) {
     return args.sums + (first_row + i) * key.sums_row_bytes() + panel * kPanelStepBytes;
@@ -134,14 +109,14 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
         __builtin_prefetch(b + 16 * kPanelStepBytes);
         const auto values = Dot::Load(locate(), step);
 #pragma GCC unroll 8
-        for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values, lanes);
+        for (int i = 0; i < kRows; ++i) Dot::Step(acc[i], a[i] + at, values);
         at += args.a_step_bytes;
         b += args.b_step_bytes;
       }
     };
     if (whole_panel) {
       sum_steps([&] { return b; });
-    } else if constexpr (std::is_base_of_v<FloatDot<float>, Dot>) {  // No other is read in place.
+    } else if constexpr (std::is_same_v<FloatDot<float>, Dot>) {  // No other is read in place.
       sum_steps([&] {
         for (int64_t j = 0; j < cols; ++j) std::memcpy(&tail[4 * j], b + j * col_bytes, 4);
         return tail.data();
@@ -196,8 +171,6 @@ void SumTile(const TileKey& key, const TileArgs& args) {
     SumFloats<FloatDot<float>>(key, args);
   else if (family.kind == ProductKind::kFastBF16)
     SumFloats<BF16Dot>(key, args);
-  else if (family.kind == ProductKind::kDepthwiseF32)
-    SumFloats<LanewiseDot>(key, args);
   else if (family.a_type == DType::kU8)
     SumIntegers<uint8_t>(key, args);
   else if (family.a_type == DType::kI8)

@@ -46,6 +46,7 @@ a64::Vec Element(Vec vec, int first, int bytes) {
 ArmEmitter::ArmEmitter(bool with_listing)
     : AsmjitEmitter({.vector_bytes = 16,
                      .splat_words = 4,
+                     .memory_operands = false,
                      .vecs = 0xFFFFFFFF,
                      .gps = kFreeGps,
                      .arguments = {0},

@@ -1,5 +1,7 @@
 // The vector arithmetic of the Arm emitter.
 
+#include <array>
+
 #include "kiln/jit/arm/arm_emitter.h"
 
 namespace kiln {
@@ -160,6 +162,15 @@ void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {
 }
 
 void ArmEmitter::LookUpBytes(Vec d, Vec table) { as_.tbl(V(d).b16(), V(table).b16(), V(d).b16()); }
+
+void ArmEmitter::PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) {
+  std::array<uint8_t, kSliceBytes> indices;
+  for (size_t i = 0; i < indices.size(); ++i) indices[i] = 4 * lanes[i / 4] + i % 4;
+  std::optional<ScopedVec> holder;
+  const Vec values = InRegister(source, holder);
+  Lanewise(LaneOp::kCopy, d, d, NewTable(indices));
+  LookUpBytes(d, values);
+}
 
 void ArmEmitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) {
   if (family.recipe == Recipe::kFma)

@@ -55,6 +55,8 @@ class Emitter {
   int lanes() const { return vector_bytes() / 4; }
   // How many consecutive 32-bit words one LoadSplats can make available to Accumulate.
   int splat_words() const { return traits_.splat_words; }
+  // If not, Lanewise takes a register for an operand that is in memory.
+  bool has_memory_operands() const { return traits_.memory_operands; }
 
   ScopedVec TakeVec() { return ScopedVec(vecs_); }
   // Some instructions can name only the low registers, so accumulators take the highest.
@@ -124,6 +126,8 @@ class Emitter {
   virtual void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) = 0;
   virtual void ShuffleBytes(Vec d, VecSource indices) = 0;  // An index of 0x80 gives zero.
   virtual void LookUpBytes(Vec d, Vec table) = 0;           // The same, with d as the indices.
+  // Across slices: lane i of d, which is not the source, becomes the source's lane lanes[i].
+  virtual void PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) = 0;
 
   // Dot products. Accumulate does acc += b * (word `word` of what LoadSplats put in a).
   virtual void LoadSplats(Vec d, Address source, int words) = 0;
@@ -143,6 +147,7 @@ class Emitter {
   struct Traits {
     int vector_bytes;
     int splat_words;
+    bool memory_operands;
     uint32_t vecs;  // A bit for each register that generators may take.
     uint32_t gps;
     Gp arguments;

@@ -26,6 +26,7 @@
 #include "kiln/core/platform/process.h"
 #include "kiln/jit/pack/pack_generator.h"
 #include "kiln/jit/pack/quantizer_generator.h"
+#include "kiln/jit/sliding/sliding_generator.h"
 #include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
 
@@ -41,6 +42,7 @@ template <typename Key>
 absl::string_view BytesOfKey(const Key& key) {
   static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey) &&
                 sizeof(QuantizerKey) > sizeof(SoftmaxKey));
+  static_assert(sizeof(SlidingKey) > sizeof(TileKey));
   return {reinterpret_cast<const char*>(&key), sizeof(key)};
 }
 
@@ -49,6 +51,7 @@ std::string NameOfKey(absl::string_view bytes) {
     std::memcpy(&key, bytes.data(), sizeof(key));
     return key.ToString();
   };
+  if (bytes.size() == sizeof(SlidingKey)) return name(SlidingKey());
   if (bytes.size() == sizeof(TileKey)) return name(TileKey());
   if (bytes.size() == sizeof(SoftmaxKey)) return name(SoftmaxKey());
   return bytes.size() == sizeof(PackKey) ? name(PackKey()) : name(QuantizerKey());
@@ -73,13 +76,12 @@ TileKey Generalize(TileKey key) {
   key.epilogue = {};
   const KernelFamily& family = key.kernel_family();
   const bool padded = key.b_layout == TileKey::BLayout::kPanels || key.quantized();
-  if (padded && !key.traits().lhs_per_column) key.cols = key.panels() * kPanelWidth;
+  if (padded) key.cols = key.panels() * kPanelWidth;
   if (key.b_layout == TileKey::BLayout::kRows) {
     key.b_step_bytes = TileKey::kAtRunTime;
     key.suspends = true;
   }
-  if (key.traits().lhs_per_column ||
-      (family.multiplies_f32() && key.a_step_bytes != family.a_step_bytes()))
+  if (family.multiplies_f32() && key.a_step_bytes != family.a_step_bytes())
     key.a_step_bytes = TileKey::kAtRunTime;
   return key;
 }
@@ -139,6 +141,13 @@ PackFunction KernelCache::FindQuantizer(const QuantizerKey& key) {
 SoftmaxFunction KernelCache::FindSoftmax(SoftmaxKey key) {
   return reinterpret_cast<SoftmaxFunction>(FindPackFunction(
       BytesOfKey(key), /*depth_tail=*/0, [&] { return GenerateSoftmax(isa_, key); }));
+}
+
+SlidingFunction KernelCache::FindSliding(const SlidingKey& key) {
+  if (key.kernel_family().recipe == Recipe::kCompiledIn) return nullptr;
+  const TileKernel* kernel =
+      Find(BytesOfKey(key), budget_bytes_, {}, [&] { return GenerateSliding(key); });
+  return kernel != nullptr ? reinterpret_cast<SlidingFunction>(kernel->function) : nullptr;
 }
 
 PackFunction KernelCache::FindPackFunction(absl::string_view key, int depth_tail,

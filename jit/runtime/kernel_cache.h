@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
+#include "kiln/core/kernel/sliding_abi.h"
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/core/platform/code/executable_memory.h"
 #include "kiln/core/platform/isa.h"
@@ -52,6 +53,8 @@ class KernelCache final : public KernelProvider {
   SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
   // Null where there is no generated one. Those with an epilogue stop at the budget.
   WinogradFunction FindWinograd(const WinogradKey& key);
+  // Null where there is no generated one. These have no general form, and stop at the budget.
+  SlidingFunction FindSliding(const SlidingKey& key);
 
   // For a caller that reuses kernels that it found earlier.
   void CountHit();

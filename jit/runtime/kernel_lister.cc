@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "kiln/jit/pack/pack_generator.h"
 #include "kiln/jit/pack/quantizer_generator.h"
+#include "kiln/jit/sliding/sliding_generator.h"
 #include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
 
@@ -27,6 +28,11 @@ PackFunction KernelLister::FindQuantizer(const QuantizerKey& key) {
 SoftmaxFunction KernelLister::FindSoftmax(SoftmaxKey key) {
   if (isa_ != Isa::kPortable)
     Append(key.ToString(), [&] { return GenerateSoftmax(isa_, key, /*with_listing=*/true); });
+  return nullptr;
+}
+
+SlidingFunction KernelLister::FindSliding(const SlidingKey& key) {
+  Append(key.ToString(), [&] { return GenerateSliding(key, /*with_listing=*/true); });
   return nullptr;
 }
 

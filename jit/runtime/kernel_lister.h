@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "kiln/core/kernel/sliding_abi.h"
 #include "kiln/core/kernel/tile_abi.h"
 #include "kiln/core/platform/isa.h"
 #include "kiln/jit/emit/emitter.h"
@@ -21,6 +22,7 @@ class KernelLister final : public KernelProvider {
   PackFunction FindPacker(const PackKey& key) override;
   PackFunction FindQuantizer(const QuantizerKey& key) override;
   SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
+  SlidingFunction FindSliding(const SlidingKey& key);
 
   const std::string& listing() const { return listing_; }
 

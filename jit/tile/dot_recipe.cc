@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <vector>
 
-#include "kiln/jit/emit/element_access.h"
 #include "kiln/jit/emit/tracked_vec.h"
 
 namespace kiln {
@@ -75,40 +74,6 @@ class OuterProduct final : public DotRecipe {
   bool hold_a_;
   std::vector<ScopedVec> held_;
   std::vector<ScopedVec> streamed_;
-};
-
-// Depthwise convolution: each column has its own A, so A is loaded as vectors, like B.
-class LanewiseProduct final : public DotRecipe {
- public:
-  explicit LanewiseProduct(TileFrame& frame) : f_(frame), e_(frame.e), type_(frame.key.a_stored) {}
-
-  void EmitStep(int step, int /*steps*/) override {
-    const ScopedVec b = e_.TakeVec();
-    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-      f_.LoadB(b, vector, step);
-      Subtract(b, offsetof(TileArgs, b_zero_point));
-      for (int row = 0; row < f_.acc.rows(); ++row) {
-        const Address a = f_.a.At(row, step) + int64_t{vector} * e_.lanes() * BytesOf(type_);
-        if (type_ == DType::kF32 && f_.acc.ColumnsIn(vector) == e_.lanes()) {
-          e_.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, a);
-          continue;
-        }
-        const ScopedVec values = e_.TakeVec();
-        LoadLanes(e_, values, {type_, a, f_.acc.ColumnsIn(vector)}, /*as_float=*/true);
-        Subtract(values, offsetof(TileArgs, a_zero_point));
-        e_.Lanewise(LaneOp::kAddProductF32, f_.acc(row, vector), b, values);
-      }
-    }
-  }
-
- private:
-  void Subtract(Vec d, size_t zero_point) {
-    if (!IsFloat(type_)) e_.Lanewise(LaneOp::kSubF32, d, d, e_.Argument(zero_point));
-  }
-
-  TileFrame& f_;
-  Emitter& e_;
-  DType type_;
 };
 
 // For a few rows of A and a B whose columns are contiguous, which is not worth packing. The sums
@@ -200,7 +165,6 @@ void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec
 
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;
-  if (recipe == Recipe::kLanewiseFma) return std::make_unique<LanewiseProduct>(frame);
   if (frame.key.b_layout == TileKey::BLayout::kColumns)
     return std::make_unique<TransposingProduct>(frame);
   if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)

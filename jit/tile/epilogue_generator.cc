@@ -32,6 +32,8 @@ class MatrixCursor {
         shape_(key.epilogue.matrices[index]),
         gathered_(key.gathered),
         position_(place.row),
+        line_rows_(place.line_rows),
+        wrap_bytes_(place.wrap_bytes + index * int64_t{sizeof(int64_t)}),
         ref_(e.Argument(offsetof(TileArgs, matrices) + index * sizeof(MatrixRef))),
         origin_(e.TakeGp()),
         row_start_(e.TakeGp()),
@@ -62,7 +64,7 @@ class MatrixCursor {
   Gp SeekRow(int row) {
     if (row == std::exchange(row_, row)) return row_start_;
     if (row > 0 && !gathered_) {
-      e_.Add(row_start_, RowBytes());
+      e_.Add(row_start_, line_rows_ > 0 && row % line_rows_ == 0 ? wrap_bytes_ : RowBytes());
       return row_start_;
     }
     e_.Load(row_start_, position_);
@@ -78,6 +80,8 @@ class MatrixCursor {
   MatrixShape shape_;
   bool gathered_;
   Address position_;
+  int line_rows_;
+  Address wrap_bytes_;
   Address ref_;
   ScopedGp origin_;  // Row 0 of the matrix, at the tile's first column.
   ScopedGp row_start_;

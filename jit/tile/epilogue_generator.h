@@ -11,6 +11,10 @@ namespace kiln {
 struct TilePlace {
   Address row;  // Its first row or, if it is gathered, the address of its first GatheredRow.
   Address col;
+  // If not zero, the rows are lines of an image with this many pixels each. `wrap_bytes` is then an
+  // array with each matrix's distance from the end of one line to the start of the next.
+  int line_rows = 0;
+  Address wrap_bytes = {};
 };
 
 // Emits the key's epilogue on a tile's finished sums, and the store to the output.

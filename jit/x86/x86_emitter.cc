@@ -30,6 +30,7 @@ int Log2(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
 X86Emitter::X86Emitter(bool avx512, bool with_listing)
     : AsmjitEmitter({.vector_bytes = avx512 ? 64 : 32,
                      .splat_words = 1,
+                     .memory_operands = true,
                      .vecs = avx512 ? 0xFFFFFFFF : 0xFFFF,
                      .gps = kFreeGps,
                      .arguments = {kArguments},

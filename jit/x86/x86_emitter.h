@@ -50,6 +50,7 @@ class X86Emitter final : public AsmjitEmitter {
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;
   void LookUpBytes(Vec d, Vec table) override;
+  void PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) override;
 
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;

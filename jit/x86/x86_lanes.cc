@@ -213,6 +213,23 @@ void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
 
 void X86Emitter::LookUpBytes(Vec d, Vec table) { as_.vpshufb(Whole(d), Whole(table), Whole(d)); }
 
+// If every slice is shuffled alike, that needs no indices, and is faster on most cores.
+void X86Emitter::PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) {
+  std::array<uint8_t, 64> indices{};
+  bool slices_alike = true;
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    indices[4 * i] = lanes[i];
+    slices_alike &= lanes[i % 4] < 4 && lanes[i] == i / 4 * 4 + lanes[i % 4];
+  }
+  if (slices_alike) {
+    as_.emit(Inst::kIdVpshufd, Whole(d), OperandOf(source),
+             lanes[0] | lanes[1] << 2 | lanes[2] << 4 | lanes[3] << 6);
+    return;
+  }
+  Lanewise(LaneOp::kCopy, d, d, NewTable(indices));
+  as_.emit(Inst::kIdVpermps, Whole(d), Whole(d), OperandOf(source));
+}
+
 void X86Emitter::AddPairProducts(Vec d, Vec a, Vec b) {
   if (!avx512_) as_.vex();  // The default encoding is AVX-512's.
   as_.vpdpwssd(Whole(d), Whole(a), Whole(b));

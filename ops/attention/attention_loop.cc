@@ -134,7 +134,6 @@ AttentionLoop::AttentionLoop(const AttentionCall& call, const AttentionSchedule&
   for (TileArgs* args : {&score_args_, &sum_args_}) {
     std::memset(args, 0, offsetof(TileArgs, matrices));
     args->a_step_bytes = sizeof(float);
-    args->a_zero_point[0] = args->b_zero_point[0] = 0;
   }
   score_args_.a_row_bytes = schedule.scratch.query_row_bytes;
   score_args_.segments = &whole_depth_;

@@ -1,8 +1,8 @@
 // Convolution as an implicit GEMM. The filter is the RHS, with a column for each output channel.
 // The LHS is the im2col matrix, which is never built: a pointwise convolution reads the image
 // itself, and any other reads ImagePatches, a virtual input, which may stand on a staged copy of
-// the image. Each group is one product of a batch. Depthwise convolution is a kind of product of
-// its own, with a channel in each lane.
+// the image. Each group is one product of a batch. Where groups have few channels, as in depthwise
+// convolution, that product is only built to check the call, and sliding kernels run instead.
 
 #include "kiln/ops/conv/conv.h"
 
@@ -17,6 +17,7 @@
 #include "kiln/core/base/string_printf.h"
 #include "kiln/core/platform/fp_mode.h"
 #include "kiln/ops/conv/conv_shape.h"
+#include "kiln/ops/conv/sliding/sliding_conv.h"
 #include "kiln/ops/epilogue/operand_store.h"
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/placeholders.h"
@@ -37,6 +38,8 @@ struct FilterLines {
   Layout layout;
   GemmOperand operand;
   int64_t group_stride = 0;  // In the units of the operand's origin.
+  std::optional<SlidingFilter> sliding = {};
+  const std::byte* packed_blocks = nullptr;  // A plan's, for sliding kernels.
 };
 
 struct ConvCall {
@@ -46,6 +49,7 @@ struct ConvCall {
   const ConvOptions& options;
   absl::Span<const TensorView> operands;
   bool query_only = false;  // The views may be null.
+  const TensorView* unpacked_filter = nullptr;
 };
 
 GemmOperand VirtualOperand(const ImagePatches& patches) {
@@ -58,17 +62,15 @@ GemmOperand VirtualOperand(const ImagePatches& patches) {
   return operand;
 }
 
-// With more outputs for each channel, an ordinary product for each fills its vectors well enough.
-bool IsDepthwise(const Layout& filter, const ConvOptions& options) {
-  return options.groups > 1 && filter.extents[0] > 0 && filter.extents[0] / options.groups <= 4 &&
-         filter.extents[ConvAxes(filter.rank, options.order).channel] == 1;
+std::optional<SlidingFilter> SlidingOn(const Context& context, const Layout& filter,
+                                       const ConvOptions& options) {
+  return SlidingFilter::For(filter, options, EngineOf(context).Family(ProductKind::kF32));
 }
 
 // Whether an f32 kernel is faster on a staged copy of this image than on its packed patches.
 bool GainsByStaging(const ImagePatches::Geometry& g, int64_t group_outputs) {
   const bool adjacent = g.channel_stride == 1;
-  if (!IsFloat(g.dtype) || (adjacent && g.dtype == DType::kF32) ||
-      !StagedImage::Suits(g, StagedImage::Reader::kDense))
+  if (!IsFloat(g.dtype) || (adjacent && g.dtype == DType::kF32) || !StagedImage::Suits(g))
     return false;
   const auto& [z, y, x] = g.windows;
   const int64_t taps = z.taps * y.taps * x.taps;
@@ -106,10 +108,9 @@ int64_t PlaceImage(const ConvCall& call, const ImagePatches::Geometry& g,
                    const ImagePatches& patches, bool staged, GemmCall& product) {
   const ConvAxes axes(call.input.rank(), call.options.order);
   // With one tap, no padding and no stride, the image is itself the matrix.
-  const bool is_matrix = product.kind != ProductKind::kDepthwiseF32 && !staged &&
-                         std::ranges::all_of(g.windows, [](const Window& w) {
-                           return w.taps == 1 && w.stride == 1 && w.output == w.input;
-                         });
+  const bool is_matrix = !staged && std::ranges::all_of(g.windows, [](const Window& w) {
+    return w.taps == 1 && w.stride == 1 && w.output == w.input;
+  });
   int64_t lines = 1;
   for (int axis = call.output.rank() - 1; axis >= 0; --axis) {
     if (axis == axes.channel) continue;
@@ -124,7 +125,7 @@ int64_t PlaceImage(const ConvCall& call, const ImagePatches::Geometry& g,
   return is_matrix ? g.channels * g.channel_stride : lines;
 }
 
-// Checks the call, and hands its product to `use`.
+// Checks the call, and hands its GemmCall or its SlidingCall to `use`.
 template <typename Use>
 auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     -> std::invoke_result_t<Use, Engine&, GemmCall&> {
@@ -148,29 +149,22 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
   g.padding = static_cast<uint8_t>(
       static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar(), 255.0))));
 
-  ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
-  // One run of products of bytes is exact in f32.
-  const bool exact = kind == ProductKind::kInt8 && call.filter.operand.depth <= kRunDepth &&
-                     options.quantization.w_zero_point.is_scalar();
-  const int64_t group_outputs = filter.extents[0] / options.groups;
+  const ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
   std::optional<StagedImage> staged;
-  if (IsDepthwise(filter, options) && (IsFloat(g.dtype) || exact) &&
-      (g.channel_stride == 1 || StagedImage::Suits(g, StagedImage::Reader::kDepthwise)) &&
-      (group_outputs == 1 || call.filter.operand.kind == InputKind::kStrided)) {
-    kind = ProductKind::kDepthwiseF32;
-    g.groups = 1;  // The kernel steps through the channels itself.
-    if (g.channel_stride != 1) staged.emplace(g, StagedImage::Reader::kDepthwise);
-  } else if (kind == ProductKind::kF32 && GainsByStaging(g, group_outputs)) {
-    staged.emplace(g, StagedImage::Reader::kDense);
-  }
+  if (!call.filter.sliding && kind == ProductKind::kF32 &&
+      GainsByStaging(g, filter.extents[0] / options.groups))
+    staged.emplace(g);
   const ImagePatches patches = staged ? staged->patches() : ImagePatches(g);
-  GemmCall product("Conv", kind, call.output, ConvAxes(filter.rank, options.order).channel);
+  const ConvAxes axes(filter.rank, options.order);
+  GemmCall product("Conv", kind, call.output, axes.channel);
   const int64_t image_group_stride = PlaceImage(call, g, patches, staged.has_value(), product);
   if (staged) product.lhs.staged = &*staged;
   product.rhs = call.filter.operand;
   if (!call.query_only) {
     KILN_RETURN_IF_ERROR(product.CheckOutput());
     KILN_RETURN_IF_ERROR(product.CheckApart("the input", call.input.data(), call.input.layout()));
+    if (const TensorView* view = call.unpacked_filter)
+      KILN_RETURN_IF_ERROR(product.CheckApart("the filter", view->data(), view->layout()));
   }
   KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), options.quantization, call.operands,
                                             product, WeightBatches::kNone));
@@ -178,13 +172,12 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
     KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
   }
-  if (g.groups > 1) {
-    product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride,
-                         /*interleaved=*/false);
-  } else if (kind == ProductKind::kDepthwiseF32 && group_outputs > 1) {
-    product.SplitColumns(group_outputs, 0, product.rhs.line_stride, /*interleaved=*/true);
-    product.rhs.line_stride *= group_outputs;
+  if (call.filter.sliding) {
+    SlidingCall sliding(g, *call.filter.sliding, call.filter.packed_blocks);
+    KILN_RETURN_IF_ERROR(sliding.Adopt(product, axes, options.quantization, call.operands));
+    return use(EngineOf(context), sliding);
   }
+  if (g.groups > 1) product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride);
   KILN_RETURN_IF_ERROR(product.Finish(call.operands));
   return use(EngineOf(context), product);
 }
@@ -196,52 +189,73 @@ auto WithOneShotProduct(const Context& context, const TensorView& input, const T
                         Use use) -> std::invoke_result_t<Use, Engine&, GemmCall&> try {
   KILN_RETURN_IF_ERROR(CheckFilter(filter.layout(), options));
   const ImagePatches patches(PatchesOfFilter(filter, options.order));
-  return WithConvProduct(
-      context, {input, LinesOfFilter(filter, patches, options), output, options, {}, query_only},
-      use);
+  KILN_RETURN_IF_ERROR(context.status());
+  FilterLines lines = LinesOfFilter(filter, patches, options);
+  lines.sliding = SlidingOn(context, filter.layout(), options);
+  return WithConvProduct(context, {input, lines, output, options, {}, query_only, &filter}, use);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }
 
-absl::StatusOr<Description> DescribeAndList(Engine& engine, GemmCall& product) {
-  return DescribeGemm(engine, product, /*with_listing=*/true);
+// What can be done with a call, whichever method it takes.
+absl::Status RunMethod(Engine& engine, GemmCall& product, const Resources& resources) {
+  return RunGemm(engine, product, resources);
 }
+absl::Status RunMethod(Engine& engine, SlidingCall& sliding, const Resources& resources) {
+  return RunSliding(engine, sliding, resources);
+}
+
+struct ScratchBytesOfMethod {
+  absl::StatusOr<int64_t> operator()(Engine& engine, GemmCall& product) const {
+    return GemmScratchBytes(engine, product, shares);
+  }
+  absl::StatusOr<int64_t> operator()(Engine& engine, SlidingCall& sliding) const {
+    return SlidingScratchBytes(engine, sliding, shares);
+  }
+
+  int shares;
+};
+
+struct DescribeMethod {
+  absl::StatusOr<Description> operator()(Engine& engine, GemmCall& product) const {
+    return DescribeGemm(engine, product, /*with_listing=*/true);
+  }
+  absl::StatusOr<Description> operator()(Engine& engine, SlidingCall& sliding) const {
+    return DescribeSliding(engine, sliding);
+  }
+};
 
 }  // namespace
 
 absl::Status Conv(const Context& context, const TensorView& input, const TensorView& filter,
                   const MutableView& output, const ConvOptions& options,
                   const Resources& resources) {
-  return WithOneShotProduct(
-      context, input, filter, output, options, /*query_only=*/false,
-      [&](Engine& engine, GemmCall& product) -> absl::Status {
-        KILN_RETURN_IF_ERROR(product.CheckApart("the filter", filter.data(), filter.layout()));
-        if (engine.tunings().recording())
-          RecordConv(engine, input.layout(), filter.layout(), output.layout(), options,
-                     /*one_shot=*/true, resources.shares);
-        return RunGemm(engine, product, resources);
-      });
+  return WithOneShotProduct(context, input, filter, output, options, /*query_only=*/false,
+                            [&](Engine& engine, auto& method) {
+                              if (engine.tunings().recording())
+                                RecordConv(engine, input.layout(), filter.layout(), output.layout(),
+                                           options,
+                                           /*one_shot=*/true, resources.shares);
+                              return RunMethod(engine, method, resources);
+                            });
 }
 
 absl::StatusOr<int64_t> ConvScratchBytes(const Context& context, const TensorView& input,
                                          const TensorView& filter, const MutableView& output,
                                          const ConvOptions& options, int shares) {
-  return WithOneShotProduct(
-      context, input, filter, output, options, /*query_only=*/true,
-      [&](Engine& engine, GemmCall& product) { return GemmScratchBytes(engine, product, shares); });
+  return WithOneShotProduct(context, input, filter, output, options, /*query_only=*/true,
+                            ScratchBytesOfMethod{shares});
 }
 
 absl::StatusOr<Description> DescribeConv(const Context& context, const TensorView& input,
                                          const TensorView& filter, const MutableView& output,
                                          const ConvOptions& options) {
   return WithOneShotProduct(context, input, filter, output, options, /*query_only=*/true,
-                            DescribeAndList);
+                            DescribeMethod());
 }
 
 struct ConvPlan::State {
-  // Each group is a packed matrix of its own. A depthwise filter is one panel as wide as all
-  // the channels, which serves both the depthwise kernel and, for other layouts, one product a
-  // channel.
+  // Each group is a packed matrix of its own, unless the filter is for sliding kernels.
   absl::Status Pack(const TensorView& source);
 
   Context context;
@@ -258,17 +272,16 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
   const int64_t depth = filter.operand.depth;
   const int64_t channels = source.extent(0);
   const ProductKind kind = FitsInByte(source.dtype()) ? ProductKind::kInt8 : ProductKind::kF32;
-  if (IsDepthwise(source.layout(), options)) {
-    const DType type = kind == ProductKind::kInt8 ? source.dtype() : DType::kF32;
-    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(BytesOf(type) * channels * depth));
-    // The filter's own axes, with the output channel made the innermost.
-    Layout dense = {type, source.rank(), {}, source.layout().extents, {1}};
-    for (int64_t axis = source.rank() - 1, stride = channels; axis > 0;
-         stride *= dense.extents[axis--])
-      dense.strides[axis] = stride;
-    filter.operand = {{type, memory.data(), 0, channels, depth, 1, channels}};
-    filter.group_stride = channels / options.groups;
-    return Relayout(source, {memory.data(), dense});
+  filter.sliding = SlidingOn(context, source.layout(), options);
+  if (const std::optional<SlidingFilter>& blocks = filter.sliding) {
+    int64_t bytes = 0;
+    if (__builtin_mul_overflow(blocks->unit_bytes(), blocks->units(), &bytes))
+      return absl::InvalidArgumentError("PlanConv: the packed filter's size overflows.");
+    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(bytes));
+    filter.packed_blocks = memory.data();
+    const GemmOperand lines = std::exchange(
+        filter.operand, {{.dtype = source.dtype(), .lines = channels, .depth = depth}});
+    return blocks->Pack(lines, {0, blocks->units()}, memory.data(), Packer(context.packers()));
   }
 
   const PanelFormat format = FormatOfWeights(kind, source.dtype());
@@ -305,12 +318,12 @@ absl::Status ConvPlan::Run(const TensorView& input, const MutableView& output,
     try {
   return WithConvProduct(
       state_->context, {input, state_->filter, output, state_->options, operands},
-      [&](Engine& engine, GemmCall& product) {
+      [&](Engine& engine, auto& method) {
         if (engine.tunings().recording()) {
           RecordConv(engine, input.layout(), state_->filter.layout, output.layout(),
                      state_->options, /*one_shot=*/false, resources.shares);
         }
-        return RunGemm(engine, product, resources);
+        return RunMethod(engine, method, resources);
       });
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -323,9 +336,7 @@ absl::StatusOr<int64_t> ConvPlan::ScratchBytes(const TensorView& input, const Mu
     return WithConvProduct(
         state_->context,
         {input, state_->filter, output, state_->options, values, /*query_only=*/true},
-        [&](Engine& engine, GemmCall& product) {
-          return GemmScratchBytes(engine, product, shares);
-        });
+        ScratchBytesOfMethod{shares});
   });
 }
 
@@ -341,7 +352,7 @@ absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const Mu
     return WithConvProduct(
         state_->context,
         {input, state_->filter, output, state_->options, values, /*query_only=*/true},
-        DescribeAndList);
+        DescribeMethod());
   });
 }
 
@@ -349,7 +360,8 @@ int64_t ConvPlan::packed_bytes() const { return state_->memory.size(); }
 
 absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
   const GemmOperand& operand = state_->filter.operand;
-  Layout layout = {operand.dtype, state_->filter.layout.rank, {}, state_->filter.layout.extents};
+  // f32 holds the values of every packed type.
+  Layout layout = {DType::kF32, state_->filter.layout.rank, {}, state_->filter.layout.extents};
   // Its lines are the output channels, and its depth runs over (tap, channel).
   const auto as_filter = [&](const std::byte* data, int64_t line_stride, int64_t stride) {
     const ConvAxes axes(layout.rank, state_->options.order);
@@ -360,15 +372,15 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
     layout.strides[0] = line_stride;
     return TensorView(data, layout);
   };
-  if (state_->groups.empty())
-    return Relayout(as_filter(operand.data, operand.line_stride, operand.depth_stride), filter);
-
-  layout.dtype = DType::kF32;  // f32 holds the values of every packed type.
   const Layout group = {layout.dtype, 2, {}, {operand.lines, operand.depth}, {operand.depth, 1}};
-  const int64_t group_bytes = operand.lines * operand.depth * BytesOf(layout.dtype);
-  KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(group_bytes * state_->options.groups));
-  for (int64_t i = 0; i < state_->options.groups; ++i)
-    KILN_RETURN_IF_ERROR(state_->groups[i].UnpackLines({lines.data() + i * group_bytes, group}));
+  const int64_t line_bytes = operand.depth * BytesOf(layout.dtype);
+  KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(layout.extents[0] * line_bytes));
+  if (state_->filter.sliding)
+    state_->filter.sliding->Unpack(state_->memory.data(), reinterpret_cast<float*>(lines.data()));
+  for (int64_t i = 0; i < std::ssize(state_->groups); ++i) {
+    KILN_RETURN_IF_ERROR(
+        state_->groups[i].UnpackLines({lines.data() + i * operand.lines * line_bytes, group}));
+  }
   return Relayout(as_filter(lines.data(), operand.depth, 1), filter);
 }
 

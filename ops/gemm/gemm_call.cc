@@ -200,18 +200,15 @@ absl::Status GemmCall::AddSteps(const Epilogue& steps, absl::Span<const TensorVi
   return absl::OkStatus();
 }
 
-void GemmCall::SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride,
-                            bool interleaved) {
+void GemmCall::SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride) {
   Axis& columns = axes_[column_axis_];
   Axis& group = axes_[axis_count_++];
   columns.extent /= groups;
   group.extent = groups;
   group.strides[kLhs] = lhs_stride;
   group.strides[kRhs] = rhs_stride;
-  for (int i = kFirstMatrix; i < kFirstMatrix + epilogue.matrix_count; ++i) {
-    group.strides[i] = columns.strides[i] * (interleaved ? 1 : columns.extent);
-    if (interleaved) columns.strides[i] *= groups;
-  }
+  for (int i = kFirstMatrix; i < kFirstMatrix + epilogue.matrix_count; ++i)
+    group.strides[i] = columns.strides[i] * columns.extent;
 }
 
 bool GemmCall::ContinuesRows(const Axis& rows, const Axis& outer) const {

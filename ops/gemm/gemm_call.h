@@ -70,8 +70,7 @@ class GemmCall {
   // One of the output's axes other than the column axis.
   Axis& axis(int output_axis) { return axes_[output_axis]; }
   // Cuts the columns into groups, each a product of its own, this far apart in the two operands.
-  // Columns that are `interleaved` go to the groups in turn.
-  void SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride, bool interleaved);
+  void SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stride);
   // Sets lhs.lines, lhs.line_stride and the batch. Fails if the output's type does not suit, or
   // if nothing has used one of the call's `operands`.
   absl::Status Finish(absl::Span<const TensorView> operands);
@@ -96,8 +95,6 @@ class GemmCall {
   // are the epilogue's matrix number lhs_zero_points, which is zero if there are none.
   int lhs_offset = 0;
   int lhs_zero_points = 0;
-  // The zero points of the LHS and the RHS, for a depthwise kernel, which subtracts them itself.
-  std::array<float, 2> lane_zero_points{};
 
  private:
   absl::Status AddOperand(const Operand& operand, absl::Span<const TensorView> operands);

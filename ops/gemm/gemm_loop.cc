@@ -32,8 +32,6 @@ GemmLoop::GemmLoop(const GemmCall& call, const PreparedGemm& gemm, KernelProvide
       rhs_(call.rhs) {
   args_.segments = Scratch<Segment>(layout_.segments);
   args_.decoded = Scratch(layout_.decoded);
-  args_.a_zero_point.fill(call.lane_zero_points[GemmCall::kLhs]);
-  args_.b_zero_point.fill(call.lane_zero_points[GemmCall::kRhs]);
   args_.open_run_bytes = layout_.open_run_bytes;
   args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
 }
@@ -64,7 +62,7 @@ absl::Status GemmLoop::ConvertSharedLhs(int64_t product, Range rows) {
   if (TraitsOf(call_.kind).row_col_terms) terms.Begin(lhs_, rows, args_.matrices);
   FetchedBlock converted;
   return OperandReader::For(schedule_.lhs)
-      .Fetch(lhs_, {rows, {0, lhs_.depth}, {}, schedule_.lhs_format, schedule_.tile},
+      .Fetch(lhs_, {rows, {0, lhs_.depth}, schedule_.lhs_format, schedule_.tile},
              {terms.For(SharedLhsAt(rows.begin, 0), rows.begin), kernels_}, converted);
 }
 
@@ -89,7 +87,7 @@ absl::Status GemmLoop::RunBlock(const OutputBlock& block) {
     KILN_RETURN_IF_ERROR(FetchRhs(cols, col_terms.For(rhs_scratch)));
     for (int64_t row = rows.begin; row < rows.end; row += a_.lines) {
       KILN_RETURN_IF_ERROR(
-          FetchLhs({row, std::min(rows.end, row + schedule_.chunk_rows)}, cols, row_terms));
+          FetchLhs({row, std::min(rows.end, row + schedule_.chunk_rows)}, row_terms));
       RunChunk({row, row + a_.lines}, cols);
     }
   } while (depth_.end < lhs_.depth);
@@ -99,7 +97,7 @@ absl::Status GemmLoop::RunBlock(const OutputBlock& block) {
 absl::Status GemmLoop::FetchRhs(Range cols, PanelTarget scratch) {
   b_.lines = cols.size();
   KILN_RETURN_IF_ERROR(OperandReader::For(schedule_.rhs)
-                           .Fetch(rhs_, {cols, depth_, cols, schedule_.rhs_format, schedule_.tile},
+                           .Fetch(rhs_, {cols, depth_, schedule_.rhs_format, schedule_.tile},
                                   {scratch, kernels_, query_only_}, b_));
   args_.b_col_bytes = b_.panel_bytes;
   args_.b_panel_bytes = b_.panel_bytes * (b_.panel_lines == 1 ? kPanelWidth : 1);
@@ -108,14 +106,14 @@ absl::Status GemmLoop::FetchRhs(Range cols, PanelTarget scratch) {
   return absl::OkStatus();
 }
 
-absl::Status GemmLoop::FetchLhs(Range rows, Range cols, const RowTerms& terms) {
+absl::Status GemmLoop::FetchLhs(Range rows, const RowTerms& terms) {
   a_.lines = rows.size();
   const PanelTarget scratch =
       shared_ != nullptr
           ? SharedLhsAt(rows.begin, depth_.begin)
           : terms.For({Scratch(layout_.lhs.offset), layout_.lhs.size.panel_bytes}, rows.begin);
   KILN_RETURN_IF_ERROR(OperandReader::For(schedule_.lhs)
-                           .Fetch(lhs_, {rows, depth_, cols, schedule_.lhs_format, schedule_.tile},
+                           .Fetch(lhs_, {rows, depth_, schedule_.lhs_format, schedule_.tile},
                                   {scratch, kernels_, query_only_, shared_ != nullptr}, a_));
   args_.a_step_bytes = a_.step_bytes;
   args_.a_row_bytes =
@@ -135,20 +133,16 @@ void GemmLoop::RunChunk(Range rows, Range cols) {
                               Scratch<GatheredRow>(layout_.gathered_rows), first));
   }
   chunk_first_row_ = rows.begin;
-  // Usually every group takes a strip while it is in cache. But a depthwise strip is only a few
-  // vectors, so there each group takes every strip, and lists its segments once.
-  const size_t groups_at_once = tile.traits().lhs_per_column ? 1 : groups.size();
-  for (size_t first = 0; first < groups.size(); first += groups_at_once) {
-    for (int64_t col = cols.begin; col < cols.end; col += strips_ * tile.cols) {
-      BeginStrip(col, rows, cols);
-      for (const RowLocator::Group& group : groups.subspan(first, groups_at_once)) {
-        if (col == cols.begin || groups_at_once > 1) {
-          ListSegments(tile, depth_, lhs_.depth, a_, b_, group.pattern,
-                       Scratch<Segment>(layout_.segments));
-        }
-        if (tile.decoding == TileKey::Decoding::kFromScratch) DecodeStrip();
-        RunRows(group.first, group.count);
+  // Every group takes a strip while it is in cache.
+  for (int64_t col = cols.begin; col < cols.end; col += strips_ * tile.cols) {
+    BeginStrip(col, rows, cols);
+    for (const RowLocator::Group& group : groups) {
+      if (col == cols.begin || groups.size() > 1) {
+        ListSegments(tile, depth_, lhs_.depth, a_, b_, group.pattern,
+                     Scratch<Segment>(layout_.segments));
       }
+      if (tile.decoding == TileKey::Decoding::kFromScratch) DecodeStrip();
+      RunRows(group.first, group.count);
     }
   }
 }
@@ -206,7 +200,7 @@ void GemmLoop::DecodeStrip() {
 // Cuts `count` of the chunk's rows into tiles, none of which straddles panels of the LHS.
 void GemmLoop::RunRows(int64_t first, int64_t count) {
   const int64_t width = a_.panel_lines;
-  if (width == 1) return RunEvenTiles(first, count, a_.data + args_.col * a_.column_bytes);
+  if (width == 1) return RunEvenTiles(first, count, a_.data);
   const int64_t whole = width == schedule_.tile.rows ? count / width : 0;
   RunTiles(width, whole, 0, a_.data, a_.panel_bytes);
   for (int64_t panel = whole; panel * width < count; ++panel) {
@@ -237,7 +231,7 @@ void GemmLoop::RunTiles(int64_t rows, int64_t tiles, int64_t first, const std::b
       layout_.sums_outlive_call ? 4 * RoundUp(strip_cols_, kPanelWidth) : 0;
   args_.tiles = across ? strips_ : tiles;
   args_.sums_tile_bytes = sums_row_bytes * (across ? schedule_.block_rows : rows);
-  args_.a_tile_bytes = across ? a_.column_bytes * strip_cols_ : a_tile_bytes;
+  args_.a_tile_bytes = across ? 0 : a_tile_bytes;
   for (int64_t call = 0; call < (across ? tiles : 1); ++call, first += rows) {
     args_.a = a + call * a_tile_bytes;
     args_.row = chunk_first_row_ + first;

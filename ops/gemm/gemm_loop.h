@@ -36,7 +36,7 @@ class GemmLoop {
   RowTerms RowTermsOf(Range block_rows) const;
   PanelTarget SharedLhsAt(int64_t row, int64_t depth) const;
   absl::Status FetchRhs(Range cols, PanelTarget scratch);
-  absl::Status FetchLhs(Range rows, Range cols, const RowTerms& terms);
+  absl::Status FetchLhs(Range rows, const RowTerms& terms);
   void RunChunk(Range rows, Range cols);
   void BeginStrip(int64_t col, Range rows, Range cols);
   void DecodeStrip();

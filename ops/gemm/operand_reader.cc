@@ -65,11 +65,10 @@ class PrepackedReader final : public OperandReader {
 };
 
 class GatheringReader final : public OperandReader {
-  absl::Status Fetch(const GemmOperand& operand, const Block& block, const Means& /*means*/,
+  absl::Status Fetch(const GemmOperand& operand, const Block& /*block*/, const Means& /*means*/,
                      FetchedBlock& fetched) const override {
     fetched.locator = operand.source->locator();
     PointAt(fetched.locator->base(), 1, 0, fetched.locator->step_bytes(), fetched);
-    if (block.tile.traits().lhs_per_column) fetched.column_bytes = BytesOf(operand.dtype);
     return absl::OkStatus();
   }
 };
@@ -115,12 +114,9 @@ class QuantizingReader final : public OperandReader {
 
 // Copies the band of pixels under as many of the lines as fit. Each depth block reads the same one.
 class StagingReader final : public OperandReader {
-  ScratchSize Scratch(const OperandShape& operand, const Block& largest) const override {
+  ScratchSize Scratch(const OperandShape& operand, const Block& /*largest*/) const override {
     const StagedImage::Size& size = operand.staged;
-    const int64_t panels = largest.tile.traits().lhs_per_column
-                               ? largest.output_cols.size() / kPanelWidth
-                               : size.panels;
-    return {size.panel_bytes, panels * size.panel_bytes};
+    return {size.panel_bytes, size.panels * size.panel_bytes};
   }
 
   absl::Status Fetch(const GemmOperand& operand, const Block& block, const Means& means,
@@ -128,17 +124,13 @@ class StagingReader final : public OperandReader {
     const StagedImage& image = *operand.staged;
     fetched.locator = operand.source->locator();
     PointAt(means.scratch.data, 1, 0, fetched.locator->step_bytes(), fetched);
-    if (block.tile.traits().lhs_per_column)
-      fetched.column_bytes = image.size().panel_bytes / kPanelWidth;
     if (means.query_only && IsCompiledIn(block.tile)) return absl::OkStatus();
 
     const Range lines = {operand.origin + block.lines.begin, operand.origin + block.lines.end};
-    const Range channels = image.ChannelsFor(block.output_cols);
     FetchedBlock::Held& held = fetched.held;
-    if (held.asked_lines != lines || held.channels != channels)
-      held = {lines, channels,
-              image.Copy(lines, channels, means.scratch.data, Packer(means.kernels))};
-    fetched.data -= held.band.first_byte + block.output_cols.begin * fetched.column_bytes;
+    if (held.asked_lines != lines)
+      held = {lines, {}, image.Copy(lines, means.scratch.data, Packer(means.kernels))};
+    fetched.data -= held.band.first_byte;
     fetched.lines = held.band.lines.size();
     return absl::OkStatus();
   }

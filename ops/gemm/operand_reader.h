@@ -18,7 +18,6 @@ struct FetchedBlock {
   int panel_lines = 1;      // One if the operand has no panels.
   int64_t panel_bytes = 0;  // From one panel to the next.
   int64_t step_bytes = 0;
-  int64_t column_bytes = 0;  // If each column of C has its own LHS: from one's to the next's.
   // If not null, it tells where each row lies, as an offset from `data`.
   const RowLocator* locator = nullptr;
   int64_t lines = 0;  // The first so many of those asked for, and at least one.
@@ -40,7 +39,6 @@ class OperandReader {
   struct Block {
     Range lines;
     Range depth;
-    Range output_cols;
     const PanelFormat& format;  // For Access::kPacking.
     const TileKey& tile;
   };

@@ -19,7 +19,7 @@ ScratchLayout::ScratchLayout(const Problem& problem, const Schedule& schedule) {
   const Range cols = {0, schedule.block_cols};
   const auto lhs_size = [&](int64_t rows, Range some_depth) {
     return OperandReader::For(schedule.lhs)
-        .Scratch(problem.lhs, {{0, rows}, some_depth, cols, schedule.lhs_format, tile});
+        .Scratch(problem.lhs, {{0, rows}, some_depth, schedule.lhs_format, tile});
   };
   if (schedule.shared_lhs) {
     const OperandReader::ScratchSize whole = lhs_size(problem.lhs.lines, {0, problem.depth});
@@ -32,7 +32,7 @@ ScratchLayout::ScratchLayout(const Problem& problem, const Schedule& schedule) {
   }
   lhs.offset = reserve(lhs.size.bytes);
   rhs.size = OperandReader::For(schedule.rhs)
-                 .Scratch(problem.rhs, {cols, depth, cols, schedule.rhs_format, tile});
+                 .Scratch(problem.rhs, {cols, depth, schedule.rhs_format, tile});
   rhs.offset = reserve(rhs.size.bytes);
   if (tile.decoding == TileKey::Decoding::kFromScratch)
     decoded = reserve(tile.DecodedBytes(RoundUp(depth.size(), tile.quant.span_depth())));

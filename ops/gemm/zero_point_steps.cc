@@ -114,11 +114,6 @@ absl::Status AddQuantizationSteps(const Engine& engine, const Quantization& quan
                      a.depth, largest_product, INT32_MAX / largest_product));
   }
 
-  if (product.kind == ProductKind::kDepthwiseF32) {
-    product.lane_zero_points = {static_cast<float>(a_zero.scalar()),
-                                static_cast<float>(w_zero.scalar())};
-    return product.AddStep(EpilogueOp::kRound, {});
-  }
   const int a_shift = engine.Family(ProductKind::kInt8).FormatOfA(a_type, 1).shift;
   KILN_RETURN_IF_ERROR(AddCorrection(a_shift, a_zero, GemmCall::RowColTerm::kRhsSums, product));
   product.lhs_offset = a_shift;

@@ -64,8 +64,6 @@ struct CoreModel {
   // Tiles run along the rows of C if K is at most this and N is more than that.
   int64_t shallow_depth = 16;
   int64_t shallow_least_cols = 128;
-  // Depthwise tiles do so if there are at least this many strips.
-  int64_t depthwise_least_strips = 4;
 
   // KC. Zen 3.
 
@@ -87,8 +85,6 @@ struct CoreModel {
   int64_t most_chunk_rows = 512;
   // A shallower chunk is sized as if it had this depth.
   int64_t least_sizing_depth = 64;
-  // A chunk of a staged depthwise image has at least this share of a band's pixels.
-  double chunk_share_of_band = 2.0 / 3;
 
   // The block of outputs, and NC. Zen 3.
 
@@ -106,8 +102,6 @@ struct CoreModel {
   // With that few rows, or one depth block, the sums between depth blocks cost little scratch.
   int64_t cheap_sums_rows = 16;
   int64_t cheap_sums_cols = 4096;
-  int64_t depthwise_cols = 2048;
-  double band_share_of_l2 = 1.0 / 4;
 
   // The time of arithmetic, in cycles. Estimated.
 

@@ -64,10 +64,6 @@ struct Draft {
   }
   // Matrix instructions load whole rows, and quantising takes one row's scale at a time.
   bool needs_plain_rows() const { return family.recipe == Recipe::kTileMatrix || quantizes_lhs(); }
-  // Whether a band of the image holds only the channels of the columns at hand.
-  bool stages_by_columns() const {
-    return schedule.lhs == Access::kStaging && TraitsOf(problem.kind).lhs_per_column;
-  }
   // Rows in a panel of the LHS, if it is read from prepacked panels, and else 1.
   int lhs_panel_rows() const {
     return schedule.lhs == Access::kPanels ? problem.lhs.panels.width : 1;

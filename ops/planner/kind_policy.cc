@@ -149,50 +149,9 @@ class QuantizedPolicy final : public KindPolicy {
   }
 };
 
-// Each lane has its own pixels, which are always gathered. K is only the filter's taps.
-class DepthwisePolicy final : public KindPolicy {
- public:
-  void ChooseAccess(Draft& draft) const override {
-    const OperandShape& lhs = draft.problem.lhs;
-    UsePanelsOrPack(draft, lhs.dtype, FormatOfFloatWeights(DType::kF32));
-    draft.schedule.lhs = GatheringOf(lhs);
-    draft.schedule.tile.a_stored = lhs.dtype;
-    if (HasContiguousRows(draft)) ReadRhsInPlace(draft, BLayout::kRows);
-  }
-
-  int64_t ColumnLimit(const Draft& draft) const override {
-    if (draft.schedule.lhs != Access::kStaging) return draft.core.depthwise_cols;
-    return draft.ShareOfL2(draft.core.band_share_of_l2) / draft.problem.lhs.staged.panel_bytes *
-           kPanelWidth;
-  }
-
-  // A segment is only one row of the filter, so a loop would cost as much as the arithmetic.
-  void ChooseDepthLoop(Draft& draft) const override {
-    KindPolicy::ChooseDepthLoop(draft);
-    TileKey& tile = draft.schedule.tile;
-    tile.unroll = draft.k % 3 == 0 ? 3 : (draft.k % 5 == 0 ? 5 : 1);
-    tile.a_step_bytes = StepBytes(draft.problem.lhs);
-    if (tile.b_layout == BLayout::kRows) tile.b_step_bytes = StepBytes(draft.problem.rhs);
-  }
-
-  bool RunsAcross(const Draft& draft) const override {
-    return KindPolicy::RunsAcross(draft) ||
-           draft.n >= draft.core.depthwise_least_strips * draft.col_unit();
-  }
-
- private:
-  // A constant, if it fits the key's 16 bits.
-  static int16_t StepBytes(const OperandShape& operand) {
-    const bool fits = operand.depth_stride > 1 && operand.depth_stride <= INT16_MAX / 4;
-    return static_cast<int16_t>(fits ? operand.depth_stride * BytesOf(operand.dtype)
-                                     : TileKey::kAtRunTime);
-  }
-};
-
 constexpr F32Policy kF32Policy;
 constexpr DotProductPolicy kDotProductPolicy;
 constexpr QuantizedPolicy kQuantizedPolicy;
-constexpr DepthwisePolicy kDepthwisePolicy;
 
 // Whether the RHS is packed from a row-major source, and few rows share the cost of that.
 bool PacksWide(const Draft& draft) {
@@ -230,8 +189,6 @@ const KindPolicy& KindPolicy::Of(ProductKind kind) {
     case ProductKind::kNarrowBlocks:
     case ProductKind::kByteBlocks:
       return kQuantizedPolicy;
-    case ProductKind::kDepthwiseF32:
-      return kDepthwisePolicy;
     case ProductKind::kF32:
       break;
   }

@@ -67,8 +67,7 @@ int PanelsForRegime(const Draft& draft) {
 }
 
 int64_t PanelsOfTile(const Draft& draft) {
-  const bool one_panel =
-      draft.schedule.tile.b_layout == TileKey::BLayout::kColumns || draft.stages_by_columns();
+  const bool one_panel = draft.schedule.tile.b_layout == TileKey::BLayout::kColumns;
   return std::min<int64_t>({TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft)),
                             one_panel ? 1 : draft.family.most_panels(),
                             CeilDiv(draft.n, kPanelWidth)});
@@ -125,10 +124,7 @@ int64_t ChunkLimit(const Draft& draft) {
   const bool tall = GathersRows(s.lhs) || s.tile.decoding != Decoding::kEveryTile;
   const int64_t bytes =
       draft.ShareOfL2(tall ? core.tall_chunk_share_of_l2 : core.chunk_share_of_l2);
-  const int64_t rows = std::min(bytes / draft.LhsBytes(draft.sizing_depth()), core.most_chunk_rows);
-  if (!draft.stages_by_columns()) return rows;
-  const auto band = static_cast<double>(draft.problem.lhs.staged.pixels);
-  return std::max(rows, static_cast<int64_t>(band * core.chunk_share_of_band));
+  return std::min(bytes / draft.LhsBytes(draft.sizing_depth()), core.most_chunk_rows);
 }
 
 void ChooseCacheBlocks(Draft& draft, const KindPolicy& policy) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kiln/core/format/quant_formats.h"
 #include "kiln/core/platform/cpu.h"
 
 namespace kiln {
@@ -30,27 +29,24 @@ int64_t PatchPixels(const Geometry& g) {
   return last + 1;
 }
 
-PanelFormat FormatOfCopy(const Geometry& g, StagedImage::Reader reader) {
-  if (reader == StagedImage::Reader::kDepthwise) return {.dtype = g.dtype, .width = kPanelWidth};
+PanelFormat FormatOfCopy(const Geometry& g) {
   const int64_t even = CeilDiv(g.channels, CeilDiv(g.channels, kMaxPanelChannels));
   return {.dtype = DType::kF32, .width = static_cast<int>(std::min(g.channels, RoundUp(even, 8)))};
 }
 
-StagedImage::Size SizeOfCopy(const Geometry& g, const PanelFormat& format,
-                             StagedImage::Reader reader) {
+StagedImage::Size SizeOfCopy(const Geometry& g, const PanelFormat& format) {
   // Neighbouring bands share a patch's worth, so a band is several times that.
   const int64_t pixels =
       std::min(PixelCount(g),
                3 * PatchPixels(g) + std::min<int64_t>(1024, kMaxPatchValues / 4 / g.channels));
   // An odd number of cache lines, so that the panels fall in different sets.
   const int64_t lines = CeilDiv(pixels * format.width * BytesOf(format.dtype), kCacheLineBytes) | 1;
-  return {pixels, lines * kCacheLineBytes,
-          reader == StagedImage::Reader::kDense ? CeilDiv(g.channels, format.width) : 0};
+  return {pixels, lines * kCacheLineBytes, CeilDiv(g.channels, format.width)};
 }
 
 }  // namespace
 
-bool StagedImage::Suits(const Geometry& image, Reader reader) {
+bool StagedImage::Suits(const Geometry& image) {
   // These bounds keep every offset, padding included, within 64 bits.
   auto pixels = static_cast<double>(image.images);
   double taps = 1;
@@ -59,18 +55,18 @@ bool StagedImage::Suits(const Geometry& image, Reader reader) {
     pixels *= static_cast<double>(window.input);
     taps *= static_cast<double>(window.taps);
   }
-  if (reader == Reader::kDense) pixels *= static_cast<double>(image.groups);
+  pixels *= static_cast<double>(image.groups);
   if (pixels == 0 || pixels >= 0x1p32 || image.channels == 0) return false;
   const int64_t patch = PatchPixels(image);
   // Each band of some hundreds of lines copies a patch's worth again.
-  if (reader == Reader::kDense && static_cast<double>(patch) > 512 * taps) return false;
+  if (static_cast<double>(patch) > 512 * taps) return false;
   return patch <= std::min(kMaxPatchPixels, kMaxPatchValues / image.channels);
 }
 
-StagedImage::StagedImage(const Geometry& image, Reader reader)
+StagedImage::StagedImage(const Geometry& image)
     : image_(image),
-      format_(FormatOfCopy(image, reader)),
-      size_(SizeOfCopy(image, format_, reader)),
+      format_(FormatOfCopy(image)),
+      size_(SizeOfCopy(image, format_)),
       patches_(GeometryOfCopy()) {}
 
 // Each group's images follow those of the last.
@@ -97,8 +93,7 @@ Range StagedImage::PixelsUnder(Range lines) const {
           std::clamp<int64_t>(starts.end / PixelBytes() + PatchPixels(image_), 0, count)};
 }
 
-StagedImage::Band StagedImage::Copy(Range lines, Range channels, std::byte* copy,
-                                    const Packer& packer) const {
+StagedImage::Band StagedImage::Copy(Range lines, std::byte* copy, const Packer& packer) const {
   Range band = PixelsUnder(lines);
   while (band.size() > size_.pixels) {
     lines.end =
@@ -114,11 +109,11 @@ StagedImage::Band StagedImage::Copy(Range lines, Range channels, std::byte* copy
     const int64_t row = pixel / x.input;
     const int64_t plane = row / y.input;
     const int64_t image = plane / z.input;
-    const int64_t channel = image / image_.images * image_.channels + channels.begin;
+    const int64_t channel = image / image_.images * image_.channels;
     const int64_t origin = image % image_.images * image_.image_stride +
                            plane % z.input * z.element_stride + row % y.input * y.element_stride +
                            pixel % x.input * x.element_stride + channel * image_.channel_stride;
-    packer.PackBlock({image_.dtype, OrNowhere(image_.data), origin, channels.size(), end - pixel,
+    packer.PackBlock({image_.dtype, OrNowhere(image_.data), origin, image_.channels, end - pixel,
                       image_.channel_stride, x.element_stride},
                      format_, target.From(format_, 0, pixel - band.begin));
   }

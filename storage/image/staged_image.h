@@ -8,19 +8,14 @@
 
 namespace kiln {
 
-// Kernels read an image in place only if a pixel's channels are adjacent, and of a type that they
-// take. Otherwise they read a copy of the band of pixels at hand, in panels of channels:
+// Microkernels read an image in place only if a pixel's channels are adjacent, and are f32.
+// Otherwise they read an f32 copy of the band of pixels at hand, in panels of channels:
 //
 //     | pixel 0: c0 .. c15 | pixel 1: c0 .. c15 | ...  | pixel 0: c16 .. c31 | ...
 //
 // That copies a pixel about once, where packing the patches copies it once for each tap.
 class StagedImage {
  public:
-  enum class Reader : uint8_t {
-    kDepthwise,  // A channel in each lane: a copy has the channels of the columns at hand.
-    kDense,      // Sums over a group's channels: a copy has them all, as f32.
-  };
-
   // The lines that a copy serves, and the offset in patches() of its first byte.
   struct Band {
     Range lines;
@@ -30,27 +25,22 @@ class StagedImage {
   struct Size {
     int64_t pixels = 0;  // The most that a band has.
     int64_t panel_bytes = 0;
-    int64_t panels = 0;  // Zero means one for each 16 columns.
+    int64_t panels = 0;
 
     friend bool operator==(const Size&, const Size&) = default;
   };
 
   // False if the image is empty, or one patch spans too many pixels to be worth copying.
-  static bool Suits(const ImagePatches::Geometry& image, Reader reader);
+  static bool Suits(const ImagePatches::Geometry& image);
 
-  // For a depthwise reader, the image is one group of one channel: the first.
-  StagedImage(const ImagePatches::Geometry& image, Reader reader);
+  explicit StagedImage(const ImagePatches::Geometry& image);
 
   // As if all the pixels had been copied. Only their offsets mean anything.
   const ImagePatches& patches() const { return patches_; }
   const Size& size() const { return size_; }
 
-  // Those that the product's columns `cols` read.
-  Range ChannelsFor(Range cols) const {
-    return size_.panels == 0 ? cols : Range{0, image_.channels};
-  }
   // Copies the pixels that the first few of `lines` read: as many lines as fit, and at least one.
-  Band Copy(Range lines, Range channels, std::byte* copy, const Packer& packer) const;
+  Band Copy(Range lines, std::byte* copy, const Packer& packer) const;
 
  private:
   int64_t PixelBytes() const { return int64_t{format_.width} * BytesOf(format_.dtype); }

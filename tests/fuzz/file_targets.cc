@@ -91,7 +91,7 @@ void UseTuning(const Tuning& tuning, uint64_t seed) {
   std::vector<std::vector<std::byte>> memory;
   SeededValues random(seed, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   using enum ProductKind;
-  const ProductKind kind = std::array{kF32, kInt8, kNarrowBlocks, kDepthwiseF32}[seed % 4];
+  const ProductKind kind = std::array{kF32, kInt8, kNarrowBlocks, kByteBlocks}[seed % 4];
   const absl::Status status = SeededProblem{kind, 2000}.Run(random, context).status;
   Require(status.ok(), status.message());
 }

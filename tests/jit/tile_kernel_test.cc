@@ -213,9 +213,6 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
     key.unroll = QuantizedUnroll(key.quant);
     if (KindOfQuantized(key.quant) == kind) keys.push_back(key);
   }
-  for (const DType type : {DType::kU8, DType::kF16, DType::kBF16}) {
-    if (kind == ProductKind::kDepthwiseF32) keys.emplace_back(keys[0]).a_stored = type;
-  }
   const bool decodes = TraitsOf(kind).quantized || key.kernel_family().decoded_parts() > 1;
   for (size_t i = keys.size(); decodes && key.panels() == key.kernel_family().panels && i-- > 0;) {
     key = keys[i];

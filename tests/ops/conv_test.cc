@@ -169,7 +169,7 @@ TEST_P(ConvTest, DenseImagesAreStagedInAnyNumberOfBandsAndPanels) {
       {{2, 3, 4, 140}, {4, 2, 2, 70}, {.pad_before = {1, 0}, .groups = 2}},
       // A chunk of rows reads more pixels than one band holds.
       {{1, 70, 61, 2}, {2, 2, 2, 2}, {.strides = {3, 4}, .pad_before = {5, 7}}},
-      {{2, 3, 2, 3, 6}, {6, 2, 2, 1, 2}, {.pad_after = {1, 3, 2}, .groups = 3}},
+      {{2, 3, 2, 3, 99}, {6, 2, 2, 1, 33}, {.pad_after = {1, 3, 2}, .groups = 3}},
   };
   for (const Convolution& conv : convolutions) {
     for (const auto& [order, type] : {std::pair{ChannelOrder::kFirst, kF32},
@@ -236,8 +236,7 @@ TEST_P(ConvTest, DescribeTellsOfInPlaceReadsAndTheDepthwiseKernel) {
   const Description staged =
       ValueOf(DescribeConv(context_, image, Make(kF32, {16, 1, 1, 3}), Make(kF32, {1, 16, 8, 30}),
                            {.order = ChannelOrder::kFirst, .groups = 8}));
-  EXPECT_THAT(staged.summary,
-              testing::AllOf(HasSubstr("depthwise"), HasSubstr("a band of pixels")));
+  EXPECT_THAT(staged.summary, testing::AllOf(HasSubstr("depthwise"), HasSubstr("a box of pixels")));
   EXPECT_EQ(staged.listing.empty(), context_.info().isa == Isa::kPortable);
   const ConvOptions residual = {.epilogue = Epilogue().Add(PerCall{0})};
   const ConvPlan plan = ValueOf(PlanConv(context_, Make(kF32, {32, 1, 1, 32}), residual));
@@ -245,15 +244,14 @@ TEST_P(ConvTest, DescribeTellsOfInPlaceReadsAndTheDepthwiseKernel) {
   EXPECT_THAT(plan.Describe(image, output), FailsWith("need 1 per-call operand"));
 }
 
-TEST_P(ConvTest, TheDepthwiseKernelIsExactOnExtremeBytes) {
-  for (const int64_t taps : {256, 257}) {
+TEST_P(ConvTest, DepthwiseSumsAreExactOnExtremeBytes) {
+  for (const int64_t taps : {256, 257, 1100}) {
     const MutableView image = Assign(Make(kU8, {1, taps, 20}), {0});
     const MutableView output = Make(kI32, {1, 1, 20});
     const ConvPlan plan =
         ValueOf(PlanConv(context_, Assign(Make(kU8, {20, taps, 1}), {255}),
                          {.groups = 20, .quantization = {.a_zero_point = 255.0}}));
-    // With one more tap, an f32 could not hold the sum.
-    EXPECT_EQ(SummaryOf(plan, image, output).find("depthwise") != std::string::npos, taps == 256);
+    EXPECT_THAT(SummaryOf(plan, image, output), HasSubstr("depthwise"));
     ASSERT_THAT(plan.Run(image, output), IsOk());
     EXPECT_TRUE(Holds(output, Values(20, -255.0 * 255 * taps)));
   }

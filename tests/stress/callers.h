@@ -27,8 +27,7 @@ inline void OnThreads(int count, absl::FunctionRef<void(int)> body) {
 inline void RunRandomProblems(const Context& context, uint64_t seed, int64_t count,
                               int64_t max_work) {
   using enum ProductKind;
-  constexpr std::array kKinds = {kF32,  kInt8,       kNarrowBlocks, kF32,
-                                 kInt8, kByteBlocks, kDepthwiseF32};
+  constexpr std::array kKinds = {kF32, kInt8, kNarrowBlocks, kF32, kInt8, kByteBlocks};
   const auto twice = [](SeededProblem::Call call) {
     absl::Status status = call();
     const int64_t before = bytes_allocated_by_this_thread;

@@ -81,7 +81,7 @@ int64_t KernelsAfterProblems(const Context& context, int rounds, int64_t max_wor
   for (int round = 0; round < rounds; ++round) {
     using enum ProductKind;
     SeededValues random(round, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
-    for (const ProductKind kind : {kF32, kDepthwiseF32, kInt8, kNarrowBlocks, kByteBlocks})
+    for (const ProductKind kind : {kF32, kInt8, kNarrowBlocks, kByteBlocks})
       EXPECT_THAT((SeededProblem{kind, max_work}.Run(random, context).status), IsOk());
     memory.clear();
   }

@@ -33,7 +33,7 @@ void ExpectSeededProblemsPass(const Context& context, uint64_t seed = 1, int rou
   SeededValues random(seed, [&](int64_t bytes) { return memory.emplace_back(bytes).data(); });
   for (int round = 0; round < rounds; ++round) {
     using enum ProductKind;
-    for (const ProductKind kind : {kF32, kDepthwiseF32, kInt8, kNarrowBlocks, kByteBlocks}) {
+    for (const ProductKind kind : {kF32, kInt8, kNarrowBlocks, kByteBlocks}) {
       problem.kind = kind;
       problem.max_work = round % 3 == 2 ? 10000000 : 20000;
       ASSERT_THAT(problem.Run(random, context).status, IsOk());

@@ -481,19 +481,14 @@ class Conv2d(Layer):
             x = self._padded(x)
         # PyTorch's rule for the result's layout. Later code may depend on it, as Tensor.view does.
         layout = _layout(self._weight_is_channels_last or _is_channels_last(x))
-        # The depthwise kernel is fastest where channels are adjacent.
-        depthwise = 1 < self.groups == self._weight_shape[0] == x.shape[1]
-        working = torch.channels_last if depthwise else layout
-        if depthwise:
-            x = x.contiguous(memory_format=working)
         results = []
 
         def allocate(shape: list[int]) -> object:
-            results.append(torch.empty(size=shape, dtype=x.dtype, memory_format=working))
+            results.append(torch.empty(size=shape, dtype=x.dtype, memory_format=layout))
             return to_dlpack(results[0])
 
         packed.layer.run(_capsule(x), _capsule(bias), None, allocate)
-        return results[0] if working is layout else results[0].contiguous(memory_format=layout)
+        return results[0]
 
     def _run_stock(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         weight = weight.contiguous(memory_format=_layout(self._weight_is_channels_last))
