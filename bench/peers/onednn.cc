@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <dnnl.hpp>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/peers/peers.h"
@@ -149,24 +150,45 @@ Contenders OneDnnConv(ConvProblem& problem) try {
                       problem.output().data());
   Memory::dims filter_dims = channels_second(shape.FilterExtents());
   filter_dims[0] /= shape.groups;
+  if (shape.transposed()) std::swap(filter_dims[0], filter_dims[1]);
   if (shape.groups > 1) filter_dims.insert(filter_dims.begin(), shape.groups);
   Memory::dims gaps = shape.Each(&ConvShape::Axis::dilation);
   for (int64_t& gap : gaps) --gap;
   const Memory::dims padding = shape.Each(&ConvShape::Axis::padding);
-  const Memory plain_filter({filter_dims, kF32, filter_tag}, Cpu(), problem.filter().data());
-  // In any layout but the given one, each call reorders the image there and the output back.
-  const auto working_in = [&](Tag tag) {
-    const dnnl::convolution_forward::primitive_desc description(
-        Cpu(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+  Memory::dims pad_after = padding;
+  Memory::desc filter_layout(filter_dims, kF32, filter_tag);
+  if (shape.transposed()) {
+    for (size_t i = 0; i < padding.size(); ++i) pad_after[i] -= shape.axes[i].output_padding;
+    // The filter is stored as that of the convolution that goes the other way.
+    std::vector<int> swapped(filter_dims.size());
+    std::iota(swapped.begin(), swapped.end(), 0);
+    const size_t outputs_axis = shape.groups > 1 ? 1 : 0;
+    Memory::dims stored = filter_dims;
+    std::swap(stored[outputs_axis], stored[outputs_axis + 1]);
+    std::swap(swapped[outputs_axis], swapped[outputs_axis + 1]);
+    filter_layout = Memory::desc(stored, kF32, filter_tag).permute_axes(swapped);
+  }
+  const Memory plain_filter(filter_layout, Cpu(), problem.filter().data());
+  const auto describe = [&]<typename Layer>(dnnl::algorithm algorithm,
+                                            Tag tag) -> dnnl::primitive_desc {
+    return typename Layer::primitive_desc(
+        Cpu(), dnnl::prop_kind::forward_inference, algorithm,
         {image.get_desc().get_dims(), kF32, tag}, {filter_dims, kF32, Tag::any},
         {output.get_desc().get_dims(), kF32, tag}, shape.Each(&ConvShape::Axis::stride), gaps,
-        padding, padding);
+        padding, pad_after);
+  };
+  // In any layout but the given one, each call reorders the image there and the output back.
+  const auto working_in = [&](Tag tag) {
+    const dnnl::primitive_desc description = shape.transposed()
+                                                 ? describe.operator()<dnnl::deconvolution_forward>(
+                                                       dnnl::algorithm::deconvolution_direct, tag)
+                                                 : describe.operator()<dnnl::convolution_forward>(
+                                                       dnnl::algorithm::convolution_direct, tag);
     const Memory filter = Reordered(plain_filter, description.weights_desc());
     const Memory from = Reordered(image, description.src_desc());
     const Memory to = Reordered(output, description.dst_desc());
     const auto call = [=, stream = dnnl::stream(Cpu()), there = dnnl::reorder(image, from),
-                       primitive = dnnl::convolution_forward(description),
-                       back = dnnl::reorder(to, output)] {
+                       primitive = dnnl::primitive(description), back = dnnl::reorder(to, output)] {
       absl::Status status;
       if (from != image) status.Update(Execute(there, stream, image, {}, from));
       status.Update(Execute(primitive, stream, from, filter, to));

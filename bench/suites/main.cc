@@ -105,7 +105,7 @@ void Describe(const SavedRun& run) {
 
 std::vector<Case> AllCases(const Context& context, const std::vector<MatMulShape>& shapes) {
   std::vector<Case> cases = MatMulCases(context, shapes);
-  for (const auto suites : {KernelCases, ShareCases, ConvCases}) {
+  for (const auto suites : {KernelCases, ShareCases, ConvCases, ConvMethodCases}) {
     if (shapes.empty()) std::ranges::move(suites(context), std::back_inserter(cases));
   }
   for (const auto suites : {BytePackingCases, Int8Cases, EpilogueCases, LlmCases}) {

@@ -27,6 +27,7 @@ std::vector<Case> ShareCases(const Context& context);
 
 // f32 convolutions.
 std::vector<Case> ConvCases(const Context& context);
+std::vector<Case> ConvMethodCases(const Context& context);
 
 // Packing 8-bit operands with sums. The shape is LINESxDEPTH.
 std::vector<Case> BytePackingCases(const Context& context, const std::vector<MatMulShape>& shapes);
