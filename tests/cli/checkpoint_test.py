@@ -192,6 +192,23 @@ class LayoutTest(CheckpointTest):
         model = self.model(filters | {"w": stack, "pos_embed": table})
         self.assert_packs(expected, model, "--nxk", "w")
 
+    def test_a_transposed_convolution_sums_over_its_first_axis(self) -> None:
+        transposed = {
+            "up.weight": self.integers(6, 3, 2, 2),
+            "grouped.weight": self.integers(6, 2, 2, 2),
+            "ups.0.weight_v": self.integers(4, 2, 16),
+            "head.deconv1.weight": self.integers(3, 3, 4, 4),
+        }
+        ordinary = {
+            "down.weight": self.integers(3, 6, 2, 2),
+            "deconv_dw.weight": self.integers(4, 1, 4, 4),
+        }
+        lengths = {"up": 3, "grouped": 4, "ups.0": 2, "down": 3}
+        biases = {f"{name}.bias": self.integers(length) for name, length in lengths.items()}
+        expected = {name: w.reshape(len(w), -1) for name, w in transposed.items()}
+        expected |= {name: w.reshape(len(w), -1).T for name, w in ordinary.items()}
+        self.assert_packs(expected, self.model(transposed | ordinary | biases))
+
 
 class TypesTest(CheckpointTest):
     def test_heads_and_token_tables_keep_eight_bits_unless_named(self) -> None:

@@ -83,6 +83,11 @@ class GgufTest(ProgramTest):
         experts, kind = tensors["blk.0.ffn_up_exps.weight"]
         self.assert_holds("blk.0.ffn_up_exps.weight.2", experts[2], kind)
 
+    def test_a_transposed_convolution_sums_over_its_first_axis(self) -> None:
+        layer = {"up.weight": self.tensor(Type.F16, 8, 3, 16), "up.bias": self.tensor(Type.F32, 3)}
+        self.succeed("pack", self.model(layer), "-o", "m.kiln")
+        self.assertEqual(self.listing(), {"up.weight": ["f16", "8", "48"]})
+
     def test_a_type_converts_floats_and_blocks_alike(self) -> None:
         tensors = self.decoder()
         types = ("--type=q4_0", "--type=blk.1.*=f32")

@@ -1,10 +1,11 @@
 #include "kiln/bench/cli/checkpoint/checkpoint_matrices.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
+#include <initializer_list>
 #include <numeric>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -21,12 +22,18 @@ bool IsCausalMask(absl::string_view name, const Shape& shape) {
          (LastPart(name) == "bias" || absl::EndsWith(name, "mask"));
 }
 
+bool HasAnyWord(absl::string_view name, std::initializer_list<const char*> words) {
+  return std::ranges::any_of(words,
+                             [&](const char* word) { return absl::StrContains(name, word); });
+}
+
+bool HasExpertsName(absl::string_view name) {
+  return HasAnyWord(name, {"expert", "moe", "_exps", "switch_mlp"});
+}
+
 bool IsStackOfMatrices(absl::string_view name, const Shape& shape) {
   if (shape.size() != 3) return false;
-  if (std::ranges::any_of(std::array{"expert", "moe", "_exps", "switch_mlp"},
-                          [&](const char* word) { return absl::StrContains(name, word); })) {
-    return true;
-  }
+  if (HasExpertsName(name)) return true;
   // Such as a scale for each head, shaped to broadcast.
   if (shape[0] != 1 && (shape[1] == 1 || shape[2] == 1)) return false;
   return !absl::StrContains(name, "conv") && !absl::StrContains(name, "Conv") &&
@@ -54,6 +61,23 @@ std::vector<CheckpointMatrix> SplitStack(const std::string& name, StoredArray st
 
 }  // namespace
 
+bool IsTransposedFilter(absl::string_view name, const Shape& shape,
+                        absl::FunctionRef<Shape(const std::string&)> shape_of) {
+  // With weight normalisation, the filter is the second or the third.
+  const bool is_weight = absl::ConsumeSuffix(&name, "weight") ||
+                         absl::ConsumeSuffix(&name, "weight_v") ||
+                         absl::ConsumeSuffix(&name, "parametrizations.weight.original1");
+  if (!is_weight || shape.size() < 3 || shape[1] == 0 || HasExpertsName(name)) return false;
+  // A bias has a value for each output channel, and those are any other filter's first axis.
+  if (const Shape bias = shape_of(absl::StrCat(name, "bias"));
+      bias.size() == 1 && bias[0] != shape[0])
+    return bias[0] > 0 && bias[0] % shape[1] == 0 && shape[0] % (bias[0] / shape[1]) == 0;
+  // A depthwise filter is the same matrix either way.
+  return shape[1] > 1 &&
+         HasAnyWord(absl::AsciiStrToLower(name),
+                    {"deconv", "convtr", "conv_tr", "transposed_conv", "transpose_conv"});
+}
+
 std::vector<CheckpointMatrix> MatricesOf(const Checkpoint& checkpoint, const WeightOrders& orders,
                                          const std::string& name) {
   const Checkpoint::Tensor& tensor = checkpoint.tensors.at(name);
@@ -67,7 +91,9 @@ std::vector<CheckpointMatrix> MatricesOf(const Checkpoint& checkpoint, const Wei
                       LastPart(name) == "w2" ? WeightOrder::kKxN : WeightOrder::kNxK);
   }
   if (tensor.bytes == 0) return {};
-  if (!IsStackOfMatrices(name, shape)) {
+  const bool transposed = IsTransposedFilter(
+      name, shape, [&](const std::string& other) { return checkpoint.ShapeOf(other); });
+  if (transposed || !IsStackOfMatrices(name, shape)) {
     stored.shape = {shape[0],
                     std::reduce(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies())};
   } else if (shape[0] == 1 && !absl::StrContains(name, "expert")) {
@@ -75,7 +101,7 @@ std::vector<CheckpointMatrix> MatricesOf(const Checkpoint& checkpoint, const Wei
   } else {
     return SplitStack(name, stored, shape, orders.OfExperts(name));
   }
-  return {{name, name, stored, WeightOrder::kNxK}};
+  return {{name, name, stored, transposed ? WeightOrder::kKxN : WeightOrder::kNxK}};
 }
 
 }  // namespace kiln::cli

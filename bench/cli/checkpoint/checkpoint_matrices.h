@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kiln/bench/cli/checkpoint/checkpoint.h"
 #include "kiln/bench/cli/checkpoint/weight_order.h"
 
@@ -19,9 +20,14 @@ struct CheckpointMatrix {
   std::optional<WeightOrder> order;  // Empty if the checkpoint leaves it open.
 };
 
+// Whether a tensor is a transposed convolution's filter, [C, O / groups, taps...]. `shape_of` gives
+// another tensor's shape, or none.
+bool IsTransposedFilter(absl::string_view name, const Shape& shape,
+                        absl::FunctionRef<Shape(const std::string&)> shape_of);
+
 // The matrices of one tensor: itself, one for each expert of a stack, or a convolution's filter
-// with a row for each output channel. None if it holds no weights of a product, as a vector does
-// not.
+// with a row for each output channel, or for each input channel if it is transposed. None if it
+// holds no weights of a product, as a vector does not.
 std::vector<CheckpointMatrix> MatricesOf(const Checkpoint& checkpoint, const WeightOrders& orders,
                                          const std::string& name);
 

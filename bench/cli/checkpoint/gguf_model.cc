@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "kiln/bench/cli/checkpoint/checkpoint_matrices.h"
 #include "kiln/bench/cli/files/gguf.h"
 #include "kiln/bench/cli/messages.h"
 #include "kiln/core/base/status_macros.h"
@@ -97,6 +98,8 @@ class GgufModelBuilder {
     std::vector<GgufTensor> tensors = part.header.tensors;
     std::ranges::sort(tensors, {}, &GgufTensor::offset);
     end_of_last_ = 0;
+    shapes_in_part_.clear();
+    for (const GgufTensor& tensor : tensors) shapes_in_part_[tensor.name] = tensor.shape;
     for (const GgufTensor& tensor : tensors) {
       KILN_RETURN_IF_ERROR(
           About(absl::StrCat(part.path, ": ", Quote(tensor.name)), AddTensor(part, tensor)));
@@ -137,8 +140,15 @@ class GgufModelBuilder {
                          .file = part.file,
                          .offset = tensor.offset};
     const bool has_experts = shape.size() > 2 && absl::StrContains(tensor.name, "_exps");
-    matrix.is_filter = !has_experts && !matrix.is_quantized() &&
-                       (shape.size() == 4 || (shape.size() == 3 && k < kLeastStackedDepth));
+    const auto shape_of = [&](const std::string& name) {
+      const auto found = shapes_in_part_.find(name);
+      return found != shapes_in_part_.end() ? found->second : Shape();
+    };
+    matrix.is_transposed_filter =
+        !matrix.is_quantized() && IsTransposedFilter(tensor.name, shape, shape_of);
+    matrix.is_filter = matrix.is_transposed_filter ||
+                       (!has_experts && !matrix.is_quantized() &&
+                        (shape.size() == 4 || (shape.size() == 3 && k < kLeastStackedDepth)));
     if (matrix.is_filter) {
       matrix.n = shape[0];
       matrix.k = elements / shape[0];
@@ -157,6 +167,7 @@ class GgufModelBuilder {
   GgufModel model_;
   std::set<std::filesystem::path> paths_;
   std::set<std::string> names_;
+  std::map<std::string, Shape> shapes_in_part_;
   uint64_t end_of_last_ = 0;  // Of the tensors so far in the part at hand.
 };
 

@@ -26,7 +26,8 @@ struct GgufMatrix {
   WeightType type = WeightType::kAuto;
   int64_t n = 0;
   int64_t k = 0;
-  bool is_filter = false;  // Of a convolution, with a row for each output channel.
+  bool is_filter = false;             // Of a convolution, with a row for each output channel.
+  bool is_transposed_filter = false;  // Then the rows are the input channels, which are summed.
   std::string path;
   InputFile file;
   uint64_t offset = 0;

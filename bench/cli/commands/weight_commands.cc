@@ -156,10 +156,12 @@ absl::StatusOr<ModelContents> ContentsOfGguf(const PackArguments& arguments) {
         ". Use a file of other types, or leave them out with --skip"));
   }
   for (const GgufMatrix& source : model.matrices) {
-    Matrix matrix = {
-        {source.name, source.tensor, {.shape = {source.n, source.k}}, WeightOrder::kNxK},
-        source.path,
-        source.file};
+    Matrix matrix = {{source.name,
+                      source.tensor,
+                      {.shape = {source.n, source.k}},
+                      source.is_transposed_filter ? WeightOrder::kKxN : WeightOrder::kNxK},
+                     source.path,
+                     source.file};
     if (source.is_quantized())
       matrix.quantized = source;
     else
