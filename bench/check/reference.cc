@@ -8,10 +8,12 @@
 #include <numeric>
 #include <vector>
 
+#include "kiln/bench/check/winograd_reference.h"
 #include "kiln/core/portable/epilogue.h"
 #include "kiln/core/portable/target.h"
 #include "kiln/core/tensor/element.h"
 #include "kiln/ops/conv/conv_shape.h"
+#include "kiln/ops/conv/winograd/winograd_variant.h"
 #include "kiln/ops/epilogue/epilogue_steps.h"
 #include "kiln/ops/gemm/zero_point_steps.h"
 #include "kiln/storage/quant/column_span.h"
@@ -285,6 +287,18 @@ void ReferenceConv(const TensorView& input, const TensorView& filter, const Muta
                    const ConvOptions& options) {
   if (output.layout().HasZeroExtent()) return;
   const ConvAxes axes(filter.rank(), options.order);
+  if (const int tile = WinogradTileFor(input.dtype(), filter.layout(), output.layout(), options)) {
+    const std::vector<float> sums =
+        WinogradReferenceSums(input, filter, output.layout(), options, tile);
+    Position at = {{}, output.rank(), axes.channel, {}};
+    do {
+      int64_t index = 0;
+      for (const int axis : {0, axes.first_spatial, axes.first_spatial + 1, axes.channel})
+        index = index * output.extent(axis) + at.index[axis];
+      FinishElement(sums[index], /*is_float=*/true, options.epilogue, at, output);
+    } while (Advance(at.index, output.layout().shape()));
+    return;
+  }
   const Quantization& quantization = options.quantization;
   const bool exact =
       KindOfProduct(input.dtype(), filter.dtype(), quantization) == ProductKind::kInt8;

@@ -20,7 +20,8 @@ void ReferenceMatMul(const TensorView& a, const TensorView& w, const MutableView
 void ReferenceMatMul(const TensorView& a, const PackedWeights& w, const MutableView& c,
                      const MatMulOptions& options = {}, absl::Span<const TensorView> operands = {});
 
-// The same for Conv: the product of the explicit im2col matrix. It takes no PerCall operands.
+// The same for Conv: the product of the explicit im2col matrix or, where fast_math chooses it,
+// Winograd's. It takes no PerCall operands.
 void ReferenceConv(const TensorView& input, const TensorView& filter, const MutableView& output,
                    const ConvOptions& options);
 

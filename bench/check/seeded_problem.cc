@@ -257,6 +257,61 @@ class Draw {
         });
   }
 
+  // Whole tiles of some size, less a row or a column, so that each variant is chosen often.
+  Outcome Winograd() {
+    ConvOptions options = {.order = r_.OneIn(3) ? ChannelOrder::kFirst : ChannelOrder::kLast,
+                           .fast_math = true};
+    const ConvAxes axes(4, options.order);
+    const int64_t tile = 2 * r_.Between(1, 3);
+    int64_t work = 8 * problem_.max_work / ((tile + 2) * (tile + 2));
+    const auto size = [&](int64_t least, int64_t most) {
+      const int64_t drawn = least - 1 + r_.Size(std::clamp<int64_t>(work / least, 1, most));
+      work /= drawn;
+      return drawn;
+    };
+    std::vector<int64_t> image(4);
+    std::vector<int64_t> kernel(4, 3);
+    options.groups = r_.OneIn(8) ? 2 : 1;
+    const int64_t least_channels = options.groups > 1 ? 24 : 8;
+    const bool deep = r_.OneIn(2);
+    (deep ? kernel[axes.channel] : kernel[0]) = size(least_channels, 300);
+    (deep ? kernel[0] : kernel[axes.channel]) = size(least_channels, 40);
+    kernel[0] *= options.groups;
+    image[axes.channel] = options.groups * kernel[axes.channel];
+    for (int i = 1; i >= 0; --i) {
+      const int64_t tiles = size(2, 24);
+      const int64_t padded = tile * tiles - r_.Between(0, 1) + 2;
+      options.pad_before[i] = r_.Between(0, std::min<int64_t>(padded - 1, r_.OneIn(5) ? 9 : 1));
+      options.pad_after[i] =
+          r_.Between(0, std::min<int64_t>(padded - 1 - options.pad_before[i], r_.OneIn(5) ? 9 : 1));
+      image[axes.first_spatial + i] = padded - options.pad_before[i] - options.pad_after[i];
+    }
+    image[0] = size(1, 3);
+
+    const MutableView input = Input(image, /*is_weights=*/false);
+    const MutableView filter = Input(kernel, /*is_weights=*/true);
+    const MutableView output =
+        Output(options.epilogue, /*is_float=*/true,
+               *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);
+    const bool prepacked = r_.OneIn(2);
+    const std::string description =
+        StringPrintf("fast_math conv %s; channels %s, %d groups, padding %s",
+                     Describe(input, filter, output, prepacked, options.epilogue),
+                     axes.channel == 1 ? "first" : "last", options.groups,
+                     absl::StrJoin(options.pad_before, ","));
+    std::optional<ConvPlan> plan;
+    return Compare(
+        problem_, output, description,
+        [&](const MutableView& expected) { ReferenceConv(input, filter, expected, options); },
+        [&]() -> absl::Status {
+          if (!prepacked) return kiln::Conv(context_, input, filter, output, options);
+          if (!plan) {
+            KILN_ASSIGN_OR_RETURN(plan, PlanConv(context_, filter, options));
+          }
+          return plan->Run(input, output);
+        });
+  }
+
  private:
   static std::string Describe(const TensorView& a, const TensorView& w, const TensorView& c,
                               bool prepacked, const Epilogue& epilogue) {
@@ -412,6 +467,10 @@ class Draw {
 
 Outcome SeededProblem::RunTransposed(SeededValues& random, const Context& context) const {
   return Draw(*this, random, context).ConvTranspose();
+}
+
+Outcome SeededProblem::RunWinograd(SeededValues& random, const Context& context) const {
+  return Draw(*this, random, context).Winograd();
 }
 
 Outcome SeededProblem::Run(SeededValues& random, const Context& context) const {

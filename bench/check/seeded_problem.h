@@ -38,6 +38,8 @@ struct SeededProblem {
   Outcome Run(SeededValues& random, const Context& context) const;
   // The same for a transposed convolution, of the kind kF32 or kInt8.
   Outcome RunTransposed(SeededValues& random, const Context& context) const;
+  // The same for a 3x3 convolution with fast_math, of the kind kF32.
+  Outcome RunWinograd(SeededValues& random, const Context& context) const;
 };
 
 }  // namespace kiln

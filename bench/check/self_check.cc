@@ -16,6 +16,7 @@ constexpr int kProblems = 50;
 constexpr int kSlidingProblems = 40;
 constexpr int kAttentions = 25;
 constexpr int kTransposedProblems = 15;
+constexpr int kWinogradProblems = 10;
 constexpr int64_t kMaxWork = 30000;
 
 // FNV-1a, which unlike Abseil's hash does not change from run to run.
@@ -55,6 +56,7 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   };
   if (family.kind == ProductKind::kF32 || family.kind == ProductKind::kInt8)
     run_more(kTransposedProblems, &SeededProblem::RunTransposed);
+  if (family.kind == ProductKind::kF32) run_more(kWinogradProblems, &SeededProblem::RunWinograd);
   if (const int64_t failures = context.cache_stats().failures; failures > 0) {
     absl::StrAppend(&result.failure, failures, " kernels could not be generated.");
   }

@@ -154,6 +154,7 @@ void AddChoiceOptions(CLI::App& command, WorkloadChoice& choice) {
       ->transform(WholeNumber(std::numeric_limits<int>::max()));
   command.add_flag("--cold", choice.cold, "The weights come from DRAM, as in a large model");
   command.add_flag("--one-shot", choice.one_shot, kOneShotHelp);
+  command.add_flag("--fast-math", choice.fast_math, "Convolutions may use Winograd's method");
 }
 
 void AddBench(Program& program) {

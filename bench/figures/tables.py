@@ -24,7 +24,9 @@ CLASSES = {
     "int8 from DRAM, M = 4 to 16": r"int8-cold-\w+" + MORE_ROWS,
     "Dense convolution, channels last": "conv/[^g]*$",
     "Grouped and depthwise convolution, channels last": r"(conv|depthwise)/.*g\d",
-    "Convolution, channels first": r"\w+-first/",
+    "Convolution, channels first": r"(conv|depthwise)-first/",
+    "Transposed convolution": "transposed",
+    "3x3 convolution with `fast_math`": "winograd/",
 }
 
 
@@ -194,7 +196,7 @@ def tables(settings: list[Setting]) -> dict[str, str]:
             [s for s in single if s.isa == "avx2"], "int8-.*/128x768x768", _errors
         ),
         "fused": _grid(settings, "fused-", lambda one: f"{one.figure('extra time %'):+.1f}%"),
-        "conv": _speeds(settings, "(conv|depthwise)"),
+        "conv": _speeds(settings, "(conv|depthwise|transposed|winograd)"),
         "packing": _speeds(settings, "pack8?-"),
         "first-call": _grid(settings, "first-call/", _first_call),
         "baked-k": _grid(settings, "baked-k/", _speed),

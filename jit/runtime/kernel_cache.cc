@@ -29,6 +29,7 @@
 #include "kiln/jit/sliding/sliding_generator.h"
 #include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
+#include "kiln/jit/winograd/winograd_generator.h"
 
 namespace kiln {
 namespace {
@@ -43,6 +44,7 @@ absl::string_view BytesOfKey(const Key& key) {
   static_assert(sizeof(TileKey) > sizeof(PackKey) && sizeof(PackKey) > sizeof(QuantizerKey) &&
                 sizeof(QuantizerKey) > sizeof(SoftmaxKey));
   static_assert(sizeof(SlidingKey) > sizeof(TileKey));
+  static_assert(sizeof(TileKey) > sizeof(WinogradKey) && sizeof(WinogradKey) > sizeof(PackKey));
   return {reinterpret_cast<const char*>(&key), sizeof(key)};
 }
 
@@ -53,6 +55,7 @@ std::string NameOfKey(absl::string_view bytes) {
   };
   if (bytes.size() == sizeof(SlidingKey)) return name(SlidingKey());
   if (bytes.size() == sizeof(TileKey)) return name(TileKey());
+  if (bytes.size() == sizeof(WinogradKey)) return name(WinogradKey());
   if (bytes.size() == sizeof(SoftmaxKey)) return name(SoftmaxKey());
   return bytes.size() == sizeof(PackKey) ? name(PackKey()) : name(QuantizerKey());
 }
@@ -148,6 +151,14 @@ SlidingFunction KernelCache::FindSliding(const SlidingKey& key) {
   const TileKernel* kernel =
       Find(BytesOfKey(key), budget_bytes_, {}, [&] { return GenerateSliding(key); });
   return kernel != nullptr ? reinterpret_cast<SlidingFunction>(kernel->function) : nullptr;
+}
+
+WinogradFunction KernelCache::FindWinograd(const WinogradKey& key) {
+  if (key.kernel_family().recipe == Recipe::kCompiledIn) return nullptr;
+  const TileKernel* kernel =
+      Find(BytesOfKey(key), key.epilogue.matrix_count > 0 ? budget_bytes_ : reserve_limit_, {},
+           [&] { return GenerateWinograd(key); });
+  return kernel != nullptr ? reinterpret_cast<WinogradFunction>(kernel->function) : nullptr;
 }
 
 PackFunction KernelCache::FindPackFunction(absl::string_view key, int depth_tail,

@@ -6,6 +6,7 @@
 #include "kiln/jit/sliding/sliding_generator.h"
 #include "kiln/jit/tile/softmax_generator.h"
 #include "kiln/jit/tile/tile_generator.h"
+#include "kiln/jit/winograd/winograd_generator.h"
 
 namespace kiln {
 
@@ -34,6 +35,11 @@ SoftmaxFunction KernelLister::FindSoftmax(SoftmaxKey key) {
 SlidingFunction KernelLister::FindSliding(const SlidingKey& key) {
   Append(key.ToString(), [&] { return GenerateSliding(key, /*with_listing=*/true); });
   return nullptr;
+}
+
+void KernelLister::ListWinograd(const WinogradKey& key) {
+  if (key.kernel_family().recipe != Recipe::kCompiledIn)
+    Append(key.ToString(), [&] { return GenerateWinograd(key, /*with_listing=*/true); });
 }
 
 void KernelLister::Append(const std::string& name,

@@ -12,6 +12,8 @@
 
 namespace kiln {
 
+struct WinogradKey;
+
 // Replaces the kernel cache while a call is only being described, and collects the assembly of each
 // kernel that is asked for. Its microkernels have no function, and its packers do nothing.
 class KernelLister final : public KernelProvider {
@@ -23,6 +25,7 @@ class KernelLister final : public KernelProvider {
   PackFunction FindQuantizer(const QuantizerKey& key) override;
   SoftmaxFunction FindSoftmax(SoftmaxKey key) override;
   SlidingFunction FindSliding(const SlidingKey& key);
+  void ListWinograd(const WinogradKey& key);
 
   const std::string& listing() const { return listing_; }
 

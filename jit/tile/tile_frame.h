@@ -21,6 +21,13 @@ class Accumulators {
         lanes_(e.lanes()),
         vectors_(static_cast<int>(CeilDiv(cols, lanes_))),
         vecs_(e.TakeVecs(rows * vectors_, /*highest=*/true)) {}
+  // A tile one vector wide, in registers that are taken already.
+  Accumulators(const Emitter& e, std::vector<ScopedVec> rows, int cols)
+      : rows_(static_cast<int>(rows.size())),
+        cols_(cols),
+        lanes_(e.lanes()),
+        vectors_(1),
+        vecs_(std::move(rows)) {}
 
   int rows() const { return rows_; }
   int vectors() const { return vectors_; }

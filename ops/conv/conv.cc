@@ -18,6 +18,8 @@
 #include "kiln/core/platform/fp_mode.h"
 #include "kiln/ops/conv/conv_shape.h"
 #include "kiln/ops/conv/sliding/sliding_conv.h"
+#include "kiln/ops/conv/winograd/winograd_conv.h"
+#include "kiln/ops/conv/winograd/winograd_variant.h"
 #include "kiln/ops/epilogue/operand_store.h"
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/placeholders.h"
@@ -39,7 +41,8 @@ struct FilterLines {
   GemmOperand operand;
   int64_t group_stride = 0;  // In the units of the operand's origin.
   std::optional<SlidingFilter> sliding = {};
-  const std::byte* packed_blocks = nullptr;  // A plan's, for sliding kernels.
+  const std::byte* packed_blocks = nullptr;          // A plan's, for sliding kernels.
+  const WinogradFilterStore* transformed = nullptr;  // A plan's.
 };
 
 struct ConvCall {
@@ -172,6 +175,22 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
     KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
   }
+  if (const int tile = WinogradTileFor(g.dtype, filter, call.output.layout(), options)) {
+    KILN_RETURN_IF_ERROR(product.Finish(call.operands));
+    const WinogradFilter weights = {tile,
+                                    g.groups,
+                                    g.channels,
+                                    filter.extents[0] / g.groups,
+                                    call.filter.operand,
+                                    call.filter.group_stride};
+    const WinogradCall winograd = {{call.input, ConvAxes(filter.rank, options.order)},
+                                   g.windows[1],
+                                   g.windows[2],
+                                   weights,
+                                   call.filter.transformed,
+                                   product};
+    return use(EngineOf(context), winograd);
+  }
   if (call.filter.sliding) {
     SlidingCall sliding(g, *call.filter.sliding, call.filter.packed_blocks);
     KILN_RETURN_IF_ERROR(sliding.Adopt(product, axes, options.quantization, call.operands));
@@ -204,6 +223,9 @@ absl::Status RunMethod(Engine& engine, GemmCall& product, const Resources& resou
 absl::Status RunMethod(Engine& engine, SlidingCall& sliding, const Resources& resources) {
   return RunSliding(engine, sliding, resources);
 }
+absl::Status RunMethod(Engine& engine, const WinogradCall& winograd, const Resources& resources) {
+  return RunWinograd(engine, winograd, resources);
+}
 
 struct ScratchBytesOfMethod {
   absl::StatusOr<int64_t> operator()(Engine& engine, GemmCall& product) const {
@@ -211,6 +233,9 @@ struct ScratchBytesOfMethod {
   }
   absl::StatusOr<int64_t> operator()(Engine& engine, SlidingCall& sliding) const {
     return SlidingScratchBytes(engine, sliding, shares);
+  }
+  absl::StatusOr<int64_t> operator()(Engine& engine, const WinogradCall& winograd) const {
+    return WinogradScratchBytes(engine, winograd, shares);
   }
 
   int shares;
@@ -222,6 +247,9 @@ struct DescribeMethod {
   }
   absl::StatusOr<Description> operator()(Engine& engine, SlidingCall& sliding) const {
     return DescribeSliding(engine, sliding);
+  }
+  absl::StatusOr<Description> operator()(Engine& engine, const WinogradCall& winograd) const {
+    return DescribeWinograd(engine, winograd);
   }
 };
 
@@ -264,6 +292,7 @@ struct ConvPlan::State {
   Blob memory;
   std::vector<PackedMatrix> groups;
   FilterLines filter;
+  std::unique_ptr<WinogradFilterStore> transformed;
 };
 
 absl::Status ConvPlan::State::Pack(const TensorView& source) {
@@ -310,6 +339,8 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
                     &groups.front().view(),
                     groups.data()};
   filter.group_stride = 1;
+  if (options.fast_math) transformed = std::make_unique<WinogradFilterStore>();
+  filter.transformed = transformed.get();
   return absl::OkStatus();
 }
 
@@ -356,7 +387,9 @@ absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const Mu
   });
 }
 
-int64_t ConvPlan::packed_bytes() const { return state_->memory.size(); }
+int64_t ConvPlan::packed_bytes() const {
+  return state_->memory.size() + (state_->transformed ? state_->transformed->bytes() : 0);
+}
 
 absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
   const GemmOperand& operand = state_->filter.operand;

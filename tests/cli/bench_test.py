@@ -32,6 +32,7 @@ class BenchTest(ProgramTest):
     def test_convolutions_batches_and_cold_weights_pass_their_checks(self) -> None:
         rows = ["shape,type,cache", "9x7x6-8-k3x1s2d1x2p0g2n2", "20x5-7-k4,u8i8", "4x5x6x3-4-k3"]
         rows += ["3x4x5x6", "1x1024x1024,,cold", "3x3x512-512-k1,,cold"]
+        rows += ["5x4x6-8-k3s2g2to0x1", "9x5-7-k4s3t,u8i8", "18x18x16-16-k3f"]
         outcomes = self.measure("--csv", self.write("a.csv", "\n".join(rows).encode()))
         self.assertEqual(
             {name: (one["operations"] / 2, one["cold"]) for name, one in outcomes.items()},
@@ -42,6 +43,9 @@ class BenchTest(ProgramTest):
                 "3x4x5x6 f32 hot one-shot": (3 * 4 * 5 * 6, False),
                 "1x1024x1024 f32 cold": (1024 * 1024, True),
                 "3x3x512-512-k1 f32 cold": (9 * 512 * 512, True),
+                "5x4x6-8-k3s2g2to0x1 f32 hot": (5 * 4 * 6 * 9 * 4, False),
+                "9x5-7-k4s3t u8i8 hot": (9 * 5 * 4 * 7, False),
+                "18x18x16-16-k3f f32 hot": (18 * 18 * 16 * 9 * 16, False),
             },
         )
 
@@ -71,6 +75,7 @@ class BenchTest(ProgramTest):
         self.write("a.csv", b"1,2,3")
         for arguments, note in {
             "8x8x4-4-k3 --one-shot": "--one-shot does not apply to convolutions",
+            "4x4x4 --fast-math": "--fast-math applies only to convolutions",
             "8x8x4-4-k3 --rows=2": "--rows does not apply to convolutions",
             "--csv=a.csv --rows=2": "a.csv: --rows does not apply to it",
         }.items():
@@ -86,6 +91,9 @@ class BenchTest(ProgramTest):
             "": "give a shape",
             "4x4": "is not a shape",
             "8x8x4-4-k3z1": "is not a convolution",
+            "8x8x4-4-k3o1": "is not a convolution",
+            "8x8x4-4-k3s2to2": "has output padding",
+            "2x2x4-4-k3p2t": "leaves no output",
             "8x8x4-6-k3g4": "groups do not divide",
             "2x2x4-4-k5p0": "filter larger",
             "8x8x4-4-k3 --type=q4_0": "a convolution takes",

@@ -107,3 +107,4 @@
 {"nbits8 (blocks of 512, f32 scales, no zero points)", 0x8AEC9DA587679FA3},
 {"attention", 0xF188E25BAE18171D},
 {"transposed convolution", 0x9ABB6C53B28A72B5},
+{"convolution with fast_math", 0x911DAB94BA2D4376},

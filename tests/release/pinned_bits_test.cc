@@ -349,6 +349,19 @@ TEST_P(PinnedBitsTest, TransposedConvolutions) {
   }
 }
 
+TEST_P(PinnedBitsTest, WinogradConvolutions) {
+  Pin pin(context_, "convolution with fast_math");
+  for (const int64_t side : {2, 6, 8, 18}) {  // Direct, and tiles of 2, 4 and 6.
+    const TensorView image = pin.Draw(kF32, {1, side, side, 21});
+    const TensorView filter = pin.Draw(kF32, {27, 3, 3, 21});
+    const MutableView output = pin.Draw(kF32, {1, side, side, 27});
+    ASSERT_THAT(Conv(context_, image, filter, output,
+                     {.pad_before = {1, 1}, .pad_after = {1, 1}, .fast_math = true}),
+                IsOk());
+    pin.Add(output);
+  }
+}
+
 std::vector<Isa> IsasOfHost() {
   std::vector<Isa> isas;
   for (int i = 0; ParseIsa(IsaName(static_cast<Isa>(i))).ok(); ++i) {

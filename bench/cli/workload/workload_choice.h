@@ -20,6 +20,7 @@ struct WorkloadChoice {
   std::vector<int64_t> rows;
   bool cold = false;
   bool one_shot = false;
+  bool fast_math = false;
 };
 
 // Each once, and all valid, so that no mistake shows only after minutes. It prints a note about

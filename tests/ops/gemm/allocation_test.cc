@@ -96,6 +96,24 @@ TEST_P(AllocationNativeTest, WarmTransposedConvolutionsNeitherAllocateNorCompile
   ExpectWarmCallsAreFree(calls);
 }
 
+TEST_P(AllocationNativeTest, WarmWinogradConvolutionsNeitherAllocateNorCompile) {
+  std::vector<Call> calls;
+  for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
+    const bool last = order == ChannelOrder::kLast;
+    const ConvOptions options = {
+        .order = order, .pad_before = {1, 1}, .pad_after = {1, 1}, .fast_math = true};
+    const MutableView filter = Random(kF32, {24, last ? 3 : 24, 3, last ? 24 : 3});
+    const ConvPlan plan = ValueOf(PlanConv(context_, filter, options));
+    for (const int64_t side : {8, 24}) {  // Each has its own variant.
+      const MutableView image = Random(kF32, {2, last ? side : 24, side, last ? 24 : side});
+      const MutableView output = Make(kF32, image.layout().shape());
+      calls.emplace_back([=] { return plan.Run(image, output); });
+      calls.emplace_back([=, this] { return Conv(context_, image, filter, output, options); });
+    }
+  }
+  ExpectWarmCallsAreFree(calls);
+}
+
 TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
   for (const DType type : {kF32, kU8}) {
     for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
