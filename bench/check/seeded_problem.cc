@@ -113,6 +113,7 @@ class Draw {
     if (!IsNBits(format.type)) k = RoundUp(k, QuantLayoutOf(format).span_depth());
     // Rounding K up may have multiplied the work, and the values to draw.
     while (m * n > 1 && std::max(m * n / 4, m + n) * k > problem_.max_work) (m > n ? m : n) /= 2;
+    if (m < problem_.least_rows) m += problem_.least_rows - 1;
     const PackedWeights w = BlockWeights(format, n, k);
     const MutableView a = r_.Matrix(FloatType(), m, k);
     if (r_.OneIn(6)) r_.Refill(a, r_.OneIn(2) ? -1 : 1, 1);  // Codes of 127, mostly.

@@ -27,6 +27,7 @@ struct SeededProblem {
   // Makes it a convolution whose groups have few channels, for the sliding kernels. Otherwise some
   // problems of the kinds kF32 and kInt8 are.
   bool sliding = false;
+  int64_t least_rows = 1;  // Of a product with block-quantised weights.
 
   struct Outcome {
     // An error if the call failed or differed from the reference. It describes the problem.

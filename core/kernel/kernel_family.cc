@@ -27,18 +27,22 @@ constexpr auto kFamilies = std::to_array<KernelFamily>({
   {"int8-dotprod",       kInt8,         kDotprod,    kByteDot,     I8,   I8,    4, {6, 3, 2, 1},             1},
   {"int8-neon",          kInt8,         kNeon,       kWideningDot, I16,  I8,    4, {5, 2},                   1},
   {"int8-portable",      kInt8,         kPortable,   kCompiledIn,  I16,  I8,    8, {8},                      1},
+  {"narrow-amx",         kNarrowBlocks, kAmx,        kTileMatrix,  U8,   U8,   16, {16},                     1},
   {"narrow-avx512vnni",  kNarrowBlocks, kAvx512Vnni, kByteDot,     I8,   U8,   16, {8, 6, 4, 3},             2},
   {"narrow-avxvnni",     kNarrowBlocks, kAvxVnni,    kByteDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
   {"narrow-avx512",      kNarrowBlocks, kAvx512,     kPairDot,     I8,   U8,   16, {8, 8, 7, 6},             4},
   {"narrow-avx2",        kNarrowBlocks, kAvx2,       kPairDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
-  {"narrow-dotprod",     kNarrowBlocks, kDotprod,    kByteDot,     I8,   I8,    4, {5, 2, 1, 1},             1},
+  {"narrow-i8mm",        kNarrowBlocks, kI8mm,       kByteMatrix,  I8,   I8,    4, {4},                      1},
+  {"narrow-dotprod",     kNarrowBlocks, kDotprod,    kByteDot,     I8,   I8,    4, {4, 2, 1, 1},             1},
   {"narrow-neon",        kNarrowBlocks, kNeon,       kWideningDot, I16,  I8,    4, {4, 2},                   1},
   {"narrow-portable",    kNarrowBlocks, kPortable,   kCompiledIn,  I16,  U8,    8, {16},                     1},
+  {"byte-amx",           kByteBlocks,   kAmx,        kTileMatrix,  U8,   U8,   16, {16},                     1},
   {"byte-avx512vnni",    kByteBlocks,   kAvx512Vnni, kByteDot,     I8,   U8,   16, {8, 6, 4, 3},             2},
   {"byte-avxvnni",       kByteBlocks,   kAvxVnni,    kByteDot,     I8,   U8,    8, {6, 2, 1, 1},             1},
   {"byte-avx512",        kByteBlocks,   kAvx512,     kWideningDot, I16,  U8,   16, {8, 8, 7, 6},             4},
   {"byte-avx2",          kByteBlocks,   kAvx2,       kWideningDot, I16,  U8,    8, {6, 2, 1, 1},             1},
-  {"byte-dotprod",       kByteBlocks,   kDotprod,    kByteDot,     I8,   I8,    4, {5, 2, 1, 1},             1},
+  {"byte-i8mm",          kByteBlocks,   kI8mm,       kByteMatrix,  I8,   I8,    4, {4},                      1},
+  {"byte-dotprod",       kByteBlocks,   kDotprod,    kByteDot,     I8,   I8,    4, {4, 2, 1, 1},             1},
   {"byte-neon",          kByteBlocks,   kNeon,       kWideningDot, I16,  I8,    4, {4, 2},                   1},
   {"byte-portable",      kByteBlocks,   kPortable,   kCompiledIn,  I16,  U8,    8, {16},                     1},
   {"bf16-amx",           kFastBF16,     kAmx,        kTileMatrix,  BF16, BF16, 16, {32, 32},                 2},
@@ -60,6 +64,14 @@ int ShiftBetween(DType source, DType stored) {
   return stored == DType::kI8 && source == DType::kU8 ? 128 : 0;
 }
 
+const KernelFamily& BestLesserFamily(const KernelFamily& family) {
+  IsaSet lesser;
+  for (const Isa other : kAllIsas) {
+    if (other != family.isa && Includes(family.isa, other)) lesser.Add(other);
+  }
+  return SelectFamily(family.kind, lesser);
+}
+
 }  // namespace
 
 PanelFormat KernelFamily::FormatOfA(DType source, int width) const {
@@ -72,13 +84,30 @@ PanelFormat KernelFamily::FormatOfA(DType source, int width) const {
 }
 
 const KernelFamily& KernelFamily::ForDepth(int64_t depth) const {
-  // A matrix instruction takes 16 steps at a time, and only int8 panels are padded for that.
-  if (recipe != kTileMatrix || kind == kInt8 || depth % (16 * depth_group()) == 0) return *this;
-  IsaSet lesser;
-  for (const Isa other : kAllIsas) {
-    if (other != isa && Includes(isa, other)) lesser.Add(other);
-  }
-  return SelectFamily(kind, lesser);
+  // A matrix instruction takes 16 steps at a time, and bf16 panels are not padded for that.
+  const bool fits = recipe != kTileMatrix || kind != kFastBF16 || depth % (16 * depth_group()) == 0;
+  return fits ? *this : BestLesserFamily(*this);
+}
+
+const KernelFamily& KernelFamily::ForBlocks(const QuantLayout& weights, int64_t rows) const {
+  // Matrix instructions need the weights decoded first, which this many rows repay. By llvm-mca.
+  constexpr int kLeastMatrixRows = 12;
+  // Each block's sums leave AMX through memory, which costs more than VNNI's four steps.
+  constexpr int kLeastTileDepth = 32;
+  if (!TraitsOf(kind).quantized || (recipe != kByteMatrix && recipe != kTileMatrix)) return *this;
+  const bool gains =
+      rows >= kLeastMatrixRows && (recipe == kByteMatrix || weights.block_depth >= kLeastTileDepth);
+  return gains ? *this : BestLesserFamily(*this);
+}
+
+int KernelFamily::MostExpandingRows(int tile_panels) const {
+  // Each row and each panel has a pointer.
+  constexpr int kMostPointers = 10;
+  const int registers = isa == kAvx2 ? 16 : 32;
+  const int vectors = tile_panels * kPanelWidth / lanes;
+  if (recipe == kCompiledIn) return max_rows[tile_panels - 1];
+  // Beside its sums, each vector of columns holds its codes and its weights. Two are scratch.
+  return std::clamp((registers - 2) / vectors - 2, 1, kMostPointers - tile_panels);
 }
 
 PanelFormat FormatOfFloatWeights(DType stored) {

@@ -53,6 +53,11 @@ struct KernelFamily {
   PanelFormat FormatOfA(DType source, int width) const;
   // This family or, if it cannot take that depth, the best lesser one of its kind.
   const KernelFamily& ForDepth(int64_t depth) const;
+  // This family or, if that is no slower for so many rows and these weights, the best lesser one.
+  // With one row, it is the family whose ActivationLayout callers quantise A into.
+  const KernelFamily& ForBlocks(const QuantLayout& weights, int64_t rows) const;
+  // For a family of f32: as max_rows, for a tile that expands integer weights in its registers.
+  int MostExpandingRows(int tile_panels) const;
 };
 
 // The kind that multiplies such weights by quantised activations.

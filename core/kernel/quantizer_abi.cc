@@ -60,14 +60,16 @@ void QuantizeBlock(const ActivationLayout& layout, const float* values, float la
   std::array<int32_t, 2> sums{};
   for (int i = 0; i < layout.block_depth; ++i) {
     sums[i / 2 % 2] += codes[i];
-    if (layout.code_type == DType::kI8)
-      block[i] = static_cast<std::byte>(codes[i]);
+    if (BytesOf(layout.code_type) == 1)
+      block[i] = static_cast<std::byte>(codes[i] + (IsSigned(layout.code_type) ? 0 : 128));
     else
       std::memcpy(block + 2 * (i / 4 * 4 + i % 2 * 2 + i / 2 % 2), &codes[i], 2);
   }
   const int32_t factor = layout.start_factor;
-  const int32_t start = layout.paired_start ? (sums[0] * factor & 0xFFFF) | sums[1] * factor << 16
-                                            : (sums[0] + sums[1]) * factor;
+  int32_t start = (sums[0] + sums[1]) * factor;
+  if (layout.start == ActivationLayout::Start::kPaired)
+    start = (sums[0] * factor & 0xFFFF) | sums[1] * factor << 16;
+  if (layout.start == ActivationLayout::Start::kSplit) start = (start + 0x8000) | -start << 16;
   const float offset_factor = static_cast<float>(-sums[0] - sums[1]) * scale;
   std::memcpy(block + layout.scale_at(), &scale, 4);
   if (factor != 0) std::memcpy(block + layout.start_at(), &start, 4);

@@ -16,15 +16,24 @@ namespace kiln {
 //
 // The blocks of a span all have the same scale, and the row ends with a whole span.
 // The codes are in -127..127, and zero past the row's end; 16-bit ones have each four depths in the
-// order 0, 2, 1, 3. With t the sum of the codes, the start is the i32 t * start_factor, from which
-// the dot product starts so that the weights' zero drops out. The offset factor is -t * scale.
+// order 0, 2, 1, 3, and unsigned ones are stored plus 128. With t the sum of the codes, the start
+// is t * start_factor, from which the dot product starts so that the weights' zero drops out. The
+// offset factor is -t * scale.
 struct ActivationLayout {
+  enum class Start : uint8_t {
+    kWhole,   // An i32.
+    kPaired,  // Two i16, for the first and last two of each four depths.
+    // For weights without a zero, whose dot product is too wide for 16 bits unless they are
+    // centred. The low half is the start plus 2^15, so that the centred product never borrows from
+    // the high half. That is minus the start, so the halves add up to the product plus 2^15.
+    kSplit,
+  };
+
   int16_t start_factor = 0;  // If zero, the start is not written.
   uint8_t block_depth = 0;
   uint8_t span_blocks = 1;
   DType code_type = DType::kI8;
-  // The start is two i16, for the first and last two of each four depths.
-  bool paired_start = false;
+  Start start = Start::kWhole;
   bool has_offset_factor = false;
   uint8_t unused = 0;
 

@@ -12,7 +12,10 @@ static_assert(std::has_unique_object_representations_v<TileKey>);
 
 bool TileKey::CanDecodeOnce() const {
   const KernelFamily& row = kernel_family();
-  const bool narrow = row.decoded_parts() > 1 || (quantized() && quant.bits < 8);
+  if (quantized() && (row.recipe == Recipe::kByteMatrix || row.recipe == Recipe::kTileMatrix))
+    return true;
+  const bool narrow =
+      row.decoded_parts() > 1 || (quantized() && (quant.bits < 8 || LevelBias(row, quant) != 0));
   // Each row and each panel has a pointer, and spans of several blocks also need a counter.
   const int most_pointers = quant.span_blocks > 1 ? 9 : 10;
   return narrow && row.recipe != Recipe::kCompiledIn && panels() <= row.panels &&
@@ -24,7 +27,9 @@ int64_t TileKey::BytesOfA(int64_t depth) const {
 }
 
 int64_t TileKey::BytesOfB(int64_t depth) const {
-  if (!quantized()) return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
+  if (expands() && quant.empty()) return depth * kPanelWidth;
+  if (!quantized() && !expands())
+    return CeilDiv(depth, kernel_family().depth_group()) * b_step_bytes;
   // Part of a span has its share of the header.
   return CeilDiv(depth, quant.block_depth) * quant.span_bytes() / quant.span_blocks;
 }
@@ -33,23 +38,41 @@ int64_t TileKey::DecodedBytes(int64_t depth) const {
   const KernelFamily& row = kernel_family();
   const int64_t per_step = int64_t{row.decoded_parts()} * sums_row_bytes();
   if (!quantized()) return CeilDiv(depth, row.depth_group()) * per_step;
+  const int64_t fields = (quant.has_offset() ? 2 : 1) + (row.recipe == Recipe::kTileMatrix ? 1 : 0);
   return CeilDiv(depth, quant.block_depth) *
-         (quant.block_steps() * per_step +
-          (quant.has_offset() ? 2 : 1) * int64_t{sums_row_bytes()});
+         (quant.block_steps() * per_step + fields * sums_row_bytes());
+}
+
+int64_t TileKey::DecodedCapacity(int64_t depth) const {
+  const int64_t blocks_ahead = kernel_family().recipe == Recipe::kTileMatrix ? kBlocksAhead : 0;
+  return DecodedBytes(RoundUp(depth, quant.span_depth()) + blocks_ahead * quant.block_depth);
 }
 
 ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& weights) {
-  const int start_factor = LevelBias(family, weights) - weights.zero;
-  return {static_cast<int16_t>(start_factor),
-          weights.block_depth,
-          weights.span_blocks,
-          family.a_type,
-          family.recipe == Recipe::kPairDot && start_factor != 0,
-          weights.has_offset()};
+  ActivationLayout layout = {
+      .start_factor = static_cast<int16_t>(LevelBias(family, weights) - weights.zero),
+      .block_depth = weights.block_depth,
+      .span_blocks = weights.span_blocks,
+      .code_type = family.a_type,
+      .has_offset_factor = weights.has_offset()};
+  if (family.recipe == Recipe::kPairDot && layout.start_factor != 0)
+    layout.start = ActivationLayout::Start::kPaired;
+  // VNNI applies a block's scale in one instruction, if the dot product is in 16-bit halves. AMX
+  // has VNNI's layout but for the codes' sign, so that rows quantised beforehand serve both.
+  QuantLayout centred = weights;
+  centred.zero = 1 << (weights.bits - 1);
+  if (family.b_type == DType::kU8 &&
+      (family.recipe == Recipe::kByteDot || family.recipe == Recipe::kTileMatrix) &&
+      weights.has_block_scales() && weights.zero == 0 && LargestBlockDot(weights) > INT16_MAX &&
+      LargestBlockDot(centred) <= INT16_MAX) {
+    layout.start = ActivationLayout::Start::kSplit;
+    layout.start_factor = static_cast<int16_t>(-centred.zero);
+  }
+  return layout;
 }
 
 int LevelBias(const KernelFamily& family, const QuantLayout& weights) {
-  return IsSigned(family.b_type) && LargestLevel(weights) > INT8_MAX ? 128 : 0;
+  return family.b_type == DType::kI8 && LargestLevel(weights) > INT8_MAX ? 128 : 0;
 }
 
 int QuantizedUnroll(const QuantLayout& weights) {
@@ -63,11 +86,12 @@ std::string TileKey::ToString() const {
                    steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                    gathered ? " gathered" : "");
   if (across) absl::StrAppend(&text, " across");
-  if (quantized())
+  if (quantized() || (expands() && !quant.empty()))
     text += StringPrintf(" w=%d-bit%s/%d", quant.bits, quant.has_codebook() ? "-codebook" : "",
                          quant.span_depth());
   else if (b_stored != DType::kF32)
     absl::StrAppend(&text, " w=", DTypeName(b_stored));
+  if (expands()) absl::StrAppend(&text, " expanded");
   if (decoding != Decoding::kEveryTile)
     absl::StrAppend(&text, decoding == Decoding::kToScratch ? " decoder" : " decoded");
   for (int i = 0; i < epilogue.step_count; ++i)

@@ -74,6 +74,14 @@ ActivationLayout ActivationsFor(const KernelFamily& family, const QuantLayout& w
 int LevelBias(const KernelFamily& family, const QuantLayout& weights);
 // Their TileKey::unroll. A turn of the depth loop is one block, or two blocks of 16 from one span.
 int QuantizedUnroll(const QuantLayout& weights);
+// That of BLayout::kExpanded, whose steps are single depths: one group of blocks.
+inline int ExpandedUnroll(const QuantLayout& weights) {
+  return weights.block_depth * (weights.empty() ? 1 : weights.group_blocks());
+}
+
+// AMX multiplies up to this many blocks ahead of the one that is being summed. So the scratch that
+// holds A's rows, and a decoded strip, must be readable that far past its end.
+inline constexpr int kBlocksAhead = 8;
 
 // A microkernel's whole specification. It has no padding, so it is compared and hashed as bytes.
 struct TileKey {
@@ -86,8 +94,11 @@ struct TileKey {
   enum class BLayout : uint8_t {
     kPanels,     // Packed, so it may be read in whole panels, past `cols`.
     kQuantized,  // Panels of block-quantised weights, as `quant` says. See QuantizedUnroll.
-    kRows,       // A plain f32 matrix with contiguous rows.
-    kColumns,    // One with contiguous columns, which are transposed in registers.
+    // Panels that a family of f32 expands in its registers: block-quantised ones or, if `quant` is
+    // empty, those of int8 weights whose values have the type b_stored.
+    kExpanded,
+    kRows,     // A plain f32 matrix with contiguous rows.
+    kColumns,  // One with contiguous columns, which are transposed in registers.
   };
 
   uint8_t family = 0;  // An index into KernelFamilies().
@@ -119,6 +130,7 @@ struct TileKey {
   const KernelFamily& kernel_family() const { return KernelFamilies()[family]; }
   const KindTraits& traits() const { return TraitsOf(kernel_family().kind); }
   bool quantized() const { return b_layout == BLayout::kQuantized; }
+  bool expands() const { return b_layout == BLayout::kExpanded; }
   int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
   // TileArgs::sums holds a tile row by row, this far apart.
   int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
@@ -129,6 +141,8 @@ struct TileKey {
   int64_t BytesOfB(int64_t depth) const;
   // Of TileArgs::decoded, for this much depth.
   int64_t DecodedBytes(int64_t depth) const;
+  // Of TileArgs::decoded itself, which a kernel may read past that depth.
+  int64_t DecodedCapacity(int64_t depth) const;
   ActivationLayout activations() const { return ActivationsFor(kernel_family(), quant); }
   std::string ToString() const;
 };
@@ -143,6 +157,8 @@ struct Segment {
   static constexpr int32_t kSaveTotal = 8;  // Store as the new total, and restart from zero.
   static constexpr int32_t kSuspend = 16;   // Store as the open run.
   static constexpr int32_t kLast = 32;      // End the tile. The last segment always has it.
+  // For BLayout::kExpanded: b_offset leads to a span of two runs, and this is the second.
+  static constexpr int32_t kMidSpan = 64;
 
   int64_t a_offset;  // In bytes.
   int64_t b_offset;
@@ -168,7 +184,8 @@ struct TileArgs {
   int64_t b_tile_bytes;  // If `across`.
   int64_t b_col_bytes;   // For BLayout::kColumns.
   // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
-  // weights ends with a row of scales, and one of offsets if it has them.
+  // weights ends with a row of scales, one of offsets if it has them, and for AMX one from which
+  // its sums start.
   std::byte* decoded;
 
   const Segment* segments;

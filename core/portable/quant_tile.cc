@@ -72,6 +72,7 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
   QuantDecoder<Target, kBits> block(key.quant, args.b + panel * args.b_panel_bytes);
   Weights<Target> weights;
   const std::byte* a = args.a;
+  std::array<std::byte, kMaxBlockDepth> signed_codes{};
   std::array<Integers, kMaxTileRows> span_sums;
   std::array<Floats, kMaxSpanBlocks> offsets;
   const int steps = activations.block_depth / 4;
@@ -85,6 +86,11 @@ void SumPanel(const TileKey& key, const TileArgs& args, int64_t panel) {
       if (key.quant.has_offset()) block.GetOffsets(offsets[i]);
       for (int row = 0; row < key.rows; ++row) {
         const std::byte* codes = a + row * args.a_row_bytes + i * activations.block_bytes();
+        if (activations.code_type == DType::kU8) {
+          for (int k = 0; k < activations.block_depth; ++k)
+            signed_codes[k] = codes[k] ^ std::byte{0x80};
+          codes = signed_codes.data();
+        }
         if (activations.code_type == DType::kI16)
           AddBlock<int16_t>(codes, steps, weights, block.block_scale, i == 0, span_sums[row]);
         else

@@ -8,6 +8,7 @@
 
 #include "kiln/core/portable/epilogue.h"
 #include "kiln/core/portable/int8_dot.h"
+#include "kiln/core/portable/panel_expansion.h"
 #include "kiln/core/portable/quant_tile.h"
 #include "kiln/core/portable/target.h"
 #include "kiln/core/tensor/float16.h"
@@ -141,12 +142,15 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
 }
 
 template <typename Dot>
+void SumOnePanel(const TileKey& key, const TileArgs& args, int panel) {
+  int row = 0;
+  for (; row + 2 <= key.rows; row += Dot::kRows) SumRows<Dot, Dot::kRows>(key, args, row, panel);
+  for (; row < key.rows; ++row) SumRows<Dot, 1>(key, args, row, panel);
+}
+
+template <typename Dot>
 void SumPanels(const TileKey& key, const TileArgs& args) {
-  for (int panel = 0; panel < key.panels(); ++panel) {
-    int row = 0;
-    for (; row + 2 <= key.rows; row += Dot::kRows) SumRows<Dot, Dot::kRows>(key, args, row, panel);
-    for (; row < key.rows; ++row) SumRows<Dot, 1>(key, args, row, panel);
-  }
+  for (int panel = 0; panel < key.panels(); ++panel) SumOnePanel<Dot>(key, args, panel);
 }
 
 template <typename Dot>
@@ -159,10 +163,39 @@ void SumIntegers(const TileKey& key, const TileArgs& args) {
   RunVectorized([&](auto target) { SumPanels<IntegerDot<A, decltype(target)>>(key, args); });
 }
 
+// Expands each run of each panel into L1, where it is a tile of f32 weights with one segment.
+[[gnu::noinline]] void SumExpanded(const TileKey& key, const TileArgs& args) {
+  alignas(kCacheLineBytes) std::array<std::byte, size_t{kRunDepth} * kPanelStepBytes> weights;
+  TileKey run_key = key;
+  run_key.b_layout = TileKey::BLayout::kPanels;
+  Segment run{};
+  TileArgs run_args = args;
+  run_args.b = weights.data();
+  run_args.b_panel_bytes = 0;
+  run_args.b_step_bytes = kPanelStepBytes;
+  run_args.segments = &run;
+  for (int panel = 0; panel < key.panels(); ++panel) {
+    for (const Segment* segment = args.segments;; ++segment) {
+      const std::byte* b = args.b + panel * args.b_panel_bytes + segment->b_offset;
+      const int64_t skipped = (segment->flags & Segment::kMidSpan) != 0 ? kRunDepth : 0;
+      if (key.quant.empty())
+        ExpandBytePanel(key.b_stored, b, segment->steps, weights.data());
+      else
+        ExpandQuantPanel(key.quant, b, skipped, segment->steps, weights.data());
+      run = {segment->a_offset, 0, segment->steps, segment->flags | Segment::kLast};
+      RunVectorized(
+          [&](auto /*target*/) { SumOnePanel<FloatDot<float>>(run_key, run_args, panel); });
+      if ((segment->flags & Segment::kLast) != 0) break;
+    }
+  }
+}
+
 void SumTile(const TileKey& key, const TileArgs& args) {
   const KernelFamily& family = key.kernel_family();
   if (key.quantized())
     SumQuantTile(key, args);
+  else if (key.expands())
+    SumExpanded(key, args);
   else if (key.b_stored == DType::kF16)
     SumFloats<FloatDot<Float16>>(key, args);
   else if (key.b_stored == DType::kBF16)

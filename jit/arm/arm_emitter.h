@@ -42,16 +42,19 @@ class ArmEmitter final : public AsmjitEmitter {
   void AddElements(Vec d, VecSource b, int element_bytes) override;
   void Widen(Vec d, DType type) override;
   void Narrow(Vec d, DType type) override;
+  void ExtractBits(Vec d, Address source, int shift, uint8_t mask, std::optional<Vec> held,
+                   bool merge) override;
   void SumPairs(Vec d, Vec source, DType type) override;
   void Reduce(LaneOp op, Vec d) override;
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;
-  void LookUpBytes(Vec d, Vec table) override;
+  void LookUpBytes(Vec d, Vec table, Vec indices) override;
   void PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) override;
 
   void LoadSplats(Vec d, Address source, int words) override;
   void Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
+  std::unique_ptr<BlockDots> NewBlockDots(TileFrame& frame) override;
 
   // For the recipes that are particular to Arm.
   asmjit::a64::Assembler& assembler() { return as_; }

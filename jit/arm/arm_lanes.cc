@@ -44,7 +44,8 @@ asmjit::InstId InstructionFor(LaneOp op) {
 
 }  // namespace
 
-void ArmEmitter::Zero(Vec d) { as_.movi(V(d).b16(), 0); }
+// Recent cores take this form without an arithmetic pipe.
+void ArmEmitter::Zero(Vec d) { as_.movi(V(d).d2(), 0); }
 
 void ArmEmitter::Lanewise(LaneOp op, Vec d, Vec a, VecSource b) {
   std::optional<ScopedVec> holder;
@@ -140,6 +141,20 @@ void ArmEmitter::Narrow(Vec d, DType type) {
     as_.emit(IsSigned(type) ? a64::Inst::kIdSqxtn_v : a64::Inst::kIdSqxtun_v, V(d).b8(), V(d).h8());
 }
 
+// A shift of bytes needs no mask for their top bits, and `bit` masks and merges in one instruction.
+void ArmEmitter::ExtractBits(Vec d, Address source, int shift, uint8_t mask,
+                             std::optional<Vec> held, bool merge) {
+  std::optional<ScopedVec> spare;
+  std::optional<ScopedVec> holder;
+  const Vec part = merge ? Vec{spare.emplace(TakeVec())} : d;
+  Load(part, source, vector_bytes());
+  if (shift != 0) as_.ushr(V(part).b16(), V(part).b16(), shift);
+  if (merge)
+    as_.bit(V(d).b16(), V(part).b16(), V(InRegister(ByteMask(mask, held), holder)).b16());
+  else if (mask != 0xFF >> shift)
+    Lanewise(LaneOp::kAnd, d, d, ByteMask(mask, held));
+}
+
 void ArmEmitter::SumPairs(Vec d, Vec source, DType type) {
   as_.emit(IsSigned(type) ? a64::Inst::kIdSaddlp_v : a64::Inst::kIdUaddlp_v,
            AsElements(d, 2 * BytesOf(type)), AsElements(source, BytesOf(type)));
@@ -161,7 +176,9 @@ void ArmEmitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.tbl(V(d).b16(), V(d).b16(), V(InRegister(indices, holder)).b16());
 }
 
-void ArmEmitter::LookUpBytes(Vec d, Vec table) { as_.tbl(V(d).b16(), V(table).b16(), V(d).b16()); }
+void ArmEmitter::LookUpBytes(Vec d, Vec table, Vec indices) {
+  as_.tbl(V(d).b16(), V(table).b16(), V(indices).b16());
+}
 
 void ArmEmitter::PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) {
   std::array<uint8_t, kSliceBytes> indices;
@@ -169,7 +186,7 @@ void ArmEmitter::PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t>
   std::optional<ScopedVec> holder;
   const Vec values = InRegister(source, holder);
   Lanewise(LaneOp::kCopy, d, d, NewTable(indices));
-  LookUpBytes(d, values);
+  LookUpBytes(d, values, d);
 }
 
 void ArmEmitter::Accumulate(const KernelFamily& family, Vec acc, Vec b, Vec a, int word) {

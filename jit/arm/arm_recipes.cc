@@ -140,5 +140,4 @@ std::unique_ptr<DotRecipe> ArmEmitter::NewOwnRecipe(Recipe recipe, TileFrame& fr
   return std::make_unique<WideningDot>(*this, frame);
 }
 
-// No Arm family has the recipes that these two are for.
 }  // namespace kiln

@@ -28,12 +28,13 @@ void Emitter::LoadWidened(Vec d, Address source, DType type) {
   Widen(d, type);
 }
 
-void Emitter::ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) {
+void Emitter::ExtractBits(Vec d, Address source, int shift, uint8_t mask, std::optional<Vec> held,
+                          bool merge) {
   std::optional<ScopedVec> spare;
   const Vec part = merge ? Vec{spare.emplace(TakeVec())} : d;
   Load(part, source, vector_bytes());
   if (shift != 0) Lanewise(LaneOp::kShiftRightLogical, part, part, VecSource::Splat(shift));
-  Lanewise(LaneOp::kAnd, part, part, mask);
+  Lanewise(LaneOp::kAnd, part, part, ByteMask(mask, held));
   if (merge) Lanewise(LaneOp::kOr, d, d, part);
 }
 

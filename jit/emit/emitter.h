@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@
 
 namespace kiln {
 
+class BlockDots;
 class DotRecipe;
 class TileFrame;
 struct TileKey;
@@ -115,8 +117,9 @@ class Emitter {
   virtual void Widen(Vec d, DType type) = 0;
   virtual void LoadWidened(Vec d, Address source, DType type);  // A whole vector's worth.
   virtual void Narrow(Vec d, DType type) = 0;
-  // d = source >> shift & mask in each 32-bit lane, ORed into d if `merge`.
-  virtual void ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge);
+  // d = source >> shift & mask in each byte, ORed into d if `merge`. `held` may hold the mask.
+  virtual void ExtractBits(Vec d, Address source, int shift, uint8_t mask, std::optional<Vec> held,
+                           bool merge);
   // Sums neighbouring integers of 8 or 16 bits into ones twice as wide.
   virtual void SumPairs(Vec d, Vec source, DType type) = 0;
   // Every lane becomes the kAddI32 or kMaxI32 of them all.
@@ -124,8 +127,8 @@ class Emitter {
 
   // Within each slice. Zip alternates the units of a and b, from their low or high halves.
   virtual void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) = 0;
-  virtual void ShuffleBytes(Vec d, VecSource indices) = 0;  // An index of 0x80 gives zero.
-  virtual void LookUpBytes(Vec d, Vec table) = 0;           // The same, with d as the indices.
+  virtual void ShuffleBytes(Vec d, VecSource indices) = 0;      // An index of 0x80 gives zero.
+  virtual void LookUpBytes(Vec d, Vec table, Vec indices) = 0;  // The same, from another vector.
   // Across slices: lane i of d, which is not the source, becomes the source's lane lanes[i].
   virtual void PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) = 0;
 
@@ -142,6 +145,8 @@ class Emitter {
   virtual std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) = 0;
   // For Recipe::kTileMatrix. Null if the instruction set has no such unit.
   virtual std::unique_ptr<MatrixUnit> NewMatrixUnit() { return nullptr; }
+  // For block-quantised weights. Null unless the frame's family makes its dot products that way.
+  virtual std::unique_ptr<BlockDots> NewBlockDots(TileFrame& frame) = 0;
 
  protected:
   struct Traits {
@@ -162,6 +167,9 @@ class Emitter {
 
   // The largest power of two, up to `bytes`, that position `first` is aligned to.
   static int LargestPiece(int first, int bytes);
+  static VecSource ByteMask(uint8_t mask, std::optional<Vec> held) {
+    return held ? VecSource(*held) : VecSource::Splat(mask * 0x01010101U);
+  }
 
  private:
   Traits traits_;

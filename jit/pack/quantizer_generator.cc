@@ -108,6 +108,8 @@ class QuantizerGenerator {
       if (layout_.code_type == DType::kI16)
         e_.ShuffleBytes(values_[i],
                         EachFourLanes({0x03020100, 0x0B0A0908, 0x07060504, 0x0F0E0D0C}));
+      if (layout_.code_type == DType::kU8)
+        e_.Lanewise(kAddI32, values_[i], values_[i], VecSource::Splat(128));
       const Address address = {block_, int64_t{i} * e_.lanes() * BytesOf(layout_.code_type)};
       StoreLanes(e_, {layout_.code_type, address, e_.lanes()}, values_[i]);
     }
@@ -140,11 +142,15 @@ class QuantizerGenerator {
   // Lane i of `sum` holds the codes whose depth is i modulo the lanes.
   void EmitStart(Vec sum) {
     const ScopedVec start = e_.TakeVec();
-    const auto low = static_cast<uint32_t>(layout_.start_factor);
-    const uint32_t high = layout_.paired_start ? low << 16 : low;
+    const bool paired = layout_.start == ActivationLayout::Start::kPaired;
+    const bool split = layout_.start == ActivationLayout::Start::kSplit;
+    const auto factor = static_cast<uint32_t>(layout_.start_factor);
+    const uint32_t low = split ? factor - (factor << 16) : factor;
+    const uint32_t high = paired ? low << 16 : low;
     e_.Lanewise(kMulI32, start, sum, EachFourLanes({low, low, high, high}));
     e_.Reduce(kAddI32, start);
-    if (layout_.paired_start) {  // A negative low half has borrowed from the high one.
+    if (split) e_.Lanewise(kAddI32, start, start, VecSource::Splat(0x8000));
+    if (paired) {  // A negative low half has borrowed from the high one.
       const ScopedVec borrow = e_.TakeVec();
       e_.Lanewise(kAnd, borrow, start, VecSource::Splat(0x8000));
       e_.Lanewise(kAddI32, borrow, borrow, borrow);

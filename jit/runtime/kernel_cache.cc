@@ -71,14 +71,14 @@ TileKey ForAnyDepth(TileKey key) {
 TileKey Generalize(TileKey key) {
   key = ForAnyDepth(key);
   key.across = false;
-  if (!key.quantized()) key.unroll = TileKey().unroll;
+  if (!key.quantized() && !key.expands()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
   key.prefetch_streams = 1;
   key.listed_prefetches = 0;
   key.decoding = TileKey::Decoding::kEveryTile;
   key.epilogue = {};
   const KernelFamily& family = key.kernel_family();
-  const bool padded = key.b_layout == TileKey::BLayout::kPanels || key.quantized();
+  const bool padded = key.b_layout == TileKey::BLayout::kPanels || key.quantized() || key.expands();
   if (padded) key.cols = key.panels() * kPanelWidth;
   if (key.b_layout == TileKey::BLayout::kRows) {
     key.b_step_bytes = TileKey::kAtRunTime;

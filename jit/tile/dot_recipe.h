@@ -29,6 +29,9 @@ void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec
 // The family's own multiplications. For block-quantised weights, NewQuantRecipe wraps them.
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame);
 std::unique_ptr<DotRecipe> NewQuantRecipe(TileFrame& frame);
+// For BLayout::kExpanded. `work` holds the address of the segment in BeginSegment, and at the start
+// of each turn one less than the steps that remain.
+std::unique_ptr<DotRecipe> NewExpandingRecipe(TileFrame& frame, Gp work);
 
 }  // namespace kiln
 

@@ -10,7 +10,8 @@
 //
 // Of the sums and the totals, whichever is touched once a block stays in registers if the tile
 // leaves room. Otherwise it waits on the stack, so that a tile on 16 registers can be twice as
-// large.
+// large. Arm's dot products and AMX make a block's sums outside the accumulators (see BlockDots),
+// and then those are the running sums.
 
 #include <algorithm>
 #include <bit>
@@ -20,42 +21,13 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "kiln/jit/emit/element_access.h"
+#include "kiln/jit/tile/block_dots.h"
 #include "kiln/jit/tile/dot_recipe.h"
 
 namespace kiln {
 namespace {
 
 using enum LaneOp;
-
-// A vector for each accumulator, which outlasts a block.
-class RunningValues {
- public:
-  RunningValues(Emitter& e, int count, bool in_registers)
-      : e_(e), registers_(e.TakeVecs(in_registers ? count : 0, /*highest=*/true)) {
-    for (int i = 0; i < count && !in_registers; ++i)
-      locals_.push_back(e.NewLocal(e.vector_bytes()));
-  }
-
-  VecSource operator[](int index) const {
-    return registers_.empty() ? VecSource(locals_[index]) : VecSource(registers_[index]);
-  }
-  // Where to compute a new value: in its own register, or else in `spare`.
-  Vec Target(int index, Vec spare) const {
-    return registers_.empty() ? spare : Vec{registers_[index]};
-  }
-  void Set(int index, Vec value) const {
-    if (registers_.empty())
-      e_.Store(locals_[index], value, 0, e_.vector_bytes());
-    else if (value != Vec{registers_[index]})
-      e_.Lanewise(kCopy, registers_[index], value, value);
-  }
-
- private:
-  Emitter& e_;
-  std::vector<ScopedVec> registers_;
-  std::vector<Address> locals_;
-};
 
 class QuantRecipe final : public DotRecipe {
  public:
@@ -68,27 +40,37 @@ class QuantRecipe final : public DotRecipe {
         in_pairs_(frame.key.kernel_family().recipe == Recipe::kPairDot),
         short_dots_(frame.key.kernel_family().recipe == Recipe::kByteDot &&
                     !IsSigned(frame.key.kernel_family().b_type) &&
-                    LargestBlockDot(quant_) <= INT16_MAX),
+                    (LargestBlockDot(quant_) <= INT16_MAX || HasSplitStart())),
         turn_blocks_(frame.key.unroll / quant_.block_steps()),
-        totals_(e_, Count(), quant_.span_blocks == 1 && HasRoom()),
-        sums_(e_, quant_.span_blocks > 1 ? Count() : 0, HasRoom()) {}
+        block_dots_(e_.NewBlockDots(frame)),
+        totals_(quant_.span_blocks == 1 ? ValuesForEachBlock()
+                                        : RunningValues(e_, Count(), /*in_registers=*/false)),
+        sums_(quant_.span_blocks > 1 ? ValuesForEachBlock()
+                                     : RunningValues(e_, 0, /*in_registers=*/false)) {}
 
   void BeginSegment() override {
     ForEachAccumulator([&](Vec acc, int index) { totals_.Set(index, acc); });
+    if (block_dots_) block_dots_->BeginSegment();
     if (quant_.span_blocks == 1) return;
     turns_left_ = e_.TakeGp();
     BeginSpan();
   }
 
   void EndSegment() override {
+    if (block_dots_ && quant_.span_blocks == 1) return;
     ForEachAccumulator([&](Vec acc, int index) { e_.Lanewise(kCopy, acc, acc, totals_[index]); });
   }
 
   void EmitStep(int step, int steps) override {
     const int block_steps = quant_.block_steps();
-    if (step % block_steps == 0) BeginBlock(step / block_steps);
-    dot_->EmitStep(step % block_steps, block_steps);
-    if ((step + 1) % block_steps == 0) EndBlock();
+    const bool ends_block = (step + 1) % block_steps == 0;
+    if (block_dots_) {
+      if (ends_block) EmitBlockByVectors(step / block_steps);
+    } else {
+      if (step % block_steps == 0) BeginBlock(step / block_steps);
+      dot_->EmitStep(step % block_steps, block_steps);
+      if (ends_block) EndBlock();
+    }
     if (step + 1 == steps) EndTurn();
   }
 
@@ -102,6 +84,11 @@ class QuantRecipe final : public DotRecipe {
         f_.key.kernel_family().recipe == Recipe::kByteDot && e_.splat_words() == 1;
     return e_.free_vecs() >= Count() + (holds_shorter ? shorter : longer) + 1 + f_.SpareVecs();
   }
+  RunningValues ValuesForEachBlock() const {
+    return block_dots_ ? RunningValues(e_, acc_) : RunningValues(e_, Count(), HasRoom());
+  }
+  bool ScalesShortDots() const { return short_dots_ && quant_.has_block_scales(); }
+  bool HasSplitStart() const { return activations_.start == ActivationLayout::Start::kSplit; }
   int IndexOf(int row, int vector) const { return row * acc_.vectors() + vector; }
 
   void ForEachAccumulator(absl::FunctionRef<void(Vec, int)> visit) {
@@ -118,6 +105,36 @@ class QuantRecipe final : public DotRecipe {
     e_.Set(*turns_left_, quant_.span_blocks / turn_blocks_ - 1);
   }
 
+  void EmitBlockByVectors(int block) {
+    f_.BeginBlock(block);
+    block_dots_->BeginBlock();
+    for (int vector = 0; vector < acc_.vectors(); ++vector) {
+      block_dots_->Multiply(vector);
+      const ScopedVec scale = e_.TakeVec();
+      if (quant_.span_blocks == 1) {
+        DecodeSpanScale(scale, vector);
+        for (int row = 0; row < acc_.rows(); ++row) {
+          const ScopedVec dots = block_dots_->TakeFloats(row);
+          const ScopedVec factor = e_.TakeVec();
+          e_.Lanewise(kMulF32, dots, dots, scale);
+          e_.LoadSplats(factor, f_.a.At(row, 0) + activations_.scale_at(), 1);
+          AddTimesFactor(acc_(row, vector), dots, factor);
+        }
+        continue;
+      }
+      std::optional<Vec> block_scale;
+      if (quant_.has_block_scales()) DecodeBlockScale(block_scale.emplace(scale), vector);
+      for (int row = 0; row < acc_.rows(); ++row)
+        block_dots_->AddTo(acc_(row, vector), row, block_scale);
+    }
+    block_dots_->EndBlock();
+  }
+
+  // total += values * the float that LoadSplats put in `factor`.
+  void AddTimesFactor(Vec total, Vec values, Vec factor) {
+    e_.Accumulate({.recipe = Recipe::kFma}, total, values, factor, 0);
+  }
+
   void BeginBlock(int block) {
     f_.BeginBlock(block);
     f_.starts_from_products = in_pairs_ && activations_.start_factor == 0;
@@ -126,7 +143,7 @@ class QuantRecipe final : public DotRecipe {
         const Vec acc = acc_(row, vector);
         if (activations_.start_factor == 0)
           e_.Zero(acc);
-        else if (vector == 0)
+        else if (vector == 0 || e_.lanes() == kPanelWidth)  // A copy may take one of two ports.
           e_.Broadcast(acc, f_.a.At(row, 0) + activations_.start_at());
         else
           e_.Lanewise(kCopy, acc, acc, acc_(row, 0));
@@ -147,7 +164,7 @@ class QuantRecipe final : public DotRecipe {
 
   void EndTurn() {
     if (quant_.span_blocks == 1) {
-      FoldSpan();
+      if (!block_dots_ || quant_.has_offset()) FoldSpan();
       return;
     }
     const Label in_span = e_.NewLabel();
@@ -161,16 +178,21 @@ class QuantRecipe final : public DotRecipe {
   void AddToSums(int vector) {
     const ScopedVec scale = e_.TakeVec();
     const bool scaled = quant_.has_block_scales();
-    if (scaled) f_.Decode(scale, vector, DecodedRow(0), [&] { LoadBlockScale(scale, vector); });
+    if (scaled) DecodeBlockScale(scale, vector);
     for (int row = 0; row < acc_.rows(); ++row) {
       const Vec acc = acc_(row, vector);
       const int index = IndexOf(row, vector);
       const Vec sum = sums_.Target(index, acc);
-      if (scaled && short_dots_ && sum != acc) {
-        e_.AddPairProducts(sum, acc, scale);
+      if (ScalesShortDots()) {
+        if (HasSplitStart()) e_.Lanewise(kXor, acc, acc, VecSource::Splat(0x8000));
+        const ScopedVec loaded = e_.TakeVec();
+        const Vec target = sums_.Target(index, loaded);
+        if (sum == acc) e_.Lanewise(kCopy, target, target, sums_[index]);
+        e_.AddPairProducts(target, acc, scale);
+        sums_.Set(index, target);
         continue;
       }
-      if (scaled && (in_pairs_ || short_dots_))
+      if (scaled && in_pairs_)
         e_.MultiplyPairs(acc, acc, scale, DType::kI16);
       else if (scaled)
         e_.Lanewise(kMulI32, acc, acc, scale);
@@ -197,21 +219,21 @@ class QuantRecipe final : public DotRecipe {
 
   void Fold(int first, int count) {
     const std::vector<ScopedVec> scales = e_.TakeVecs(count);
-    for (int i = 0; i < count; ++i) {
-      const auto load = [&] { LoadSpanScale(scales[i], first + i); };
-      if (quant_.span_blocks == 1)
-        f_.Decode(scales[i], first + i, DecodedRow(0), load);
-      else
-        load();
-    }
+    // With BlockDots, a span of one block has only its offsets left to add.
+    const bool has_products = !block_dots_ || quant_.span_blocks > 1;
+    for (int i = 0; i < count && (has_products || f_.decodes()); ++i)
+      DecodeSpanScale(scales[i], first + i);
     const ScopedVec factor = e_.TakeVec();
-    for (int row = 0; row < acc_.rows(); ++row) {
+    for (int row = 0; row < acc_.rows() && has_products; ++row) {
       e_.Broadcast(factor, f_.a.At(row, 0) + activations_.scale_at());
       for (int i = 0; i < count; ++i) {
         const Vec acc = acc_(row, first + i);
         const int index = IndexOf(row, first + i);
         if (in_pairs_ && quant_.span_blocks == 1) e_.SumPairs(acc, acc, DType::kI16);
         const Vec dot = quant_.span_blocks == 1 ? acc : sums_.Target(index, acc);
+        // Other sums that wait on the stack were made in the accumulators, and are still there.
+        if (quant_.span_blocks > 1 && dot == acc && ScalesShortDots())
+          e_.Lanewise(kCopy, acc, acc, sums_[index]);
         e_.Lanewise(kToF32, acc, dot, dot);
         e_.Lanewise(kMulF32, acc, acc, scales[i]);
         const Vec total = totals_.Target(index, acc);
@@ -242,7 +264,7 @@ class QuantRecipe final : public DotRecipe {
     const std::vector<ScopedVec>& offsets = second.empty() ? scales : second;
     const std::vector<ScopedVec>& units = third.empty() ? scales : third;
     for (int i = 0; i < count && HasBlockMinimums() && f_.decodes(); ++i) {
-      LoadSpanOffset(units[i], first + i);
+      f_.LoadSpanOffset(units[i], first + i, SpanAt());
       if (CentresBlockMinimums()) e_.Lanewise(kMulF32, scales[i], scales[i], MinusZero());
     }
     for (int block = 0; block < quant_.span_blocks; ++block) {
@@ -256,12 +278,12 @@ class QuantRecipe final : public DotRecipe {
         });
       }
       for (int row = 0; row < acc_.rows(); ++row) {
-        e_.Broadcast(factor, f_.a.At(row, 0) + (back * activations_.block_bytes() +
-                                                activations_.offset_factor_at()));
+        const int at = back * activations_.block_bytes() + activations_.offset_factor_at();
+        e_.LoadSplats(factor, f_.a.At(row, 0) + at, 1);
         for (int i = 0; i < count; ++i) {
           const int index = IndexOf(row, first + i);
           const Vec total = totals_.Target(index, acc_(row, first + i));
-          e_.Lanewise(kAddProductF32, total, offsets[i], factor);
+          AddTimesFactor(total, offsets[i], factor);
           if (back == 0) totals_.Set(index, total);
         }
       }
@@ -270,19 +292,18 @@ class QuantRecipe final : public DotRecipe {
 
   // `centre` is the span's scale times minus the layout's zero.
   void LoadBlockOffset(Vec d, int vector, int block, Vec unit, Vec centre, Vec spare) {
-    LoadField(d, vector, SpanAt() + quant_.MinimumAt(block), DType::kU8);
-    if (HasNibbles()) e_.Lanewise(kShiftRightLogical, d, d, VecSource::Splat(4));
+    f_.LoadBlockMinimum(d, vector, SpanAt(), block);
     e_.Lanewise(kToF32, d, d, d);
     e_.Lanewise(kMulF32, d, d, unit);
     if (!CentresBlockMinimums()) return;
-    LoadBlockScaleAt(spare, vector, SpanAt() + quant_.BlockScaleAt(block));
+    f_.LoadBlockScale(spare, vector, SpanAt(), block);
     e_.Lanewise(kToF32, spare, spare, spare);
     e_.Lanewise(kAddProductF32, d, spare, centre);
   }
 
   // The offset of a span whose blocks all have the same.
   void LoadSharedOffset(Vec d, int vector, Vec scale) {
-    LoadSpanOffset(d, vector);
+    f_.LoadSpanOffset(d, vector, SpanAt());
     if (quant_.offset == QuantLayout::Offset::kZeroPoint) {
       e_.Lanewise(kMulF32, d, d, scale);
       return;
@@ -299,44 +320,28 @@ class QuantRecipe final : public DotRecipe {
     return static_cast<int>(block * rows) +
            quant_.block_steps() * f_.key.kernel_family().decoded_parts() + field;
   }
-  bool HasNibbles() const { return quant_.block_scales == QuantLayout::BlockScales::kNibbles; }
 
-  // Floats become f32, and integers i32.
-  void LoadField(Vec d, int vector, int at, DType type) {
-    LoadLanes(e_, d, {type, f_.FieldOfB(vector, at, BytesOf(type)), e_.lanes()},
-              /*as_float=*/false);
+  void DecodeSpanScale(Vec d, int vector) {
+    const auto load = [&] { f_.LoadSpanScale(d, vector, SpanAt()); };
+    if (quant_.span_blocks == 1)
+      f_.Decode(d, vector, DecodedRow(0), load);
+    else
+      load();
   }
 
-  void LoadSpanScale(Vec d, int vector) {
-    LoadField(d, vector, SpanAt(), quant_.scale_type);
-    if (quant_.scale_type != QuantLayout::kExponent) return;
-    // As ScaleOfExponent: the larger of (e - 1) << 23 and (e + 1) << 21.
-    const ScopedVec normal = e_.TakeVec();
-    e_.Lanewise(kShiftLeft, normal, d, VecSource::Splat(23));
-    e_.Lanewise(kSubI32, normal, normal, VecSource::Splat(1 << 23));
-    e_.Lanewise(kShiftLeft, d, d, VecSource::Splat(21));
-    e_.Lanewise(kAddI32, d, d, VecSource::Splat(1 << 21));
-    e_.Lanewise(kMaxI32, d, d, normal);
+  void DecodeBlockScale(Vec d, int vector) {
+    f_.Decode(d, vector, DecodedRow(0), [&] { LoadBlockScale(d, vector); });
   }
 
-  void LoadSpanOffset(Vec d, int vector) {
-    LoadField(d, vector, SpanAt() + quant_.offsets_at(), quant_.offset_type);
-    if (IsFloat(quant_.offset_type)) return;
-    if (quant_.bits < 8) e_.Lanewise(kAnd, d, d, VecSource::Splat((1U << quant_.bits) - 1));
-    e_.Lanewise(kToF32, d, d, d);
-  }
-
-  void LoadBlockScaleAt(Vec d, int vector, int at) {
-    LoadField(d, vector, at, DType::kI8);
-    if (HasNibbles()) e_.Lanewise(kAnd, d, d, VecSource::Splat(0x0F));
-  }
-
-  // That of the frame's block. For sums in pairs both halves of a lane hold it, and for short dot
-  // products only the low half.
+  // That of the frame's block. If both halves of a lane hold sums then both hold the scale, and for
+  // other short dot products only the low half does.
   void LoadBlockScale(Vec d, int vector) {
-    LoadBlockScaleAt(d, vector, quant_.BlockScaleAt(f_.block()));
-    if (short_dots_ && !HasNibbles()) e_.Lanewise(kAnd, d, d, VecSource::Splat(0xFFFF));
-    if (!in_pairs_) return;
+    f_.LoadBlockScale(d, vector, 0, f_.block());
+    if (!in_pairs_ && !(short_dots_ && HasSplitStart())) {
+      if (short_dots_ && quant_.block_scales == QuantLayout::BlockScales::kBytes)
+        e_.Lanewise(kAnd, d, d, VecSource::Splat(0xFFFF));
+      return;
+    }
     std::vector<uint8_t> low_halves(e_.vector_bytes());
     for (size_t i = 0; i < low_halves.size(); ++i) low_halves[i] = i % kSliceBytes & ~2U;
     e_.ShuffleBytes(d, e_.NewTable(low_halves));
@@ -348,10 +353,11 @@ class QuantRecipe final : public DotRecipe {
   const QuantLayout quant_;
   const ActivationLayout activations_;
   const bool in_pairs_;  // A lane of the accumulators is two 16-bit sums.
-  // A block's dot product fits the low half of its lane, and the family has x86's 16-bit dot
-  // product, which then scales it and adds it in one instruction.
+  // A block's dot product fits the low half of its lane, or is split between the halves, and the
+  // family has x86's 16-bit dot product, which then scales it and adds it in one instruction.
   const bool short_dots_;
   const int turn_blocks_;
+  const std::unique_ptr<BlockDots> block_dots_;  // Null if the accumulators take the dot products.
   const RunningValues totals_;
   // For spans of several blocks.
   const RunningValues sums_;

@@ -11,6 +11,26 @@
 
 namespace kiln {
 
+RunningValues::RunningValues(Emitter& e, int count, bool in_registers)
+    : e_(e),
+      taken_(e.TakeVecs(in_registers ? count : 0, /*highest=*/true)),
+      registers_(taken_.begin(), taken_.end()) {
+  for (int i = 0; i < count && !in_registers; ++i) locals_.push_back(e.NewLocal(e.vector_bytes()));
+}
+
+RunningValues::RunningValues(Emitter& e, const Accumulators& acc) : e_(e) {
+  for (int row = 0; row < acc.rows(); ++row) {
+    for (int vector = 0; vector < acc.vectors(); ++vector) registers_.push_back(acc(row, vector));
+  }
+}
+
+void RunningValues::Set(int index, Vec value) const {
+  if (registers_.empty())
+    e_.Store(locals_[index], value, 0, e_.vector_bytes());
+  else if (value != registers_[index])
+    e_.Lanewise(LaneOp::kCopy, registers_[index], value, value);
+}
+
 DepthCursor::DepthCursor(Emitter& e, int lines, Distance line, Distance step)
     : e_(e), line_(line), step_(step) {
   const int count = line.baked == TileKey::kAtRunTime ? lines : 1;
@@ -65,14 +85,19 @@ void TileFrame::AfterTurn(int steps) {
   const int64_t depth = int64_t{steps} * key.kernel_family().depth_group();
   const int64_t blocks = depth / key.quant.block_depth;
   a.Advance(key.quantized() ? blocks * key.activations().block_bytes() : steps * key.a_step_bytes);
+  if (key.expands()) return;  // The recipe has moved on, to read the next header.
   // Where a span has several blocks, the block recipe moves past its header.
   b.Advance(key.quant.span_blocks == 1 ? key.BytesOfB(depth) : blocks * key.quant.block_bytes());
   if (key.decoding != TileKey::Decoding::kEveryTile) e.Add(decoded_, key.DecodedBytes(depth));
 }
 
-void TileFrame::Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode) {
+Address TileFrame::DecodedAt(int vector, int index) const {
   const int64_t first = block_ * key.DecodedBytes(key.quant.block_depth);
-  const Address kept = {decoded_, first + index * key.sums_row_bytes() + vector * e.vector_bytes()};
+  return {decoded_, first + index * key.sums_row_bytes() + vector * e.vector_bytes()};
+}
+
+void TileFrame::Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode) {
+  const Address kept = DecodedAt(vector, index);
   if (decodes())
     decode();
   else
@@ -99,7 +124,7 @@ void TileFrame::LoadB(Vec d, int vector, int step) {
 
 void TileFrame::LoadStoredB(Vec d, int vector, int step) {
   const int step_at = step * key.b_step_bytes;
-  if (key.quantized()) {
+  if (key.quantized() || (key.expands() && !key.quant.empty())) {
     LoadCodes(d, vector, step);
   } else if (key.b_stored == DType::kF16) {
     LoadLanes(e, d, {DType::kF16, FieldOfB(vector, step_at, 2), e.lanes()}, /*as_float=*/true);
@@ -111,15 +136,14 @@ void TileFrame::LoadStoredB(Vec d, int vector, int step) {
     else
       e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0xFFFF0000));
   } else {
-    e.Load(
-        d, FieldOfB(vector, step_at, 4),
-        key.b_layout == TileKey::BLayout::kPanels ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
+    const bool padded = key.b_layout == TileKey::BLayout::kPanels || key.expands();
+    e.Load(d, FieldOfB(vector, step_at, 4), padded ? e.vector_bytes() : 4 * acc.ColumnsIn(vector));
   }
 }
 
 void TileFrame::BeginBlock(int block) {
   block_ = block;
-  a.SetOrigin(block * key.activations().block_bytes());
+  if (key.quantized()) a.SetOrigin(block * key.activations().block_bytes());
 }
 
 uint32_t TileFrame::CodeConstant() const {
@@ -138,7 +162,7 @@ ScopedVec TileFrame::LoadCodebook() {
 }
 
 void TileFrame::HoldCodeConstants() {
-  if (!decodes()) return;
+  if (!decodes() || key.quant.empty()) return;
   if (key.quant.has_codebook() && e.free_vecs() >= SpareVecs()) codebook_ = LoadCodebook();
   if (CodeConstant() == 0 || e.free_vecs() < SpareVecs()) return;
   const Vec constant = code_constant_.emplace(e.TakeVec());
@@ -157,25 +181,61 @@ void TileFrame::LoadCodes(Vec d, int vector, int step) {
     const int words_before = step_in_group / packing.steps * packing.words + index;
     return FieldOfB(vector, key.quant.CodesAt(block_) + words_before * kPanelStepBytes, 4);
   };
-  const auto constant = [&](uint32_t bits) {
-    return code_constant_ && bits == CodeConstant() ? VecSource(*code_constant_)
-                                                    : VecSource::Splat(bits);
-  };
   if (key.quant.bits == 8) {
     e.Load(d, word(0), e.vector_bytes());
-    if (CodeConstant() != 0) e.Lanewise(LaneOp::kXor, d, d, constant(CodeConstant()));
+    if (CodeConstant() == 0) return;
+    e.Lanewise(LaneOp::kXor, d, d,
+               code_constant_ ? VecSource(*code_constant_) : VecSource::Splat(CodeConstant()));
     return;
   }
   bool merge = false;
   for (const CodePacking::Piece& piece : packing.pieces) {
     if (piece.mask() == 0 || piece.step != step_in_group % packing.steps) continue;
-    e.ExtractBits(d, word(piece.word), piece.shift, constant(piece.mask()), merge);
+    std::optional<Vec> held;
+    if (code_constant_ && piece.mask() == CodeConstant()) held = *code_constant_;
+    e.ExtractBits(d, word(piece.word), piece.shift, piece.byte_mask, held, merge);
     merge = true;
   }
   if (codebook_)
-    e.LookUpBytes(d, *codebook_);
+    e.LookUpBytes(d, *codebook_, d);
   else if (key.quant.has_codebook())
-    e.LookUpBytes(d, LoadCodebook());
+    e.LookUpBytes(d, LoadCodebook(), d);
+}
+
+void TileFrame::LoadField(Vec d, int vector, int at, DType type) {
+  LoadLanes(e, d, {type, FieldOfB(vector, at, BytesOf(type)), e.lanes()}, /*as_float=*/false);
+}
+
+void TileFrame::LoadSpanScale(Vec d, int vector, int span_at) {
+  LoadField(d, vector, span_at, key.quant.scale_type);
+  if (key.quant.scale_type != QuantLayout::kExponent) return;
+  // As ScaleOfExponent: the larger of (e - 1) << 23 and (e + 1) << 21.
+  const ScopedVec normal = e.TakeVec();
+  e.Lanewise(LaneOp::kShiftLeft, normal, d, VecSource::Splat(23));
+  e.Lanewise(LaneOp::kSubI32, normal, normal, VecSource::Splat(1 << 23));
+  e.Lanewise(LaneOp::kShiftLeft, d, d, VecSource::Splat(21));
+  e.Lanewise(LaneOp::kAddI32, d, d, VecSource::Splat(1 << 21));
+  e.Lanewise(LaneOp::kMaxI32, d, d, normal);
+}
+
+void TileFrame::LoadSpanOffset(Vec d, int vector, int span_at) {
+  const QuantLayout& quant = key.quant;
+  LoadField(d, vector, span_at + quant.offsets_at(), quant.offset_type);
+  if (IsFloat(quant.offset_type)) return;
+  if (quant.bits < 8) e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat((1U << quant.bits) - 1));
+  e.Lanewise(LaneOp::kToF32, d, d, d);
+}
+
+void TileFrame::LoadBlockScale(Vec d, int vector, int span_at, int block) {
+  LoadField(d, vector, span_at + key.quant.BlockScaleAt(block), DType::kI8);
+  if (key.quant.block_scales == QuantLayout::BlockScales::kNibbles)
+    e.Lanewise(LaneOp::kAnd, d, d, VecSource::Splat(0x0F));
+}
+
+void TileFrame::LoadBlockMinimum(Vec d, int vector, int span_at, int block) {
+  LoadField(d, vector, span_at + key.quant.MinimumAt(block), DType::kU8);
+  if (key.quant.block_scales == QuantLayout::BlockScales::kNibbles)
+    e.Lanewise(LaneOp::kShiftRightLogical, d, d, VecSource::Splat(4));
 }
 
 }  // namespace kiln

@@ -43,6 +43,27 @@ class Accumulators {
   std::vector<ScopedVec> vecs_;
 };
 
+// Vectors that outlast a block of depth: in registers if there is room, and else on the stack.
+class RunningValues {
+ public:
+  RunningValues(Emitter& e, int count, bool in_registers);
+  // The accumulators themselves, row by row.
+  RunningValues(Emitter& e, const Accumulators& acc);
+
+  VecSource operator[](int index) const {
+    return registers_.empty() ? VecSource(locals_[index]) : VecSource(registers_[index]);
+  }
+  // Where to compute a new value: in its own register, or else in `spare`.
+  Vec Target(int index, Vec spare) const { return registers_.empty() ? spare : registers_[index]; }
+  void Set(int index, Vec value) const;
+
+ private:
+  Emitter& e_;
+  std::vector<ScopedVec> taken_;
+  std::vector<Vec> registers_;
+  std::vector<Address> locals_;
+};
+
 // The pointers that walk one operand's lines (rows of A, panels of B) through the depth loop. A
 // distance that the key bakes becomes an offset; one that it leaves open costs a register for each
 // line, or an addition for each step.
@@ -86,9 +107,12 @@ class TileFrame {
   // Loads the part of B that belongs to one vector of columns, as the family's instructions take
   // it. A family with two decoded parts gets the one vector that they are made from.
   void LoadB(Vec d, int vector, int step);
+  // The same, from where B is stored, whatever the key says of decoding.
+  void LoadStoredB(Vec d, int vector, int step);
   // Puts in d a vector that is made from B alone: by `decode`, or from where the strip's decoder
   // left it. `index` is its row, within this turn or block, of TileArgs::decoded.
   void Decode(Vec d, int vector, int index, absl::FunctionRef<void()> decode);
+  Address DecodedAt(int vector, int index) const;
   bool decodes() const { return key.decoding != TileKey::Decoding::kFromScratch; }
   // How many registers a recipe should leave free for LoadB, if it can.
   int SpareVecs() const;
@@ -108,6 +132,13 @@ class TileFrame {
   void HoldCodeConstants();
   void ReleaseCodeConstants();
 
+  // These load a vector of a field: a float as f32, and an integer as i32. `span_at` leads from B's
+  // pointers to the start of the span. An offset is always f32.
+  void LoadSpanScale(Vec d, int vector, int span_at);
+  void LoadSpanOffset(Vec d, int vector, int span_at);
+  void LoadBlockScale(Vec d, int vector, int span_at, int block);
+  void LoadBlockMinimum(Vec d, int vector, int span_at, int block);
+
   Emitter& e;
   const TileKey& key;
   const Accumulators& acc;
@@ -116,11 +147,11 @@ class TileFrame {
   bool starts_from_products = false;  // Step 0 sets the accumulators, instead of adding to them.
 
  private:
-  void LoadStoredB(Vec d, int vector, int step);
   void LoadCodes(Vec d, int vector, int step);
   // The mask of a whole code, or for 8-bit ones their bias. Zero if there is no need for either.
   uint32_t CodeConstant() const;
   ScopedVec LoadCodebook();
+  void LoadField(Vec d, int vector, int at, DType type);
 
   Gp decoded_;
   int block_ = 0;

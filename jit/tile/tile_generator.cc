@@ -63,7 +63,9 @@ class TileGenerator {
   }
 
  private:
-  bool InMatrixUnit() const { return key_.kernel_family().recipe == Recipe::kTileMatrix; }
+  bool InMatrixUnit() const {
+    return key_.kernel_family().recipe == Recipe::kTileMatrix && !key_.quantized();
+  }
   bool UsesSums() const { return key_.segmented || key_.epilogue.matrix_count == 0; }
 
   Address CopyToLocal(Address source) {
@@ -198,15 +200,18 @@ class TileGenerator {
   void EmitSegment() {
     TileFrame frame(e_, key_, acc_, decoded_ ? Gp{*decoded_} : Gp{});
     const std::unique_ptr<DotRecipe> recipe =
-        key_.quantized() ? NewQuantRecipe(frame) : NewDotRecipe(frame);
+        key_.quantized()
+            ? NewQuantRecipe(frame)
+            : (key_.expands() ? NewExpandingRecipe(frame, work_) : NewDotRecipe(frame));
     EmitPointers(frame);
     recipe->BeginSegment();
     if (key_.steps == TileKey::kAtRunTime) {
       e_.Load(work_, {work_, offsetof(Segment, steps)});
+      if (key_.expands()) e_.Add(work_, key_.unroll - 1);  // The recipe leaves its last turn early.
       // Quantised depths come in whole blocks. Others may come in groups until the last.
       const int group =
           key_.b_layout == TileKey::BLayout::kColumns ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
-      const int least = key_.quantized() ? key_.unroll : 1;
+      const int least = key_.quantized() || key_.expands() ? key_.unroll : 1;
       for (int steps = key_.unroll;; steps = steps > group ? group : 1) {
         EmitLoopWhileStepsLeft(frame, *recipe, steps);
         if (steps == least) break;

@@ -22,29 +22,20 @@ x86::Tmm TileOfC(int half, int panel) { return x86::tmm(2 * half + panel); }
 x86::Tmm TileOfA(int half) { return x86::tmm(4 + half); }
 x86::Tmm TileOfB(int panel) { return x86::tmm(6 + panel); }
 
-// The operand of ldtilecfg: a palette, then each register's bytes per row and rows.
-std::array<uint8_t, 64> TileConfiguration(const TileKey& key) {
-  std::array<uint8_t, 64> bytes = {1};
-  const auto shape = [&](const x86::Tmm& tile, int rows) {
-    bytes[16 + 2 * tile.id()] = kPanelStepBytes;
-    bytes[48 + tile.id()] = static_cast<uint8_t>(rows);
-  };
+TileShapes TileConfiguration(const TileKey& key) {
+  TileShapes shapes;
   for (int panel = 0; panel < key.panels(); ++panel) {
-    shape(TileOfB(panel), kTileRows);
+    shapes.Set(TileOfB(panel), kTileRows, kPanelStepBytes);
     for (int half = 0; half * kTileRows < key.rows; ++half) {
       const int rows = std::min(kTileRows, key.rows - half * kTileRows);
-      shape(TileOfA(half), rows);
-      shape(TileOfC(half, panel), rows);
+      shapes.Set(TileOfA(half), rows, kPanelStepBytes);
+      shapes.Set(TileOfC(half, panel), rows, kPanelStepBytes);
     }
   }
-  return bytes;
+  return shapes;
 }
 
-x86::Mem Rows(Address first, Gp stride) {
-  x86::Mem rows = X86Emitter::At(first);
-  asmjit_compat::SetIndex(rows, x86::gpq(stride.id));
-  return rows;
-}
+constexpr auto Rows = X86Emitter::Rows;
 
 class AmxUnit final : public MatrixUnit {
  public:

@@ -3,12 +3,23 @@
 
 #include <asmjit/x86.h>
 
+#include <array>
 #include <optional>
 #include <vector>
 
 #include "kiln/jit/emit/asmjit_emitter.h"
 
 namespace kiln {
+
+// The operand of ldtilecfg: a palette, then each register's bytes per row and rows.
+struct TileShapes {
+  void Set(const asmjit::x86::Tmm& tile, int rows, int row_bytes) {
+    bytes[16 + 2 * tile.id()] = static_cast<uint8_t>(row_bytes);
+    bytes[48 + tile.id()] = static_cast<uint8_t>(rows);
+  }
+
+  std::array<uint8_t, 64> bytes = {1};
+};
 
 // AVX2 on sixteen ymm registers, or AVX-512 on thirty-two zmm, under the System V ABI. rax and k7
 // are the emitter's own scratch.
@@ -44,12 +55,13 @@ class X86Emitter final : public AsmjitEmitter {
   void Widen(Vec d, DType type) override;
   void LoadWidened(Vec d, Address source, DType type) override;
   void Narrow(Vec d, DType type) override;
-  void ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) override;
+  void ExtractBits(Vec d, Address source, int shift, uint8_t mask, std::optional<Vec> held,
+                   bool merge) override;
   void SumPairs(Vec d, Vec source, DType type) override;
   void Reduce(LaneOp op, Vec d) override;
   void Zip(Vec d, Vec a, Vec b, int unit_bytes, bool high) override;
   void ShuffleBytes(Vec d, VecSource indices) override;
-  void LookUpBytes(Vec d, Vec table) override;
+  void LookUpBytes(Vec d, Vec table, Vec indices) override;
   void PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) override;
 
   void LoadSplats(Vec d, Address source, int words) override;
@@ -58,16 +70,23 @@ class X86Emitter final : public AsmjitEmitter {
   void AddPairProducts(Vec d, Vec a, Vec b) override;
   std::unique_ptr<DotRecipe> NewOwnRecipe(Recipe recipe, TileFrame& frame) override;
   std::unique_ptr<MatrixUnit> NewMatrixUnit() override;
+  std::unique_ptr<BlockDots> NewBlockDots(TileFrame& frame) override;
 
   // For the recipes that are particular to x86.
   asmjit::x86::Assembler& assembler() { return as_; }
   asmjit::x86::Vec Whole(Vec vec) const { return Part(vec, vector_bytes()); }
-  // The function's entry loads this operand of ldtilecfg, and its exit restores the caller's.
-  void ConfigureTiles(absl::Span<const uint8_t> bytes) { tile_configuration_ = NewTable(bytes); }
+  // The function's entry loads these, and its exit restores the caller's.
+  void ConfigureTiles(const TileShapes& shapes) { tile_configuration_ = NewTable(shapes.bytes); }
   asmjit::Operand OperandOf(const VecSource& source);
   static asmjit::x86::Mem At(Address address) {
     return asmjit::x86::ptr(asmjit::x86::gpq(address.base.id),
                             static_cast<int32_t>(address.offset));
+  }
+  // The rows of a tile.
+  static asmjit::x86::Mem Rows(Address first, Gp stride) {
+    asmjit::x86::Mem rows = At(first);
+    rows.setIndex(asmjit::x86::gpq(stride.id));
+    return rows;
   }
 
  private:

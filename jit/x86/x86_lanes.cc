@@ -151,19 +151,21 @@ void X86Emitter::Narrow(Vec d, DType type) {
 
 // The load is folded into the first operation where that has a form for it, and AVX-512 masks and
 // merges in one instruction.
-void X86Emitter::ExtractBits(Vec d, Address source, int shift, VecSource mask, bool merge) {
-  if (shift == 0 && !merge && mask.kind == VecSource::Kind::kRegister) {
-    Lanewise(LaneOp::kAnd, d, mask.vec, source);
+void X86Emitter::ExtractBits(Vec d, Address source, int shift, uint8_t mask,
+                             std::optional<Vec> held, bool merge) {
+  if (shift == 0 && !merge && held) {
+    Lanewise(LaneOp::kAnd, d, *held, source);
   } else if (shift == 0 || !avx512_) {
-    Emitter::ExtractBits(d, source, shift, mask, merge);
+    Emitter::ExtractBits(d, source, shift, mask, held, merge);
   } else if (merge) {
     constexpr int kFirstOrBothOthers = 0xF8;
     const ScopedVec part = TakeVec();
     as_.vpsrld(Whole(part), At(source), shift);
-    as_.emit(Inst::kIdVpternlogd, Whole(d), Whole(part), OperandOf(mask), kFirstOrBothOthers);
+    as_.emit(Inst::kIdVpternlogd, Whole(d), Whole(part), OperandOf(ByteMask(mask, held)),
+             kFirstOrBothOthers);
   } else {
     as_.vpsrld(Whole(d), At(source), shift);
-    Lanewise(LaneOp::kAnd, d, d, mask);
+    Lanewise(LaneOp::kAnd, d, d, ByteMask(mask, held));
   }
 }
 
@@ -211,7 +213,9 @@ void X86Emitter::ShuffleBytes(Vec d, VecSource indices) {
   as_.emit(Inst::kIdVpshufb, Whole(d), Whole(d), OperandOf(indices));
 }
 
-void X86Emitter::LookUpBytes(Vec d, Vec table) { as_.vpshufb(Whole(d), Whole(table), Whole(d)); }
+void X86Emitter::LookUpBytes(Vec d, Vec table, Vec indices) {
+  as_.vpshufb(Whole(d), Whole(table), Whole(indices));
+}
 
 // If every slice is shuffled alike, that needs no indices, and is faster on most cores.
 void X86Emitter::PermuteLanes(Vec d, VecSource source, absl::Span<const uint8_t> lanes) {

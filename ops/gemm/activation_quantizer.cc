@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "kiln/core/base/status_macros.h"
 
@@ -30,12 +31,37 @@ void QuantizeContiguousRows(const StridedLines& rows, const ActivationLayout& la
     QuantizePortably(key, args);
 }
 
+// From rows that are quantised already, whose layout differs only in that its codes are signed.
+void CopyWithUnsignedCodes(const PackedView& source, Range rows, Range depth,
+                           const ActivationLayout& layout, PanelTarget target) {
+  using Sixteen = uint8_t __attribute__((vector_size(16)));
+  const int64_t bytes = layout.RowBytes(depth.size());
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    std::byte* const out = target.data + row * target.panel_bytes;
+    const std::byte* const in =
+        source.data + (rows.begin + row) * source.panel_bytes + layout.RowBytes(depth.begin);
+    std::memcpy(out, in, bytes);
+    for (int64_t block = 0; block < bytes; block += layout.block_bytes()) {
+      for (int64_t at = block; at < block + layout.block_depth; at += sizeof(Sixteen)) {
+        Sixteen codes;
+        std::memcpy(&codes, in + at, sizeof(codes));
+        codes ^= 0x80;
+        std::memcpy(out + at, &codes, sizeof(codes));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 absl::Status QuantizeRows(const GemmOperand& a, Range rows, Range depth,
                           const ActivationLayout& layout, PanelTarget target,
                           KernelProvider& kernels) {
   if (depth.empty()) return absl::OkStatus();
+  if (a.kind == InputKind::kQuantized) {
+    CopyWithUnsignedCodes(a.Packed(), rows, depth, layout, target);
+    return absl::OkStatus();
+  }
   if (a.kind == InputKind::kStrided && IsFloat(a.dtype) && a.depth_stride == 1) {
     QuantizeContiguousRows(a.Segment(rows, depth), layout, target, kernels);
     return absl::OkStatus();

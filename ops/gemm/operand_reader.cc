@@ -93,7 +93,9 @@ class PackingReader final : public OperandReader {
 
 class QuantizingReader final : public OperandReader {
   ScratchSize Scratch(const OperandShape& /*operand*/, const Block& largest) const override {
-    const int64_t row_bytes = Staggered(largest.tile.BytesOfA(largest.depth.size()));
+    const int64_t row_bytes = largest.tile.a_row_bytes != TileKey::kAtRunTime
+                                  ? largest.tile.a_row_bytes
+                                  : Staggered(largest.tile.BytesOfA(largest.depth.size()));
     return {row_bytes, largest.lines.size() * row_bytes};
   }
 

@@ -35,7 +35,7 @@ ScratchLayout::ScratchLayout(const Problem& problem, const Schedule& schedule) {
                  .Scratch(problem.rhs, {cols, depth, schedule.rhs_format, tile});
   rhs.offset = reserve(rhs.size.bytes);
   if (tile.decoding == TileKey::Decoding::kFromScratch)
-    decoded = reserve(tile.DecodedBytes(RoundUp(depth.size(), tile.quant.span_depth())));
+    decoded = reserve(tile.DecodedCapacity(depth.size()));
 
   sums_outlive_call = problem.depth > schedule.depth_block;
   const int64_t sums_bytes = sums_outlive_call ? schedule.block_rows * schedule.block_cols * 4

@@ -14,6 +14,13 @@ Segment PartOfOneChain(const TileKey& tile, Range depth, int64_t total_depth) {
           .flags = resume | end | Segment::kLast};
 }
 
+// For weights that the kernel expands. It needs a span's header, even to start in its middle.
+void PlaceInSpan(const TileKey& tile, int64_t k, Segment& segment) {
+  const int64_t into_span = k % tile.quant.span_depth();
+  segment.b_offset = tile.BytesOfB(k - into_span);
+  if (into_span != 0) segment.flags |= Segment::kMidSpan;
+}
+
 }  // namespace
 
 int64_t MostSegments(const TileKey& tile, int64_t block_depth) {
@@ -45,6 +52,7 @@ void ListSegments(const TileKey& tile, Range depth, int64_t total_depth, const F
       *next++ = {a_offset + ((k - stretch.begin) >> group_shift) * lhs.step_bytes,
                  ((k - depth.begin) >> group_shift) * rhs.step_bytes,
                  ((end - k - 1) >> group_shift) + 1, 0};
+      if (tile.expands()) PlaceInSpan(tile, k - depth.begin, next[-1]);
     }
   };
   if (lhs.locator != nullptr)

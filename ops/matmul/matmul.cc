@@ -68,7 +68,9 @@ absl::Status CheckQuantizedInputs(const Engine& engine, const GemmCall& product)
   if (product.lhs.kind != InputKind::kQuantized) return absl::OkStatus();
   if (TraitsOf(product.kind).quantized &&
       ActivationsOf(product.lhs) ==
-          ActivationsFor(engine.Family(product.kind), product.rhs.packed->quant))
+          ActivationsFor(
+              engine.Family(product.kind).ForBlocks(product.rhs.packed->quant, /*rows=*/1),
+              product.rhs.packed->quant))
     return absl::OkStatus();
   return product.Invalid(
       "A was quantised for other weights, another ISA or other options. Wrap it with this context "

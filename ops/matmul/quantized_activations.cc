@@ -21,7 +21,7 @@ absl::Status InvalidActivations(absl::string_view message) {
 }
 
 const KernelFamily& FamilyFor(const Context& context, const QuantLayout& weights) {
-  return EngineOf(context).Family(KindOfQuantized(weights));
+  return EngineOf(context).Family(KindOfQuantized(weights)).ForBlocks(weights, /*rows=*/1);
 }
 
 // Without data.

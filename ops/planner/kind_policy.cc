@@ -1,6 +1,7 @@
 #include "kiln/ops/planner/kind_policy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 namespace kiln {
@@ -115,14 +116,16 @@ class QuantizedPolicy final : public KindPolicy {
  public:
   void ChooseAccess(Draft& draft) const override {
     Schedule& s = draft.schedule;
-    s.lhs = draft.problem.lhs.form == OperandForm::kQuantizedRows ? Access::kQuantizedRows
-                                                                  : Access::kQuantizing;
+    const bool in_place =
+        draft.problem.lhs.form == OperandForm::kQuantizedRows && !UsesTiles(draft);
+    s.lhs = in_place ? Access::kQuantizedRows : Access::kQuantizing;
     s.rhs = Access::kQuantizedWeights;
     s.tile.b_layout = BLayout::kQuantized;
     s.tile.quant = draft.problem.rhs.quant;
   }
 
   int64_t DepthLimit(const Draft& draft) const override {
+    if (UsesTiles(draft)) return kMostTileDepth;
     return draft.task_rows <= draft.schedule.tile.rows ? draft.core.lone_tile_depth
                                                        : draft.core.quantized_depth;
   }
@@ -134,15 +137,40 @@ class QuantizedPolicy final : public KindPolicy {
     tile.segmented = tile.suspends = true;
     tile.unroll = QuantizedUnroll(tile.quant);
     int64_t& depth_block = draft.schedule.depth_block;
+    if (UsesTiles(draft)) FixRowDistance(draft);
     if (depth_block < draft.k) depth_block = RoundUp(depth_block, tile.quant.span_depth());
     if (RepaysDecodingEarly(draft)) tile.decoding = TileKey::Decoding::kFromScratch;
   }
 
  private:
+  // A chunk of A and a decoded strip then stay in L2.
+  static constexpr int64_t kMostTileDepth = 4096;
+  // The distance between longer rows would not fit the key.
+  static constexpr int64_t kMostSharedTileDepth = 16384;
+
+  static bool UsesTiles(const Draft& draft) { return draft.family.recipe == Recipe::kTileMatrix; }
+
+  // AMX has too many rows for a pointer to each. Few distances are used, so that keys stay few, and
+  // each is an odd number of cache lines.
+  static void FixRowDistance(Draft& draft) {
+    Schedule& s = draft.schedule;
+    s.depth_block = std::min(s.depth_block, kMostTileDepth);
+    if (draft.k > kMostSharedTileDepth) s.shared_lhs = false;
+    const int64_t held = s.shared_lhs ? draft.k : s.depth_block;
+    const auto depth = std::bit_ceil<uint64_t>(std::max<int64_t>(held, kLongestSpan));
+    const int64_t bytes = s.tile.BytesOfA(static_cast<int64_t>(depth)) +
+                          int64_t{kBlocksAhead} * s.tile.activations().block_bytes();
+    s.tile.a_row_bytes =
+        static_cast<int16_t>((CeilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes);
+  }
+
   // Codes that come in pieces, or through a codebook, are worth decoding once for only two tiles of
   // rows. Measured on Zen 5 with AVX2, at 8 to 24 rows: 1.03x to 1.3x. With AVX-512 it loses.
   static bool RepaysDecodingEarly(const Draft& draft) {
     const TileKey& tile = draft.schedule.tile;
+    // The families with matrix instructions are chosen only where it does.
+    if (UsesTiles(draft) || draft.family.recipe == Recipe::kByteMatrix)
+      return draft.tuning.decode_once == 0;
     return (tile.quant.has_codebook() || tile.quant.shared_words() > 1) && draft.m > tile.rows &&
            draft.family.lanes < kPanelWidth && draft.tuning.decode_once == 0 &&
            tile.CanDecodeOnce();
@@ -179,7 +207,56 @@ void FixDistances(Draft& draft) {
   if (tile.b_layout == BLayout::kColumns) tile.b_step_bytes = sizeof(float);
 }
 
+// A few rows of floats times prepacked integer weights, which the microkernel expands itself.
+class ExpandingPolicy final : public KindPolicy {
+ public:
+  static bool Serves(const Draft& draft) {
+    const OperandShape& lhs = draft.problem.lhs;
+    const OperandShape& rhs = draft.problem.rhs;
+    PanelFormat bytes = FormatOfWeights(ProductKind::kInt8, rhs.dtype);
+    bytes.sums = false;
+    const bool integers = rhs.form == OperandForm::kQuantizedWeights ||
+                          (rhs.panels.width == kPanelWidth && rhs.panels.Serve(bytes));
+    return draft.problem.kind == ProductKind::kF32 && integers && draft.k > 0 &&
+           !lhs.has_locator() && lhs.form != OperandForm::kPanels &&
+           draft.m <= kMostTiles * draft.family.MostExpandingRows(draft.family.panels);
+  }
+
+  void ChooseAccess(Draft& draft) const override {
+    const OperandShape& rhs = draft.problem.rhs;
+    Schedule& s = draft.schedule;
+    kF32Policy.ChooseAccess(draft);
+    s.rhs = Access::kQuantizedWeights;
+    s.tile.b_layout = BLayout::kExpanded;
+    s.tile.quant = rhs.quant;
+    if (rhs.quant.empty()) s.tile.b_stored = rhs.panels.shift != 0 ? DType::kU8 : DType::kI8;
+  }
+
+  int64_t DepthLimit(const Draft& draft) const override { return draft.core.lone_tile_depth; }
+
+  void ChooseDepthLoop(Draft& draft) const override {
+    TileKey& tile = draft.schedule.tile;
+    FixDistances(draft);
+    tile.b_panel_bytes = TileKey::kAtRunTime;
+    tile.b_step_bytes = kPanelStepBytes;
+    tile.segmented = true;
+    tile.unroll = ExpandedUnroll(tile.quant);
+    int64_t& depth_block = draft.schedule.depth_block;
+    if (depth_block < draft.k) depth_block = RoundUp(depth_block, tile.quant.span_depth());
+  }
+
+ private:
+  // Each tile expands the weights again. Past this many, expanding them into scratch is faster.
+  static constexpr int kMostTiles = 4;
+};
+
+constexpr ExpandingPolicy kExpandingPolicy;
+
 }  // namespace
+
+const KindPolicy& KindPolicy::For(const Draft& draft) {
+  return ExpandingPolicy::Serves(draft) ? kExpandingPolicy : Of(draft.problem.kind);
+}
 
 const KindPolicy& KindPolicy::Of(ProductKind kind) {
   switch (kind) {

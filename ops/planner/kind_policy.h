@@ -11,6 +11,8 @@ namespace kiln {
 class KindPolicy {
  public:
   static const KindPolicy& Of(ProductKind kind);
+  // That of the draft's kind, or one for a special case of it.
+  static const KindPolicy& For(const Draft& draft);
 
   // How each operand is read: the accesses, the formats, and how the tile finds them stored.
   virtual void ChooseAccess(Draft& draft) const = 0;

@@ -66,7 +66,16 @@ int PanelsForRegime(const Draft& draft) {
                                     : FastestPanels(draft, kMaxTilePanels);
 }
 
+// Four vectors hide the latency of one row's sums. Fewer leave room for more rows to share the work
+// of expanding.
+int64_t PanelsForExpanding(const Draft& draft) {
+  const int panels = 4 * draft.family.lanes / kPanelWidth;
+  return draft.m <= draft.family.MostExpandingRows(panels) ? panels : std::max(1, panels / 2);
+}
+
 int64_t PanelsOfTile(const Draft& draft) {
+  if (draft.schedule.tile.expands())
+    return std::min(PanelsForExpanding(draft), CeilDiv(draft.n, kPanelWidth));
   const bool one_panel = draft.schedule.tile.b_layout == TileKey::BLayout::kColumns;
   return std::min<int64_t>({TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft)),
                             one_panel ? 1 : draft.family.most_panels(),
@@ -76,7 +85,9 @@ int64_t PanelsOfTile(const Draft& draft) {
 void SetTile(Draft& draft, int64_t panels) {
   const OperandShape& lhs = draft.problem.lhs;
   Schedule& s = draft.schedule;
-  const int64_t max_rows = draft.family.max_rows[panels - 1];
+  const int64_t max_rows = s.tile.expands()
+                               ? draft.family.MostExpandingRows(static_cast<int>(panels))
+                               : draft.family.max_rows[panels - 1];
   s.tile.cols = std::min(draft.n, panels * kPanelWidth);
   s.tile.rows =
       draft.lhs_panel_rows() > 1
@@ -113,8 +124,13 @@ void ChooseDecoding(Draft& draft) {
   if (!tile.CanDecodeOnce() || draft.tuning.decode_once < 0) return;
   // With 512-bit vectors, reading more from L2 costs as much as unpacking nibbles does.
   const bool costly = family.decoded_parts() > 1 || family.lanes < kPanelWidth;
+  // More than nibbles take enough of Intel's two 512-bit ports to be worth it, by llvm-mca. On Zen
+  // 5 it breaks even from about four times as many tiles.
+  const bool intricate =
+      tile.quant.has_codebook() || tile.quant.has_block_scales() || tile.quant.shared_words() > 1;
+  const int64_t least_tiles = draft.core.tiles_worth_decoding * (costly ? 1 : 4);
   if (draft.tuning.decode_once > 0 ||
-      (costly && draft.task_rows > draft.core.tiles_worth_decoding * tile.rows))
+      ((costly || intricate) && draft.task_rows > least_tiles * tile.rows))
     tile.decoding = Decoding::kFromScratch;
 }
 
@@ -177,7 +193,7 @@ void ChooseOrderOfTiles(Draft& draft, const KindPolicy& policy) {
 }
 
 void Complete(Draft& draft) {
-  const KindPolicy& policy = KindPolicy::Of(draft.problem.kind);
+  const KindPolicy& policy = KindPolicy::For(draft);
   TileKey& tile = draft.schedule.tile;
   tile.family = IndexOf(draft.family);
   tile.epilogue = draft.problem.epilogue;
@@ -200,7 +216,9 @@ void Complete(Draft& draft) {
 
 Schedule ChooseSchedule(const Problem& problem, const KernelFamily& family, const CpuFacts& cpu,
                         Workers workers, const Tuning& tuning) {
-  Draft direct = {problem, family.ForDepth(problem.depth), cpu, workers, tuning};
+  const KernelFamily& suited =
+      family.ForDepth(problem.depth).ForBlocks(problem.rhs.quant, problem.lhs.lines);
+  Draft direct = {problem, suited, cpu, workers, tuning};
   Complete(direct);
   if (tuning.transpose < 0 || !KindPolicy::Of(problem.kind).MayTranspose(problem))
     return direct.schedule;

@@ -1,5 +1,6 @@
 #include "kiln/storage/input/gemm_operand.h"
 
+#include "kiln/core/kernel/kernel_family.h"
 #include "kiln/storage/packed/panel_extractor.h"
 #include "kiln/storage/quant/expansion.h"
 
@@ -30,11 +31,16 @@ PackedView GemmOperand::Packed() const {
 absl::Status GemmOperand::Fill(const PanelRequest& request) const {
   if (kind == InputKind::kPacked) {
     const PackedView view = Packed();
-    if (view.quant.empty() || request.format != view.format ||
-        request.lines.begin % kPanelWidth != 0 || request.depth.begin % kMaxBlockDepth != 0)
+    const bool expands =
+        view.quant.empty()
+            ? HoldsInt8Weights(view) && request.format == FormatOfFloatWeights(DType::kF32)
+            : request.format == view.format;
+    if (!expands || request.lines.begin % kPanelWidth != 0 ||
+        request.depth.begin % kMaxBlockDepth != 0)
       return PanelExtractor(view).Fill(request);
     const int64_t first = request.lines.begin / kPanelWidth;
-    ExpandBlocks(view, {first, first + request.panels()}, request.depth, request.target);
+    (view.quant.empty() ? ExpandBytes : ExpandBlocks)(view, {first, first + request.panels()},
+                                                      request.depth, request.target);
     return absl::OkStatus();
   }
   if (kind == InputKind::kStrided) {

@@ -11,6 +11,10 @@ namespace kiln {
 // must start at a block.
 void ExpandBlocks(const PackedView& packed, Range panels, Range depth, PanelTarget target);
 
+// The same for panels in the format of int8 weights. The depth must start at a multiple of four.
+bool HoldsInt8Weights(const PackedView& packed);
+void ExpandBytes(const PackedView& packed, Range panels, Range depth, PanelTarget target);
+
 // Dequantises any lines and depths, unchecked. Row 0 of `values` is the first of `lines`.
 void UnpackQuantized(const PackedView& packed, Range lines, Range depth, const MutableView& values);
 

@@ -28,6 +28,14 @@ ARM_PACKAGES = [
 TIMEOUT_SECONDS = 900
 CHECK = "check"  # Stands for `kiln check` among the test programs.
 PROGRAMS = ("core_test", "jit_test", "storage_test", "ops_test", CHECK)
+# The kernels for block-quantised weights multiply unsigned bytes, so they get the full range.
+BOCHS_AMX_TESTS = (
+    "SevenBit*",
+    "*/narrow_amx",
+    "*/byte_amx",
+    "*QuantKernelTest.Extreme*",
+    "*QuantKernelTest.ManyRows*",
+)
 
 
 @dataclass(frozen=True)
@@ -65,14 +73,13 @@ class Run:
 
     @property
     def seven_bit(self) -> bool:
-        """Bochs's AMX takes every byte as unsigned, so there operands must stay in 0..127."""
+        """Bochs's AMX takes every byte as unsigned, so there int8 operands must stay in 0..127."""
         return self.cpu.isa == "amx" and not self.native
 
     def gtest_filter(self) -> str:
         """A test that runs once for each ISA or kernel family has a name that ends in the ISA's."""
-        wanted, _, unwanted = (self.pattern or ("SevenBit*" if self.seven_bit else "*")).partition(
-            "-"
-        )
+        default = ":".join(BOCHS_AMX_TESTS) if self.seven_bit else "*"
+        wanted, _, unwanted = (self.pattern or default).partition("-")
         others = {cpu.isa for cpu in CPUS} - {self.cpu.isa, *self.cpu.also}
         left_out = [f"*{separator}{isa}" for isa in sorted(others) for separator in "/_"]
         if "Native" not in wanted:
@@ -210,8 +217,8 @@ def test_cpu(run: Run, digests: Mapping[bool, str], verbose: bool) -> bool:
     )
     if run.seven_bit:
         lines.append(
-            "       SKIPPED on amx: all full-range 8-bit operands, which Bochs multiplies wrongly. "
-            "Only the seven-bit list ran."
+            "       SKIPPED on amx: full-range operands of int8 products, which Bochs multiplies "
+            "wrongly. Those ran only in 0..127."
         )
     print("\n".join([*lines, *faults, ""]), end="", flush=True)
     return not faults

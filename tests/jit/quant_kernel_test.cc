@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "kiln/bench/check/reference.h"
+#include "kiln/ops/matmul/quantized_activations.h"
 #include "kiln/storage/quant/column_span.h"
 #include "kiln/tests/support/block_formats.h"
 #include "kiln/tests/support/fixtures.h"
@@ -17,12 +19,13 @@ class QuantKernelTest : public IsaTest {
  protected:
   // The columns take each pairing of extreme codes, block scales and span scales.
   PackedWeights ExtremeWeights(const WeightFormat& format, int64_t k) {
-    constexpr int kColumns = 4 * 2 * 5;
+    constexpr int kColumns = 4 * 2 * 6;
     const QuantLayout layout = QuantLayoutOf(format);
     const bool nibbles = layout.block_scales == QuantLayout::BlockScales::kNibbles;
-    const std::array<double, 5> scales = layout.scale_type == QuantLayout::kExponent
-                                             ? std::array<double, 5>{128, 0, 1, 2, 255}
-                                             : std::array<double, 5>{1, 65504, -65504, 0x1p-24, 0};
+    const std::array<double, 6> scales =
+        layout.scale_type == QuantLayout::kExponent
+            ? std::array<double, 6>{128, 0, 1, 2, 255, 254}
+            : std::array<double, 6>{1, 65504, -65504, 0x1p-24, 0, INFINITY};
     const auto [lowest, highest] =
         std::ranges::minmax(AllCodes(layout), {}, [&](int code) { return LevelOf(layout, code); });
     const int64_t bytes = ValueOf(PackedWeightsBytes(format, kColumns, k));
@@ -92,7 +95,69 @@ TEST_P(QuantKernelTest, EveryCodeIsTakenFromItsOwnPlace) {
   for (const WeightFormat& format : EachBlockFormat()) {
     const PackedWeights w = ValueOf(PackWeights(context_, source, format));
     for (const int64_t m : kQuantRowCounts) ExpectTheReference(Random(DType::kF32, {m, 512}), w);
-    ExpectTheReference(Random(DType::kF32, {2, 512}), w, /*quantize=*/false);
+    for (const int64_t m : {1, 2})
+      ExpectTheReference(Random(DType::kF32, {m, 512}), w, /*quantize=*/false);
+  }
+}
+
+// AMX reads other codes than those that a caller quantises for every number of rows.
+TEST_P(QuantKernelTest, ManyRowsUseTheBestFamilyEvenIfTheyAreQuantisedAlready) {
+  constexpr int64_t kRows = 13;
+  constexpr int64_t kDepth = 512;
+  const TensorView a = Random(DType::kF32, {kRows, kDepth});
+  const TensorView source = Random(DType::kF32, {kDepth, 5});
+  for (const WeightFormat& format : EachBlockFormat()) {
+    SCOPED_TRACE(format.ToString());
+    const PackedWeights w = ValueOf(PackWeights(context_, source, format));
+    std::vector<std::byte> memory(
+        ValueOf(QuantizedActivations::Bytes(context_, format, kRows, kDepth)));
+    const QuantizedActivations rows = ValueOf(
+        QuantizedActivations::Wrap(context_, format, kRows, kDepth, absl::MakeSpan(memory)));
+    ASSERT_THAT(rows.Quantize(context_, a), IsOk());
+    const MutableView c = Make(DType::kF32, {kRows, w.n()});
+    const MutableView expected = Make(DType::kF32, {kRows, w.n()});
+    ASSERT_THAT(MatMul(context_, rows, w, c), IsOk());
+    ReferenceMatMul(a, w, expected, {});
+    EXPECT_TRUE(Holds(c, Elements(expected)));
+
+    const QuantLayout layout = QuantLayoutOf(format);
+    const KernelFamily& best = EngineOf(context_).Family(KindOfQuantized(layout));
+    if (best.isa == Isa::kAmx && layout.block_depth == 16) continue;
+    const MatMulPlan plan = ValueOf(PlanMatMul(context_, w));
+    EXPECT_THAT(plan.Describe(kRows), testing::HasSubstr(best.name));
+  }
+}
+
+// The depth ends in the middle of a word, of a block and of the second run of a span.
+TEST_P(QuantKernelTest, AFewFloatRowsExpandIntegerWeightsInTheKernel) {
+  constexpr int64_t kDepth = 301;
+  const MatMulOptions options = {.quantization = {.quantize_activations = false}};
+  const auto expect_expanded = [&](const PackedWeights& w) {
+    const TensorView a = Make(DType::kF32, {1, kDepth});
+    const MutableView c = Make(DType::kF32, {1, w.n()});
+    EXPECT_THAT(ValueOf(DescribeMatMul(context_, a, w, c, options)).summary,
+                testing::HasSubstr(" expanded -> "));
+  };
+  const TensorView floats = Random(DType::kF32, {kDepth, 19});
+  for (const WeightFormat& format : EachBlockFormat()) {
+    if (!IsNBits(format.type)) continue;
+    const PackedWeights w = ValueOf(PackWeights(context_, floats, format));
+    expect_expanded(w);
+    for (const int64_t m : {1, 7})
+      ExpectTheReference(Random(DType::kF32, {m, kDepth}), w, /*quantize=*/false);
+  }
+  for (const DType type : {DType::kI8, DType::kU8}) {
+    const TensorView integers = Random(type, {kDepth, 69});
+    const PackedWeights w = ValueOf(PackWeights(context_, integers));
+    expect_expanded(w);
+    for (const int64_t m : {1, 7, 41}) {  // The last expands them into scratch instead.
+      const TensorView a = Random(DType::kF32, {m, kDepth});
+      const MutableView c = Make(DType::kF32, {m, w.n()});
+      const MutableView expected = Make(DType::kF32, {m, w.n()});
+      ASSERT_THAT(MatMul(context_, a, w, c, options), IsOk());
+      ReferenceMatMul(a, integers, expected, options);
+      EXPECT_TRUE(Holds(c, Elements(expected))) << DTypeName(type) << " m=" << m;
+    }
   }
 }
 

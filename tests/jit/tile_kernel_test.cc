@@ -29,6 +29,11 @@ namespace {
 void RunGuardedProblems(ProductKind kind, const Context& context, int count, int64_t max_work,
                         bool seven_bit = false) {
   std::deque<GuardedBuffer> memory;
+  const KernelFamily& family = EngineOf(context).Family(kind);
+  SeededProblem drawn = {kind, max_work, seven_bit};
+  // A family with matrix instructions leaves fewer rows to a lesser one.
+  while (&family.ForBlocks(QuantLayout(), drawn.least_rows) != &family) ++drawn.least_rows;
+  drawn.max_work /= drawn.least_rows > 1 ? 4 : 1;
   int problem = 0;
   SeededValues random(/*seed=*/max_work, [&](int64_t bytes) {
     return memory
@@ -37,8 +42,7 @@ void RunGuardedProblems(ProductKind kind, const Context& context, int count, int
         .data();
   });
   for (; problem < count; ++problem) {
-    ASSERT_THAT((SeededProblem{kind, max_work, seven_bit}.Run(random, context).status), IsOk())
-        << "problem " << problem;
+    ASSERT_THAT(drawn.Run(random, context).status, IsOk()) << "problem " << problem;
     memory.clear();
   }
   EXPECT_EQ(context.cache_stats().failures, 0);
@@ -111,7 +115,7 @@ TEST_P(TileKernelTest, CompiledInCodeGivesTheSameBitsPastTheReserve) {
   RunWithTheReserveSpent(GetParam()->kind, GetParam()->isa);
 }
 
-// All that emulated AMX can run, since it takes every byte as unsigned.
+// All that emulated AMX can run of int8 products, since it takes every byte as unsigned.
 TEST(SevenBitTest, AmxMatchesTheReferenceAndStaysInBounds) {
   if (!EngineOf(Context::Default()).isa().usable.Has(Isa::kAmx))
     GTEST_SKIP() << "this CPU lacks AMX; ./dev test-emulated amx runs it";
@@ -162,8 +166,10 @@ TEST(SevenBitTest, AmxLeavesTheHostsTileConfigurationAsItWas) {
   std::deque<std::vector<std::byte>> operands;
   SeededValues random(/*seed=*/1,
                       [&](int64_t bytes) { return operands.emplace_back(bytes).data(); });
-  for (const ProductKind kind : {ProductKind::kInt8, ProductKind::kFastBF16}) {
-    const SeededProblem problem = {kind, 40000, /*seven_bit=*/true, invoke};
+  for (const ProductKind kind :
+       {ProductKind::kInt8, ProductKind::kFastBF16, ProductKind::kNarrowBlocks}) {
+    const SeededProblem problem = {
+        .kind = kind, .max_work = 40000, .seven_bit = true, .invoke = invoke, .least_rows = 16};
     for (int i = 0; i < 6; ++i) EXPECT_THAT(problem.Run(random, context).status, IsOk());
   }
 }
@@ -206,6 +212,9 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
   for (const DType stored : {DType::kF16, DType::kBF16}) {
     if (kind == ProductKind::kF32) keys.emplace_back(key).b_stored = stored;
   }
+  // As the planner has it, since AMX's rows are too many for a pointer each.
+  if (TraitsOf(kind).quantized && key.kernel_family().recipe == Recipe::kTileMatrix)
+    key.a_row_bytes = 4160;
   for (const WeightFormat& format : EachBlockFormat()) {
     key.quant = QuantLayoutOf(format);
     key.b_layout = TileKey::BLayout::kQuantized;
@@ -216,11 +225,29 @@ std::vector<TileKey> WithEachKindOfWeights(TileKey key) {
   const bool decodes = TraitsOf(kind).quantized || key.kernel_family().decoded_parts() > 1;
   for (size_t i = keys.size(); decodes && key.panels() == key.kernel_family().panels && i-- > 0;) {
     key = keys[i];
-    if (key.quant.span_blocks > 1) key.rows = std::min(int{key.rows}, 9 - key.panels());
+    while (!key.CanDecodeOnce() && key.rows + key.panels() > 9) --key.rows;
     keys.emplace_back(key).decoding = TileKey::Decoding::kFromScratch;
     key.rows = 0;
     key.epilogue = {};
     keys.emplace_back(key).decoding = TileKey::Decoding::kToScratch;
+  }
+  return keys;
+}
+
+// The tallest tile of each width that expands integer weights.
+std::vector<TileKey> WithExpandedWeights(TileKey key) {
+  const KernelFamily& family = key.kernel_family();
+  if (family.kind != ProductKind::kF32 || key.panels() * kPanelWidth > 4 * family.lanes) return {};
+  key.rows = family.MostExpandingRows(key.panels());
+  key.gathered = false;
+  key.b_layout = TileKey::BLayout::kExpanded;
+  key.unroll = ExpandedUnroll(key.quant);
+  std::vector<TileKey> keys;
+  for (const DType values : {DType::kI8, DType::kU8}) keys.emplace_back(key).b_stored = values;
+  for (const WeightFormat& format : EachBlockFormat()) {
+    key.quant = QuantLayoutOf(format);
+    key.unroll = ExpandedUnroll(key.quant);
+    keys.push_back(key);
   }
   return keys;
 }
@@ -261,6 +288,8 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
       add(EpilogueOp::kGelu, 0);
       add(EpilogueOp::kTanh, 0);
       for (const TileKey& variant : WithEachKindOfWeights(key))
+        EXPECT_THAT(GenerateTile(variant).status(), IsOk()) << variant.ToString();
+      for (const TileKey& variant : WithExpandedWeights(key))
         EXPECT_THAT(GenerateTile(variant).status(), IsOk()) << variant.ToString();
     }
   }

@@ -224,5 +224,32 @@ TEST(PlannerTest, AnyTuningOnAnyCpuGivesAScheduleThatTheLoopNestCanRun) {
   }
 }
 
+TEST(PlannerTest, MatrixInstructionsTakeOnlyTheBlockProductsThatGain) {
+  const auto family = [](const CpuFacts& cpu, int64_t m, WeightType type) {
+    return PlanOn(cpu, QuantizedProblem(m, 4096, 4096, type)).tile.kernel_family().name;
+  };
+  const CpuFacts graviton = MadeUpCpu(Isa::kI8mm, 64, 1024);
+  EXPECT_STREQ(family(AmxServer(), 128, WeightType::kQ4_0), "narrow-amx");
+  EXPECT_STREQ(family(AmxServer(), 128, WeightType::kQ8_0), "byte-amx");
+  EXPECT_STREQ(family(AmxServer(), 128, WeightType::kQ6_K), "narrow-avx512vnni");
+  EXPECT_STREQ(family(AmxServer(), 1, WeightType::kQ4_0), "narrow-avx512vnni");
+  EXPECT_STREQ(family(graviton, 128, WeightType::kQ6_K), "narrow-i8mm");
+  EXPECT_STREQ(family(graviton, 1, WeightType::kQ4_0), "narrow-dotprod");
+}
+
+TEST(PlannerTest, AmxRowsHoldTheirDepthAndTheBlocksReadAhead) {
+  int shared = 0;
+  for (const int64_t k : {32, 544, 4096, 4128, 16384, 16416, 100000}) {
+    for (const int threads : {1, 32}) {
+      const Schedule s = PlanOn(AmxServer(), QuantizedProblem(32, 4096, k, WeightType::kQ5_1),
+                                threads, {.depth_block = 1 << 20});
+      const int64_t depth = s.shared_lhs ? k : std::min(k, s.depth_block);
+      EXPECT_GE(s.tile.a_row_bytes, s.tile.BytesOfA(depth + int64_t{kBlocksAhead} * 32)) << k;
+      shared += s.shared_lhs ? 1 : 0;
+    }
+  }
+  EXPECT_GT(shared, 0);
+}
+
 }  // namespace
 }  // namespace kiln
