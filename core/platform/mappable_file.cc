@@ -31,7 +31,7 @@ absl::StatusOr<MappableFile> MappableFile::Open(const std::string& path) {
   return file;
 }
 
-absl::StatusOr<Mapping> MappableFile::Map(int64_t offset, int64_t size) const {
+absl::StatusOr<Mapping> MappableFile::Map(int64_t offset, int64_t size, Access access) const {
   const std::string failure = "Cannot map " + path_;
   if (offset < 0 || offset > size_ || size < 0 || size > size_ - offset) {
     return absl::OutOfRangeError(
@@ -41,7 +41,8 @@ absl::StatusOr<Mapping> MappableFile::Map(int64_t offset, int64_t size) const {
   if (size == 0) return Mapping{};
   const int64_t lead = offset % sysconf(_SC_PAGESIZE);  // A mapping starts on a page.
   const size_t mapped = lead + size;
-  void* const start = mmap(nullptr, mapped, PROT_READ, MAP_PRIVATE, *descriptor_, offset - lead);
+  const int protection = access == Access::kReadOnly ? PROT_READ : PROT_READ | PROT_WRITE;
+  void* const start = mmap(nullptr, mapped, protection, MAP_PRIVATE, *descriptor_, offset - lead);
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, failure);
   return Mapping{
       {static_cast<const std::byte*>(start) + lead, static_cast<size_t>(size)},

@@ -66,9 +66,7 @@ absl::StatusOr<Header> ReadHeader(Bytes file) {
   return header;
 }
 
-// The record's data must lie between the two offsets.
-absl::StatusOr<WeightFile::Entry> CheckRecord(const Record& record, const std::string& name,
-                                              uint64_t free_begin, uint64_t free_end) {
+absl::StatusOr<WeightFile::Entry> EntryOfRecord(const Record& record, const std::string& name) {
   const WeightFormat format = {static_cast<WeightType>(record.type),
                                static_cast<DType>(record.dtype),
                                static_cast<ZeroPoints>(record.zero_points), record.block_size};
@@ -79,18 +77,26 @@ absl::StatusOr<WeightFile::Entry> CheckRecord(const Record& record, const std::s
   if (record.bytes != static_cast<uint64_t>(*bytes))
     return Damaged(StringPrintf("%s has %d bytes, but its shape takes %d.", Quoted(name),
                                 record.bytes, *bytes));
+  return WeightFile::Entry{name, Normalized(format), record.n, record.k, *bytes};
+}
+
+// The record's data must lie between the two offsets.
+absl::Status CheckRecordOffset(const Record& record, const std::string& name, uint64_t free_begin,
+                               uint64_t free_end) {
   if (record.offset < free_begin || record.offset > free_end ||
       record.bytes > free_end - record.offset || record.offset % weight_file::kDataAlignment != 0) {
     return Damaged(StringPrintf("%s cannot lie at offset %d.", Quoted(name), record.offset));
   }
-  return WeightFile::Entry{name, Normalized(format), record.n, record.k, *bytes};
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 struct WeightFile::State {
   struct Place {
-    size_t entry;
+    size_t record;
+    bool is_attachment;
+    size_t entry;  // Among the entries, or the attachments.
     int64_t offset;
     uint32_t checksum;
   };
@@ -99,12 +105,17 @@ struct WeightFile::State {
   absl::Status Named(const absl::Status& status) const {
     return {status.code(), absl::StrCat(file.path(), " ", status.message())};
   }
-  absl::StatusOr<Place> Find(absl::string_view name) const {
+  absl::StatusOr<Place> Find(absl::string_view name, bool is_attachment = false) const {
     const auto found = places.find(std::string(name));
-    if (found != places.end()) return found->second;
-    return Named(absl::NotFoundError(absl::StrCat("has no weights named ", Quoted(name), ".")));
+    if (found != places.end() && found->second.is_attachment == is_attachment) return found->second;
+    return Named(absl::NotFoundError(absl::StrCat(
+        "has no ", is_attachment ? "attachment" : "weights", " named ", Quoted(name), ".")));
   }
   weight_file::StoredData DataAt(const Place& place) const {
+    if (place.is_attachment) {
+      const Attachment& attachment = attachments[place.entry];
+      return {file, attachment.name, place.offset, attachment.bytes, place.checksum};
+    }
     const Entry& entry = entries[place.entry];
     return {file, entry.name, place.offset, entry.bytes, place.checksum};
   }
@@ -116,8 +127,9 @@ struct WeightFile::State {
   Mapping whole;
   WeightFileOptions options;
   std::vector<Entry> entries;
+  std::vector<Attachment> attachments;
   std::map<std::string, Place> places;
-  mutable std::vector<std::atomic<bool>> verified;  // For each entry.
+  mutable std::vector<std::atomic<bool>> verified;  // For each record.
 };
 
 absl::Status WeightFile::State::ReadIndex() {
@@ -133,20 +145,29 @@ absl::Status WeightFile::State::ReadIndex() {
     const std::string name(reinterpret_cast<const char*>(index.data()) + sizeof record,
                            record.name_bytes);
     index.remove_prefix(sizeof record + record.name_bytes);
-    KILN_ASSIGN_OR_RETURN(Entry entry, CheckRecord(record, name, data_end, header.index_offset));
-    const Place place = {entries.size(), static_cast<int64_t>(record.offset), record.checksum};
+    const bool is_attachment =
+        record.type == weight_file::kAttachmentType && header.version > weight_file::kPlainVersion;
+    const Place place = {places.size(), is_attachment,
+                         is_attachment ? attachments.size() : entries.size(),
+                         static_cast<int64_t>(record.offset), record.checksum};
+    if (is_attachment) {
+      attachments.push_back({name, static_cast<int64_t>(record.bytes)});
+    } else {
+      KILN_ASSIGN_OR_RETURN(Entry entry, EntryOfRecord(record, name));
+      entries.push_back(std::move(entry));
+    }
+    KILN_RETURN_IF_ERROR(CheckRecordOffset(record, name, data_end, header.index_offset));
     if (name.find('\0') != name.npos || !places.emplace(name, place).second)
       return Damaged(absl::StrCat("the name ", Quoted(name), " comes twice or holds a zero."));
-    entries.push_back(std::move(entry));
     data_end = record.offset + record.bytes;
   }
-  verified = std::vector<std::atomic<bool>>(entries.size());
+  verified = std::vector<std::atomic<bool>>(places.size());
   return absl::OkStatus();
 }
 
 absl::Status WeightFile::State::Verify(const Place& place) const {
   absl::Status status = DataAt(place).Verify();
-  verified[place.entry] = status.ok();
+  verified[place.record] = status.ok();
   return status;
 }
 
@@ -156,7 +177,7 @@ absl::StatusOr<PackedWeights> WeightFile::State::Give(const Place& place, int64_
   std::shared_ptr<const void> owner = data.owner;
   if (!options.verify) {
     owner = weight_file::UncheckedOwner(std::move(owner), DataAt(place));
-  } else if (!verified[place.entry]) {
+  } else if (!verified[place.record]) {
     KILN_RETURN_IF_ERROR(Verify(place));
   }
   return PackedWeights::Wrap(entry.format, n, entry.k, data.bytes, std::move(owner));
@@ -176,6 +197,10 @@ absl::StatusOr<WeightFile> WeightFile::Open(const std::string& path,
 }
 
 absl::Span<const WeightFile::Entry> WeightFile::entries() const { return state_->entries; }
+
+absl::Span<const WeightFile::Attachment> WeightFile::attachments() const {
+  return state_->attachments;
+}
 
 absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name) const try {
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
@@ -207,8 +232,23 @@ absl::StatusOr<PackedWeights> WeightFile::Get(absl::string_view name, Range colu
 }
 
 absl::Status WeightFile::Verify(absl::string_view name) const try {
+  if (const auto attached = state_->Find(name, /*is_attachment=*/true); attached.ok())
+    return state_->Verify(*attached);
   KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name));
   return state_->Verify(place);
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::StatusOr<WeightFile::MappedBytes> WeightFile::MapAttachment(absl::string_view name) const
+    try {
+  KILN_ASSIGN_OR_RETURN(const State::Place place, state_->Find(name, /*is_attachment=*/true));
+  if (state_->options.verify && !state_->verified[place.record])
+    KILN_RETURN_IF_ERROR(state_->Verify(place));
+  KILN_ASSIGN_OR_RETURN(const Mapping own,
+                        state_->file.Map(place.offset, state_->attachments[place.entry].bytes,
+                                         MappableFile::Access::kCopyOnWrite));
+  return MappedBytes{{const_cast<std::byte*>(own.bytes.data()), own.bytes.size()}, own.owner};
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

@@ -2,7 +2,9 @@
 #define KILN_OPS_WEIGHTS_WEIGHT_FILE_H_
 
 // Named packed weights in one file, which runs straight from a read-only mapping on any ISA.
+// Beside them it may hold attachments: named bytes, such as a model's other tensors.
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -35,6 +37,16 @@ class WeightFile {
     int64_t bytes = 0;
   };
 
+  struct Attachment {
+    std::string name;
+    int64_t bytes = 0;
+  };
+  // Aligned to 64 bytes, and alive for as long as `owner` is.
+  struct MappedBytes {
+    absl::Span<std::byte> bytes;
+    std::shared_ptr<const void> owner;
+  };
+
   // Checks every size and offset, and reads no weights. A truncated or damaged file gives DataLoss,
   // a newer one Unimplemented, and one of another kind InvalidArgument.
   KILN_API static absl::StatusOr<WeightFile> Open(const std::string& path);
@@ -43,6 +55,7 @@ class WeightFile {
 
   // In the order in which they were added. They live as long as the file.
   KILN_API absl::Span<const Entry> entries() const;
+  KILN_API absl::Span<const Attachment> attachments() const;
 
   // These three give NotFound for a name that the file lacks, and DataLoss for weights that fail
   // their checksum. Get checks all of a matrix's columns, the first time that it is asked for any.
@@ -50,8 +63,12 @@ class WeightFile {
   // Columns as for PackedWeights::Columns, in a mapping of their own that holds no others. Only
   // int8 weights, whose sums follow their last column, are mapped whole.
   KILN_API absl::StatusOr<PackedWeights> Get(absl::string_view name, Range columns) const;
-  // Reads and checks the weights now, whatever the options.
+  // Reads and checks the weights or the attachment now, whatever the options.
   KILN_API absl::Status Verify(absl::string_view name) const;
+
+  // Each call gives a mapping of its own, which may be written: that changes no other, nor the
+  // file. It checks and fails as Get does.
+  KILN_API absl::StatusOr<MappedBytes> MapAttachment(absl::string_view name) const;
 
  private:
   struct State;
@@ -74,6 +91,8 @@ class WeightFileWriter {
   // A name is unique, and has 1 to 4096 bytes, none of them zero. The weights are written
   // at once, and cannot be of type kAuto. Any that were mapped without `verify` are checked first.
   KILN_API absl::Status Add(absl::string_view name, const PackedWeights& weights);
+  // Attachments and weights share one set of names.
+  KILN_API absl::Status Attach(absl::string_view name, absl::Span<const std::byte> bytes);
   // Spends the writer, as moving from it does. A spent one gives FailedPrecondition.
   KILN_API absl::Status Commit() &&;
 

@@ -19,7 +19,11 @@ namespace kiln::weight_file {
 
 // Tools that take it for text change the first byte or the line ending.
 inline constexpr std::array<char, 8> kMagic = {'\x89', 'K', 'I', 'L', 'N', '\r', '\n', '\x1A'};
-inline constexpr uint32_t kVersion = 1;
+// Version 2 adds attachments. A file without any has version 1, which every release reads.
+inline constexpr uint32_t kPlainVersion = 1;
+inline constexpr uint32_t kVersion = 2;
+// The type in an attachment's record, whose shape and format are zero too.
+inline constexpr uint8_t kAttachmentType = 0;
 inline constexpr int64_t kDataAlignment = 64;
 inline constexpr size_t kLongestName = 4096;
 
@@ -27,7 +31,7 @@ inline constexpr size_t kLongestName = 4096;
 // newer file can be told from a damaged one.
 struct Header {
   std::array<char, 8> magic = kMagic;
-  uint32_t version = kVersion;
+  uint32_t version = kPlainVersion;
   uint32_t index_checksum = 0;
   uint64_t index_offset = 0;  // The index ends the file.
   uint64_t file_bytes = 0;

@@ -145,6 +145,11 @@ void PackedWeightFile(absl::string_view bytes) {
       UseWeights(*weights);
     }
   }
+  for (const WeightFile::Attachment& attachment : file->attachments()) {
+    const auto mapped = file->MapAttachment(attachment.name);
+    Require(mapped.ok(), mapped.status().message());
+    for (std::byte& byte : mapped->bytes) byte = ~byte;
+  }
 }
 
 void TuningFile(absl::string_view bytes) {

@@ -287,6 +287,12 @@ absl::Status RunInspect(const std::string& path) {
     first_damage.Update(status);
     bytes += size;
   }
+  for (const auto& [name, size] : file.attachments()) {
+    const absl::Status status = file.Verify(name);
+    absl::PrintF(kRow, "bytes", "", "", absl::StrCat(size), status.ok() ? "ok" : "WRONG",
+                 absl::CHexEscape(name));
+    first_damage.Update(status);
+  }
   PrintTotal(stdout, path, std::ssize(file.entries()), bytes);
   return first_damage;
 }

@@ -123,6 +123,36 @@ TEST_F(WeightFileTest, AFlippedBitIsRefusedInAnyShareAndCannotBeSavedAgain) {
   }
 }
 
+TEST_F(WeightFileTest, AttachmentsAreCheckedAndEachMappingOfOneIsPrivate) {
+  EXPECT_EQ(SaveSmall()[offsetof(Header, version)], 1) << "the first release must read this file";
+  WeightFileWriter writer = ValueOf(WeightFileWriter::Create(path_));
+  EXPECT_THAT(writer.Attach("note", AsBytes("abc")), IsOk());
+  EXPECT_THAT(writer.Add("w", Pack({WeightType::kF32}, 1, 3)), IsOk());
+  EXPECT_THAT(writer.Attach("empty", {}), IsOk());
+  EXPECT_THAT(writer.Attach("w", {}), FailsWith("in the file already"));
+  ASSERT_THAT(std::move(writer).Commit(), IsOk());
+  std::string text = Contents(path_);
+  {
+    const WeightFile file = ValueOf(WeightFile::Open(path_));
+    EXPECT_EQ(file.entries().size(), 1);
+    ASSERT_EQ(file.attachments().size(), 2);
+    EXPECT_EQ(file.attachments()[0].bytes, 3);
+    EXPECT_THAT(file.Get("w"), IsOk());
+    EXPECT_THAT(file.Get("note"), FailsWith("has no weights named"));
+    EXPECT_THAT(file.MapAttachment("w"), FailsWith("has no attachment named"));
+    EXPECT_TRUE(ValueOf(file.MapAttachment("empty")).bytes.empty());
+    const WeightFile::MappedBytes written = ValueOf(file.MapAttachment("note"));
+    written.bytes[0] = std::byte{'x'};
+    EXPECT_TRUE(AsBytes("abc") == ValueOf(file.MapAttachment("note")).bytes);
+    EXPECT_EQ(Contents(path_), text);
+  }
+  text[sizeof(Header)] ^= 1;
+  std::ofstream(path_) << text;
+  const WeightFile file = ValueOf(WeightFile::Open(path_));
+  EXPECT_THAT(file.MapAttachment("note"), FailsWith("is damaged"));
+  EXPECT_THAT(file.Verify("note"), FailsWith("is damaged"));
+}
+
 TEST_F(WeightFileTest, CVerifiesUnlessTheOptionIsNegative) {
   std::string text = SaveSmall();
   text[sizeof(Header)] ^= 1;
@@ -198,7 +228,7 @@ TEST_F(WeightFileTest, RightChecksumsExcuseNoWrongField) {
   };
   EXPECT_THAT(forge([](Header&, Record&) {}), IsOk());
   EXPECT_THAT(forge([](Header&, Record&) {}, 'a'), FailsWith("twice"));
-  EXPECT_THAT(forge([](Header& h, Record&) { h.version = 2; }), FailsWith("newer Kiln"));
+  EXPECT_THAT(forge([](Header& h, Record&) { h.version = 3; }), FailsWith("newer Kiln"));
   EXPECT_THAT(forge([](Header&, Record& r) { r.type = 200; }), FailsWith("newer Kiln"));
   EXPECT_THAT(forge([](Header& h, Record&) { h.index_offset = -1; }), FailsWith("outside"));
   EXPECT_THAT(forge([](Header&, Record& r) { r.name_bytes = -1; }), FailsWith("inside a record"));
