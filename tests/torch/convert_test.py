@@ -1,6 +1,7 @@
 import copy
 import io
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -12,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import kiln
@@ -23,6 +23,16 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
 def small_model() -> nn.Module:
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(64, 40), nn.Linear(40, 7))
+
+
+class Named(nn.Linear):
+    def name(self) -> str:
+        return f"{self.in_features} to {self.out_features}"
+
+
+class Doubling(nn.Linear):
+    def forward(self, input):
+        return 2 * super().forward(input)
 
 
 class ConvertTest(unittest.TestCase):
@@ -56,6 +66,93 @@ class ConvertTest(unittest.TestCase):
             for given in (x, x[0], x.to(memory_format=torch.channels_last)):
                 with self.subTest(options=options, strides=given.stride()):
                     self.assert_converts(nn.Conv2d(4, 4, (3, 2), **options), given)
+
+    def test_convolutions_of_one_and_three_axes(self) -> None:
+        for options in (
+            {"stride": 2, "padding": 1},
+            {"padding": "same", "dilation": 2, "bias": False},
+            {"padding": 1, "padding_mode": "circular", "groups": 2},
+            {"groups": 4},
+        ):
+            sound, video = torch.randn(2, 4, 19), torch.randn(2, 4, 5, 6, 7)
+            with self.subTest(options=options):
+                for x in (sound, sound[0], sound.mT.contiguous().mT):
+                    self.assert_converts(nn.Conv1d(4, 4, 4, **options), x)
+                for x in (video, video[0], video.to(memory_format=torch.channels_last_3d)):
+                    self.assert_converts(nn.Conv3d(4, 4, (2, 3, 1), **options), x)
+
+    def test_transposed_convolutions(self) -> None:
+        kinds = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+        layouts = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
+        for axes, (kind, layout) in enumerate(zip(kinds, layouts, strict=True), 1):
+            x = torch.randn(2, 4, *(5, 6, 3)[:axes])
+            for options in (
+                {"stride": 2, "padding": 1, "output_padding": 1},
+                {"stride": (3, 1, 2)[:axes], "dilation": 2, "bias": False, "groups": 2},
+                {"stride": 2, "groups": 4},
+            ):
+                with self.subTest(kind=kind, options=options):
+                    for given in (x, x[0], x.to(memory_format=layout)):
+                        self.assert_converts(kind(4, 4, (3, 2, 4)[:axes], **options), given)
+            stock = kind(4, 6, 3, stride=2, groups=2)
+            layer = copy.deepcopy(stock)
+            kiln.torch.convert(layer)
+            for extra in (0, 1):
+                size = [extent + extra for extent in stock(x).shape[2:]]
+                assert_close(layer(x, output_size=size), stock(x, output_size=size))
+            assert_close(layer.state_dict(), stock.state_dict(), atol=0, rtol=0)
+            assert_close(layer.double()(x.double(), size), stock.double()(x.double(), size))
+            # PyTorch rounds each partial sum.
+            assert_close(layer.half()(x.half()), stock.half()(x.half()), atol=0.01, rtol=0)
+
+    def test_subclasses_are_taken_unless_they_change_forward(self) -> None:
+        model = nn.Sequential(Named(6, 8), Doubling(8, 8))
+        x, state = torch.randn(2, 6), copy.deepcopy(model.state_dict())
+        expected = model(x)
+        report = kiln.torch.convert(model)
+        self.assertEqual((list(report.converted), list(report.left_alone)), (["0"], ["1"]))
+        for each in (model, pickle.loads(pickle.dumps(model))):
+            self.assertIsInstance(each[0], Named)
+            self.assertIsInstance(each[0], kiln.torch.Linear)
+            self.assertEqual(each[0].name(), "6 to 8")
+            assert_close(each(x), expected)
+            assert_close(each.state_dict(), state, atol=0, rtol=0)
+
+    def test_the_report_gives_kiln_s_share_of_the_multiplications(self) -> None:
+        def model() -> nn.Module:
+            return nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten(), Doubling(12, 1))
+
+        judged = kiln.torch.convert(model())
+        self.assertEqual((judged.share, judged.rest), (0.5, {"2": 0.5}))
+        for inference in (False, True):
+            with torch.inference_mode(inference):
+                counted = kiln.torch.convert(model(), example=torch.randn(7, 2, 5))
+            self.assertEqual((counted.share, counted.rest), (0.8, {"2": 0.2}))
+        self.assertIn("Kiln does 80.0% of the multiplications", str(counted))
+        self.assertIn("a forward of its own. That is 20.00%", str(counted))
+
+    def test_a_tied_embedding_is_held_once(self) -> None:
+        for weights in ("f32", "q4_0"):
+            model = nn.Sequential(nn.Embedding(40, 32), nn.Linear(32, 40, bias=False))
+            model[1].weight = model[0].weight
+            ids, storage = torch.tensor([[39, 0]]), weakref.ref(model[0].weight.untyped_storage())
+            report = kiln.torch.convert(model, weights)
+            self.assertIsNone(storage())
+            self.assertIs(model[0].packed, model[1].packed)
+            self.assertEqual(
+                (report.packed_bytes, report.unpacked_bytes), (model[1].packed.nbytes, 0)
+            )
+            self.assertTrue(torch.equal(model[0](ids), model.state_dict()["0.weight"][ids]))
+            for wrong in (-1, 40, 2**32):
+                with self.assertRaises(IndexError):
+                    model(torch.tensor([wrong]))
+            # Reading the table brings it back, but not for good.
+            storage = weakref.ref(model[0].weight.untyped_storage())
+            for _ in range(2):
+                model(ids)
+            self.assertIsNone(storage())
+            model[0].weight = nn.Parameter(torch.ones(40, 32))
+            self.assertEqual(model[0](ids).sum(), 64)
 
     def test_quantises_what_is_whole_blocks_and_frees_the_originals(self) -> None:
         model, x = small_model(), torch.randn(2, 3, 6, 6)
@@ -117,7 +214,7 @@ class ConvertTest(unittest.TestCase):
         model = nn.ModuleDict(
             {
                 "table": nn.Embedding(3, 4),
-                "sound": nn.Conv1d(2, 2, 3),
+                "pairs": nn.Bilinear(2, 2, 3),
                 "wide": nn.Linear(2, 2).double(),
                 "absent": nn.Linear(2, 2, device="meta"),
                 "normed": nn.utils.parametrizations.spectral_norm(nn.Linear(2, 2)),
@@ -126,7 +223,7 @@ class ConvertTest(unittest.TestCase):
         report = kiln.torch.convert(model)
         self.assertFalse(report.converted)
         self.assertLessEqual(set(model), set(report.left_alone))
-        self.assertIn("Left sound alone: Kiln has no Conv1d.", str(report))
+        self.assertIn("Left pairs alone: Kiln has no Bilinear.", str(report))
 
     def test_ties_hooks_and_references_survive(self) -> None:
         table, first, second = nn.Embedding(5, 8), nn.Linear(8, 5), nn.Linear(8, 5)
@@ -143,7 +240,10 @@ class ConvertTest(unittest.TestCase):
         layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
         x, weight = torch.randn(2, 3, 16), layer.linear1.weight.clone()
         expected = layer(x)
-        self.assertEqual(list(kiln.torch.convert(layer).converted), ["linear1", "linear2"])
+        self.assertEqual(
+            list(kiln.torch.convert(layer).converted),
+            ["self_attn", "self_attn.out_proj", "linear1", "linear2"],
+        )
         assert_close(layer(x), expected)
         self.assertTrue(torch.equal(layer.linear1.weight, weight))
         for target in (layer.linear1.weight, layer.linear1.weight.data):
@@ -188,15 +288,6 @@ class ConvertTest(unittest.TestCase):
         kiln.torch.convert(layer)
         with self.assertRaisesRegex(RuntimeError, "cannot be traced"):
             torch.jit.trace(layer, torch.zeros(2, 32))
-
-    def test_fx_tracing_is_refused_and_compiling_changes_nothing(self) -> None:
-        model = nn.Sequential(nn.Linear(32, 4), nn.ReLU())
-        kiln.torch.convert(model)
-        with self.assertRaisesRegex(RuntimeError, "cannot be traced"):
-            make_fx(model)(torch.zeros(2, 32))
-        compiled = torch.compile(model, backend="aot_eager")
-        for x in torch.randn(2, 3, 32):
-            self.assertTrue(torch.equal(compiled(x), model(x)))
 
     def test_runs_on_the_threads_of_pytorch_and_starts_none(self) -> None:
         self.addCleanup(torch.set_num_threads, torch.get_num_threads())

@@ -59,6 +59,7 @@ class TwinsTest(unittest.TestCase):
         for stock, x in (
             (nn.Linear(32, 8), torch.randn(3, 32)),
             (Conv1D(8, 32), torch.randn(3, 32)),
+            (nn.Conv1d(4, 8, 3), torch.randn(2, 4, 5)),
             (nn.Conv2d(4, 8, 3), torch.randn(2, 4, 5, 5)),
             (nn.Conv2d(4, 8, 3, padding=1, padding_mode="reflect"), torch.randn(2, 4, 5, 5)),
         ):

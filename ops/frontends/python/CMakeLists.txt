@@ -38,7 +38,7 @@ function(kiln_add_binding target)
   endif()
 endfunction()
 
-nanobind_add_module(_kiln NB_SUPPRESS_WARNINGS)
+nanobind_add_module(_kiln NOMINSIZE NB_SUPPRESS_WARNINGS)
 kiln_add_binding(_kiln)
 
 if(SKBUILD)

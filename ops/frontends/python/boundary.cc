@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
@@ -107,6 +108,21 @@ void Check(const absl::Status& status) {
     default:
       Raise(PyExc_OSError, status.message());
   }
+}
+
+absl::Span<const std::byte> BytesOfView(const char* name, const TensorView& view) {
+  if (view.layout().HasZeroExtent()) return {};
+  if (!Check(view.layout().IsContiguous()))
+    Raise(PyExc_ValueError, absl::StrCat(name, " must be contiguous, in C order."));
+  return {view.data(),
+          static_cast<size_t>(Check(view.layout().ElementCount()) * BytesOf(view.dtype()))};
+}
+
+ByteArray ArrayOfBytes(absl::Span<const std::byte> bytes, std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule holder(new Owner(std::move(owner)),
+                           [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  return {const_cast<std::byte*>(bytes.data()), {bytes.size()}, holder};
 }
 
 void ImportNumPy() {

@@ -58,6 +58,13 @@ AnyView WithAxis(const AnyView& view, int axes_after) {
   return {view.data(), layout};
 }
 
+// Raises unless the view is contiguous.
+absl::Span<const std::byte> BytesOfView(const char* name, const TensorView& view);
+
+using ByteArray = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+// Shares the memory. The array is writable, as PyTorch wants, even if the memory is not.
+ByteArray ArrayOfBytes(absl::Span<const std::byte> bytes, std::shared_ptr<const void> owner);
+
 // Views of the arrays of one call, without a copy. It keeps their memory in place, and must be
 // destroyed with the GIL held. For messages, `name` is the argument's, and `alternative` says what
 // else it may be.
@@ -96,6 +103,9 @@ void DefineAttention(nb::module_& module);
 void DefineConv(nb::module_& module);
 void DefineFiles(nb::module_& module);
 void DefineMatMul(nb::module_& module);
+void DefineTorchElementwise(nb::module_& module);
+void DefineTorchHost(nb::module_& module);
+void DefineTorchProducts(nb::module_& module);
 void DefineTuning(nb::module_& module);
 void DefineWeights(nb::module_& module);
 

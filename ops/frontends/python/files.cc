@@ -1,5 +1,8 @@
+#include <nanobind/stl/string.h>
+
 #include <algorithm>
 #include <bit>
+#include <new>
 #include <string>
 #include <utility>
 
@@ -14,8 +17,14 @@ void Save(const nb::bytes& path, const nb::dict& entries) {
       WithoutGil([name = TextOf(path)] { return WeightFileWriter::Create(name); });
   for (const auto& [key, value] : entries) {
     const std::string name = TextOf(nb::cast<nb::bytes>(key));
-    const auto weights = nb::cast<PackedWeights>(value);
-    WithoutGil([&] { return writer.Add(name, weights); });
+    if (nb::isinstance<PackedWeights>(value)) {
+      const auto weights = nb::cast<PackedWeights>(value);
+      WithoutGil([&] { return writer.Add(name, weights); });
+    } else {
+      Arrays arrays;
+      const auto bytes = BytesOfView("An attachment", arrays.Read("An attachment", value));
+      WithoutGil([&] { return writer.Attach(name, bytes); });
+    }
   }
   WithoutGil([&] { return std::move(writer).Commit(); });
 }
@@ -37,6 +46,21 @@ nb::dict Load(const nb::bytes& path, int share, int shares, bool verify) {
   return result;
 }
 
+// Reads one entry at a time, so that a file can be refused before its weights have been checked.
+void InitFile(WeightFile* self, const nb::bytes& path, bool verify) {
+  new (self) WeightFile(WithoutGil(
+      [name = TextOf(path), verify] { return WeightFile::Open(name, {.verify = verify}); }));
+}
+
+PackedWeights WeightsInFile(const WeightFile& file, const std::string& name) {
+  return WithoutGil([&] { return file.Get(name); });
+}
+
+ByteArray AttachmentInFile(const WeightFile& file, const std::string& name) {
+  const WeightFile::MappedBytes mapped = WithoutGil([&] { return file.MapAttachment(name); });
+  return ArrayOfBytes(mapped.bytes, mapped.owner);
+}
+
 uint32_t ChecksumAt(uintptr_t address, size_t bytes) {
   const ReleasedGil released;
   return Crc32({std::bit_cast<const std::byte*>(address), bytes});
@@ -47,6 +71,10 @@ uint32_t ChecksumAt(uintptr_t address, size_t bytes) {
 void DefineFiles(nb::module_& module) {
   module.def("save", Save);
   module.def("load", Load);
+  nb::class_<WeightFile>(module, "File")
+      .def("__init__", InitFile)
+      .def("weights", WeightsInFile)
+      .def("attachment", AttachmentInFile);
   module.def("checksum", ChecksumAt);
 }
 

@@ -95,6 +95,12 @@ nb::object AttributeOf(nb::handle object, const char* name) {
   return nb::none();
 }
 
+nb::object GetAttribute(nb::handle object, nb::handle name) {
+  PyObject* const value = CallOrPark([&] { return PyObject_GetAttr(object.ptr(), name.ptr()); });
+  if (value == nullptr) throw nb::python_error();
+  return nb::steal(value);
+}
+
 void ParkTerminatedThreadsAtExit() {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(InstallTerminateHandlers));
 }

@@ -37,6 +37,8 @@ class ReleasedGil {
 nb::object CallPython(nb::handle callable, std::initializer_list<nb::handle> arguments = {});
 // None if the object has no such attribute.
 nb::object AttributeOf(nb::handle object, const char* name);
+// Quicker, for a name that is a Python string. Raises if the object has no such attribute.
+nb::object GetAttribute(nb::handle object, nb::handle name);
 
 // nanobind and PyTorch have noexcept frames of their own that take the GIL, and those end in
 // std::terminate. This has that park the thread too, from Python's atexit on.

@@ -78,6 +78,9 @@ NB_MODULE(_kiln, module) {  // NOLINT(performance-unnecessary-value-param)
   DefineConv(module);
   DefineAttention(module);
   DefineTuning(module);
+  DefineTorchHost(module);
+  DefineTorchProducts(module);
+  DefineTorchElementwise(module);
 }
 
 }  // namespace kiln::python

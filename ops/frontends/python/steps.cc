@@ -16,6 +16,8 @@ constexpr Activation kActivations[] = {
     {"relu", &Epilogue::Relu}, {"gelu", &Epilogue::Gelu},       {"gelu_tanh", &Epilogue::GeluTanh},
     {"silu", &Epilogue::Silu}, {"sigmoid", &Epilogue::Sigmoid}, {"tanh", &Epilogue::Tanh}};
 
+}  // namespace
+
 Steps::Append ReadActivation(nb::handle activation) {
   const bool is_text = nb::isinstance<nb::str>(activation);
   for (const auto& [name, append] : kActivations) {
@@ -27,8 +29,6 @@ Steps::Append ReadActivation(nb::handle activation) {
         absl::StrFormat("activation is %s, but must be %sor None.", nb::repr(activation).c_str(),
                         names));
 }
-
-}  // namespace
 
 Steps ReadSteps(const nb::tuple& given, Arrays& arrays) {
   Steps steps;

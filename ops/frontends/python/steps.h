@@ -21,6 +21,9 @@ struct Steps {
   Operand w_zero_point;
 };
 
+// From a name such as "relu".
+Steps::Append ReadActivation(nb::handle activation);
+
 // `given` is (scale, bias, activation, a_zero_point, w_zero_point).
 Steps ReadSteps(const nb::tuple& given, Arrays& arrays);
 

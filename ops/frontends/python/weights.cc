@@ -1,6 +1,8 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <new>
 #include <string>
@@ -15,14 +17,6 @@ namespace kiln::python {
 namespace {
 
 using Bytes = absl::Span<const std::byte>;
-
-Bytes BytesOfView(const char* name, const TensorView& view) {
-  if (view.layout().HasZeroExtent()) return {};
-  if (!Check(view.layout().IsContiguous()))
-    Raise(PyExc_ValueError, absl::StrCat(name, " must be contiguous, in C order."));
-  return {view.data(),
-          static_cast<size_t>(Check(view.layout().ElementCount()) * BytesOf(view.dtype()))};
-}
 
 // The library sees only bytes, so it could not tell [blocks, N] from [N, blocks].
 Bytes BytesOfColumnValues(const char* name, const TensorView& view, int64_t n) {
@@ -115,6 +109,32 @@ void SetState(PackedWeights& self, const nb::tuple& state) {
       format, nb::cast<int64_t>(state[5]), nb::cast<int64_t>(state[6]), blob->bytes(), blob)));
 }
 
+// With the packed bytes, these numbers are the whole of the weights. They are those of the file.
+using FormatNumbers = std::array<int64_t, 6>;
+
+FormatNumbers NumbersOfFormat(const PackedWeights& weights) {
+  const WeightFormat& format = weights.weight_format();
+  return {weights.k(),
+          weights.n(),
+          static_cast<int>(format.type),
+          static_cast<int>(format.dtype),
+          static_cast<int>(format.zero_points),
+          format.block_size};
+}
+
+ByteArray BytesOfPanels(const PackedWeights& weights) {
+  return ArrayOfBytes(weights.bytes(), std::make_shared<PackedWeights>(weights));
+}
+
+// The result keeps `data` alive, through the binding's keep_alive.
+PackedWeights WrapPanels(nb::handle data, const FormatNumbers& numbers) {
+  const auto [k, n, type, dtype, zero_points, block_size] = numbers;
+  const WeightFormat format = {static_cast<WeightType>(type), static_cast<DType>(dtype),
+                               static_cast<ZeroPoints>(zero_points), static_cast<int>(block_size)};
+  Arrays arrays;
+  return Check(PackedWeights::Wrap(format, n, k, BytesOfView("data", arrays.Read("data", data))));
+}
+
 nb::list NamesOfWeightTypes() {
   nb::list names;
   for (const WeightType type : WeightTypes()) names.append(WeightTypeName(type));
@@ -145,6 +165,15 @@ void DefineWeights(nb::module_& module) {
            })
       // Pickles name the class, so they must not name this private module.
       .attr("__module__") = "kiln";
+  module.def("format_of", NumbersOfFormat);
+  module.def("panels_of", BytesOfPanels);
+  module.def("wrap_panels", WrapPanels, nb::keep_alive<0, 1>());
+  module.def(
+      "columns_of",
+      [](const PackedWeights& w, int64_t begin, int64_t end) {
+        return Check(w.Columns({begin, end}));
+      },
+      nb::keep_alive<0, 1>());
   module.def("is_output_head", [](const std::string& name) { return IsOutputHead(name); });
   module.def("is_token_table", [](const std::string& name) { return IsTokenTable(name); });
   module.def("head_type_for", [](const std::string& type) {

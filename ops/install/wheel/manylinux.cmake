@@ -17,7 +17,6 @@ set_target_properties(nanobind-static nanobind-static-abi3 PROPERTIES UNITY_BUIL
 add_library(kiln_abi3 MODULE)
 target_link_libraries(kiln_abi3 PRIVATE nanobind-static-abi3)
 nanobind_extension_abi3(kiln_abi3)
-nanobind_opt_size(kiln_abi3)
 nanobind_set_visibility(kiln_abi3)
 kiln_add_binding(kiln_abi3)
 

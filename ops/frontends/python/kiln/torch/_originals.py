@@ -6,20 +6,21 @@ A tensor's version is not one of them: it misses writes through `.data` and NumP
 PyTorch clears a storage's copy-on-write mark whenever it hands out the memory for writing. With no
 clone left alive that copies nothing, so the mark serves as a dirty bit, unless an array that was
 handed the memory earlier is still alive. Memory that PyTorch did not allocate takes no mark. But
-in a private mapping of a file, Linux tells whether any page has been written.
+in a private mapping of a file, Linux tells whether any page has been written, and none has
+been unless the process has had a page fault.
 """
 
 import contextlib
 import mmap
 import os
+import resource
 import sys
 import weakref
 
-import numpy as np
 import torch
 
-from . import _kiln
-from ._torch_memory import addresses_of, drop_pages, tensors_on
+from .. import _kiln
+from ._memory import addresses_of, drop_pages, tensors_on
 
 
 class _Storage:
@@ -54,17 +55,27 @@ class _Storage:
             self.is_marked = True
 
 
+# From the top, the bits of a page's entry mean present, swapped out, and belonging to the file.
+_TOP_BYTES_OF_CLEAN_PAGES = bytes(top for top in range(256) if top >> 5 in (0, 0b101))
+
+
 def _has_written_pages(span: range) -> bool:
     """Whether any page of a private file mapping has been copied. True if Linux won't tell."""
     first, end = span.start // mmap.PAGESIZE, -(-span.stop // mmap.PAGESIZE)
     try:
-        with open("/proc/self/pagemap", "rb", buffering=0) as file:
-            entries = os.pread(file.fileno(), 8 * (end - first), 8 * first)
+        file = os.open("/proc/self/pagemap", os.O_RDONLY)
+        try:
+            tops = os.pread(file, 8 * (end - first), 8 * first)[7::8]
+        finally:
+            os.close(file)
     except OSError:
         return True
-    # From the top, the bits mean present, swapped out, and belonging to the file.
-    states = np.frombuffer(entries, np.uint64) >> np.uint64(61)
-    return len(states) < end - first or bool(((states != 0) & (states != 0b101)).any())
+    return len(tops) < end - first or bool(tops.translate(None, _TOP_BYTES_OF_CLEAN_PAGES))
+
+
+def _page_faults() -> tuple[int, int]:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt, usage.ru_majflt
 
 
 def _checksum(tensor: torch.Tensor) -> int:
@@ -85,6 +96,9 @@ class Original:
         self._mapped_at: range | None = None
         self._seen: object = None
         self._stamp: object = None
+        self._answer: tuple[object, bool] = (None, True)
+        self._signs_of_answer: object = None
+        self._faults_of_answer: object = None
 
     @staticmethod
     def of(tensor: torch.nn.Parameter) -> "Original":
@@ -93,7 +107,8 @@ class Original:
     def note_file_mapping(self) -> None:
         """Says that it lies in a private mapping of a file. No other thread may be writing it."""
         self._mapped_at = addresses_of(self.tensor)
-        self.stamp()
+        self._signs_of_answer = None
+        self._take_stamp()
         if self._mapped_at is not None:  # Absent pages take no memory, and are quicker to check.
             drop_pages(self._mapped_at)
 
@@ -108,8 +123,39 @@ class Original:
             return True
         return tensors_on(self.tensor.untyped_storage()) > len(self._storage.originals)
 
-    def stamp(self) -> object:
-        """Differs from an earlier stamp if the values do."""
+    def poll(self) -> tuple[object, bool]:
+        """A stamp, which differs from an earlier one if the values do, and is_reachable().
+
+        Every call of a layer asks, so the answer is kept for as long as nothing can have changed.
+        """
+        if self._signs_of_answer == self._signs():
+            if self._mapped_at is None or (faults := _page_faults()) == self._faults_of_answer:
+                return self._answer
+            if not _has_written_pages(self._mapped_at):
+                self._faults_of_answer = faults
+                return self._answer
+        self._signs_of_answer, self._faults_of_answer = None, _page_faults()
+        # Asked first, so that a write just before the last reference goes is still seen.
+        is_reachable = self.is_reachable()
+        self._answer = (self._take_stamp(), is_reachable)
+        is_watched = self._storage.is_marked and not self._storage.is_lent
+        if is_reachable and (is_watched or self._mapped_at is not None) and self.is_reachable():
+            self._signs_of_answer = self._signs()
+        return self._answer
+
+    def _signs(self) -> tuple[object, ...]:
+        tensor = self.tensor
+        storage = tensor.untyped_storage()
+        return (
+            storage.__dict__.get("_kiln"),
+            self._storage.epoch,
+            torch._C._data_address(tensor) if self._mapped_at else torch._C._is_cow_tensor(tensor),
+            (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_neg()),
+            (self.is_tied, sys.getrefcount(tensor), tensor._use_count()),
+            torch._C._storage_Use_Count(storage._cdata),
+        )
+
+    def _take_stamp(self) -> object:
         tensor = self.tensor
         storage = _Storage.of(tensor)
         if storage is not self._storage:  # It has been given other memory.
@@ -132,3 +178,12 @@ class Original:
 
 
 _originals: weakref.WeakValueDictionary[int, Original] = weakref.WeakValueDictionary()
+
+
+def _forget_page_faults() -> None:
+    for original in _originals.values():
+        original._faults_of_answer = None
+
+
+# A child's count starts again from zero.
+os.register_at_fork(after_in_child=_forget_page_faults)

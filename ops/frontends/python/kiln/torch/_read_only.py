@@ -17,7 +17,7 @@ def refuse_write() -> NoReturn:
 
 
 class _Packed(Protocol):
-    def _unpack(self) -> torch.Tensor: ...
+    def _values(self) -> torch.Tensor: ...
 
 
 @contextlib.contextmanager
@@ -71,12 +71,13 @@ class ReadOnlyWeight(torch.Tensor):
     def __new__(cls, source: Any, shape: torch.Size, **layout: Any) -> "ReadOnlyWeight":
         tensor: ReadOnlyWeight = torch.Tensor._make_wrapper_subclass(cls, shape, **layout)
         tensor._source = source
+        tensor._is_param = not isinstance(source, torch.Tensor)  # For Module.get_parameter.
         return tensor
 
     def _unpacked(self) -> torch.Tensor:
         if isinstance(self._source, torch.Tensor):
             return self._source
-        return self._source._unpack().to(self.dtype)
+        return self._source._values().to(self.dtype)
 
     def _view(self, values: torch.Tensor | None) -> "ReadOnlyWeight":
         """Stands for `values`, or else for the same as this."""
@@ -94,6 +95,11 @@ class ReadOnlyWeight(torch.Tensor):
     # Having this keeps TransformerEncoderLayer from handing the weights to a fused kernel.
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Some modules hand a child's weight to this, and never call the child.
+        if func is torch.nn.functional.linear and len(args) > 1:
+            layer: Any = source_of(args[1])
+            if getattr(layer, "_kiln_role", None) == "linear" and not layer._stored_kxn:
+                return layer._call(args[0], args[2] if args[2:] else (kwargs or {}).get("bias"))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
 
@@ -151,3 +157,8 @@ class ReadOnlyWeight(torch.Tensor):
         if for_writing:
             refuse_write()
         return self._unpacked()
+
+
+def source_of(value: object) -> object:
+    """The layer whose whole weight it stands for, if there is one."""
+    return vars(value).get("_source") if isinstance(value, torch.Tensor) else None
