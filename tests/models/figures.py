@@ -6,42 +6,28 @@ import ctypes
 import gc
 import multiprocessing
 import os
-import statistics
+import re
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import real_models
+import speed
 import torch
-from real_models import LANGUAGE_MODELS, MINILM, RESNET
+from real_models import GPT2, LANGUAGE_MODELS, MINILM, RESNET, SMOLLM, short
+from tables import heading, row
 
 import kiln.torch
 
 # How much each type may raise the perplexity.
 PERPLEXITY_LIMITS = {"f32": 1.0001, "q8_0": 1.05, "q4_0": 1.35}
-DECODED_TOKENS = 8
 
 
 def converted(name: str, weights: str) -> Any:
     model = real_models.load(name)
     kiln.torch.convert(model, weights)
     return model
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    row(*columns)
-    print("|---" * len(columns) + "|")
-
-
-def short(name: str) -> str:
-    return name.split("/")[1]
 
 
 def perplexity() -> Iterator[bool]:
@@ -107,112 +93,34 @@ def memory() -> Iterator[bool]:
             yield ratio <= 1.1
 
 
-# Runs a model once, and returns the seconds that count.
-Workload = Callable[[Any], float]
-
-
-def timed(*inputs: torch.Tensor, **options: Any) -> Workload:
-    def run(model: Any) -> float:
-        start = time.perf_counter()
-        model(*inputs, **options)
-        return time.perf_counter() - start
-
-    return run
-
-
-def decoding(ids: torch.Tensor) -> Workload:
-    def run(model: Any) -> float:
-        cache = model(ids[:, :-DECODED_TOKENS], logits_to_keep=1).cache
-        steps = ids[:, -DECODED_TOKENS:].split(1, dim=1)
-        return statistics.mean(timed(token, cache=cache)(model) for token in steps)
-
-    return run
-
-
-def race(name: str, models: dict[str, Any], work: str, workload: Workload, rounds: int) -> None:
-    """The models take turns, in an order that flips, so that drift and noise fall on all alike."""
-    times: dict[str, list[float]] = {weights: [] for weights in models}
-    for turn in range(-2, rounds):
-        for weights in list(models)[:: 1 if turn % 2 else -1]:
-            seconds = workload(models[weights])
-            if turn >= 0:
-                times[weights].append(seconds)
-    stock = times.pop("stock")
-    for weights, ours in times.items():
-        low, middle, high = statistics.quantiles([a / b for a, b in zip(stock, ours, strict=True)])
-        milliseconds = (f"{statistics.median(each) * 1e3:.1f}" for each in (stock, ours))
-        row(short(name), work, weights, *milliseconds, f"{middle:.2f}x ({low:.2f}-{high:.2f})")
-
-
-def speed(rounds: int) -> None:
-    heading(
-        f"Speed against PyTorch {torch.__version__} on {torch.get_num_threads()} thread(s): "
-        f"medians of {rounds} alternating rounds",
-        "Model",
-        "Work",
-        "Weights",
-        "PyTorch, ms",
-        "Kiln, ms",
-        "Speed-up (quartiles)",
-    )
-    for name in (*LANGUAGE_MODELS, MINILM, RESNET):
-        types = ("f32", "q4_0") if name in LANGUAGE_MODELS else ("f32",)
-        models = {"stock": real_models.load(name)} | {
-            weights: converted(name, weights) for weights in types
-        }
-        if name in LANGUAGE_MODELS:
-            race(
-                name,
-                models,
-                "decode, a token",
-                decoding(real_models.tokens(name, 1, 16 + DECODED_TOKENS)),
-                rounds,
-            )
-            race(
-                name,
-                models,
-                "prefill, 128 tokens",
-                timed(real_models.tokens(name, 1, 128), logits_to_keep=1),
-                rounds,
-            )
-        elif name == MINILM:
-            for rows, length in ((1, 32), (8, 128)):
-                race(
-                    name,
-                    models,
-                    f"{rows} x {length} tokens",
-                    timed(real_models.tokens(name, rows, length)),
-                    rounds,
-                )
-        else:
-            image = real_models.images(1)
-            race(name, models, "an image", timed(image), rounds)
-            # PyTorch's faster layout, for both.
-            models["stock"].to(memory_format=torch.channels_last)
-            race(
-                name,
-                models,
-                "an image, channels last",
-                timed(image.to(memory_format=torch.channels_last)),
-                rounds,
-            )
-
-
 def main() -> None:
+    parts = ("perplexity", "memory", "speed", "f32", "4-bit", "loading")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("perplexity", "memory", "speed"))
+    parser.add_argument("--only", choices=parts, help="speed stands for the three after it")
+    parser.add_argument("--models", default="", help="a regular expression, for f32 and loading")
+    parser.add_argument("--compile", action="store_true", help="also race torchao when compiled")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
+    chosen = {None: parts, "speed": parts[3:]}.get(arguments.only, [arguments.only])
+    names = [name for name in real_models.MODELS if re.search(arguments.models, name)]
+    if not names:
+        parser.error(f"--models matches none of {', '.join(real_models.MODELS)}")
     missed = []
     with torch.inference_mode():
         for check in (perplexity, memory):
-            if arguments.only in (None, check.__name__) and not all(list(check())):
+            if check.__name__ in chosen and not all(list(check())):
                 missed.append(check.__name__)
-        # Speed fails nothing, since a busy machine would.
-        if arguments.only in (None, "speed"):
-            speed(arguments.rounds)
+    # Speed fails nothing, since a busy machine would.
+    with torch.no_grad():
+        if "f32" in chosen:
+            speed.whole_models(names, arguments.rounds)
+        if "4-bit" in chosen:
+            speed.four_bits(arguments.rounds, arguments.compile)
+        if "loading" in chosen:
+            usual = [GPT2, SMOLLM, MINILM, RESNET]
+            speed.loading(names if arguments.models else usual, arguments.rounds)
     if missed:
         sys.exit(f"Past its limit: {', '.join(missed)}")
 
