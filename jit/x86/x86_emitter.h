@@ -85,7 +85,7 @@ class X86Emitter final : public AsmjitEmitter {
   // The rows of a tile.
   static asmjit::x86::Mem Rows(Address first, Gp stride) {
     asmjit::x86::Mem rows = At(first);
-    rows.setIndex(asmjit::x86::gpq(stride.id));
+    asmjit_compat::SetIndex(rows, asmjit::x86::gpq(stride.id));
     return rows;
   }
 
