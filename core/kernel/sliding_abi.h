@@ -74,8 +74,7 @@ struct SlidingKey {
   bool zero_point = false;  // SlidingArgs::zero_point is taken off each input.
   bool has_runs = false;    // A pass may be kCloseRun.
   bool has_steps = false;   // A pass may be kStep.
-  uint8_t prefetches = 0;   // Fetches the next tile's input and output.
-  uint16_t unused = 0;
+  std::array<uint8_t, 3> unused = {};
   EpilogueKey epilogue;
 
   const KernelFamily& kernel_family() const { return KernelFamilies()[family]; }
@@ -122,8 +121,6 @@ struct SlidingArgs {
   const SlidingPass* passes;
   int64_t tiles;  // At least one of each.
   int64_t blocks;
-  int64_t image_prefetch_bytes;
-  int64_t output_prefetch_bytes;
   std::array<float, kPanelWidth> zero_point;  // It fills a vector, to save a register.
 };
 

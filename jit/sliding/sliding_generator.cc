@@ -50,7 +50,6 @@ class SlidingGenerator {
     e_.Add(blocks_left_, int64_t{-1});
 
     e_.BindLoop(block);
-    if (key_.prefetches & 2) PrefetchOutput();
     EmitSums();
     EmitEpilogue(e_, key_.EpilogueTile(key_.pixels()), acc_, place_);
     Assign(place_.col, place_.col, int64_t{key_.cols});
@@ -72,25 +71,6 @@ class SlidingGenerator {
     e_.Load(value, source);
     e_.Add(value, plus);
     e_.Store(d, value);
-  }
-
-  void PrefetchOutput() {
-    const Address output = KILN_ARGUMENT(output.matrices);
-    const ScopedGp pixel = e_.TakeGp();
-    const ScopedGp offset = e_.TakeGp();
-    e_.Load(pixel, place_.row);
-    e_.Multiply(pixel, output + offsetof(MatrixRef, row_bytes));
-    e_.Add(pixel, output + offsetof(MatrixRef, data));
-    e_.Load(offset, place_.col);
-    e_.Multiply(offset, output + offsetof(MatrixRef, col_bytes));
-    e_.Add(offset, KILN_ARGUMENT(output_prefetch_bytes));
-    for (int i = 0; i < key_.pixels(); ++i) {
-      if (i > 0) {
-        e_.Add(pixel, i % key_.x.outputs == 0 ? KILN_ARGUMENT(wrap_bytes)
-                                              : output + offsetof(MatrixRef, row_bytes));
-      }
-      e_.Prefetch({pixel}, offset);
-    }
   }
 
   void ZeroSums() {

@@ -19,7 +19,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "kiln/jit/emit/element_access.h"
 
 namespace kiln {
@@ -256,24 +255,7 @@ class WindowGenerator {
   void EmitRows(Range kys) {
     const std::vector<Product> products = ListProducts(kys);
     ValueCache cache(e_.TakeVecs(e_.free_vecs() - (e_.has_memory_operands() ? 0 : 1)));
-    std::optional<std::pair<int64_t, int64_t>> prefetched;
-    for (const Product& product : products) {
-      const std::pair place = {product.y, product.x};
-      if ((key_.prefetches & 1) && product.channel == 0 && IsNewToNextTile(product) &&
-          (!prefetched || place > *prefetched)) {
-        prefetched = place;
-        const ScopedGp offset = e_.TakeGp();
-        e_.Load(offset, e_.Argument(offsetof(SlidingArgs, image_prefetch_bytes)));
-        e_.Prefetch(reader_.At(product.y, product.x), offset);
-      }
-      EmitProduct(product, cache);
-    }
-  }
-
-  bool IsNewToNextTile(const Product& product) const {
-    return ((key_.prefetches & 4) || product.y + rows_passed_ * key_.y.dilation >=
-                                         key_.y.Position(-1, key_.y.taps - 1) + 1) &&
-           product.x >= key_.x.Position(-1, key_.x.taps - 1) + 1;
+    for (const Product& product : products) EmitProduct(product, cache);
   }
 
   // At most one factor comes from memory: the one that is least worth a register.

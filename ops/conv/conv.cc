@@ -153,9 +153,10 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
       static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar(), 255.0))));
 
   const ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
+  const bool slides =
+      call.filter.sliding && (call.filter.sliding->suits_any_image || g.channel_stride != 1);
   std::optional<StagedImage> staged;
-  if (!call.filter.sliding && kind == ProductKind::kF32 &&
-      GainsByStaging(g, filter.extents[0] / options.groups))
+  if (!slides && kind == ProductKind::kF32 && GainsByStaging(g, filter.extents[0] / options.groups))
     staged.emplace(g);
   const ImagePatches patches = staged ? staged->patches() : ImagePatches(g);
   const ConvAxes axes(filter.rank, options.order);
@@ -191,7 +192,7 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
                                    product};
     return use(EngineOf(context), winograd);
   }
-  if (call.filter.sliding) {
+  if (slides) {
     SlidingCall sliding(g, *call.filter.sliding, call.filter.packed_blocks);
     KILN_RETURN_IF_ERROR(sliding.Adopt(product, axes, options.quantization, call.operands));
     return use(EngineOf(context), sliding);
@@ -283,13 +284,14 @@ absl::StatusOr<Description> DescribeConv(const Context& context, const TensorVie
 }
 
 struct ConvPlan::State {
-  // Each group is a packed matrix of its own, unless the filter is for sliding kernels.
+  // Each group is a packed matrix of its own, unless only sliding kernels will read the filter.
   absl::Status Pack(const TensorView& source);
 
   Context context;
   ConvOptions options;
   OperandStore operands;
   Blob memory;
+  Blob sliding_memory;
   std::vector<PackedMatrix> groups;
   FilterLines filter;
   std::unique_ptr<WinogradFilterStore> transformed;
@@ -306,11 +308,15 @@ absl::Status ConvPlan::State::Pack(const TensorView& source) {
     int64_t bytes = 0;
     if (__builtin_mul_overflow(blocks->unit_bytes(), blocks->units(), &bytes))
       return absl::InvalidArgumentError("PlanConv: the packed filter's size overflows.");
-    KILN_ASSIGN_OR_RETURN(memory, Blob::Allocate(bytes));
-    filter.packed_blocks = memory.data();
-    const GemmOperand lines = std::exchange(
-        filter.operand, {{.dtype = source.dtype(), .lines = channels, .depth = depth}});
-    return blocks->Pack(lines, {0, blocks->units()}, memory.data(), Packer(context.packers()));
+    KILN_ASSIGN_OR_RETURN(sliding_memory, Blob::Allocate(bytes));
+    filter.packed_blocks = sliding_memory.data();
+    KILN_RETURN_IF_ERROR(blocks->Pack(filter.operand, {0, blocks->units()}, sliding_memory.data(),
+                                      Packer(context.packers())));
+    // Winograd's method, which takes no small groups, starts from the product's panels.
+    if (blocks->suits_any_image && !(options.fast_math && options.groups == 1)) {
+      filter.operand = {{.dtype = source.dtype(), .lines = channels, .depth = depth}};
+      return absl::OkStatus();
+    }
   }
 
   const PanelFormat format = FormatOfWeights(kind, source.dtype());
@@ -388,7 +394,8 @@ absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const Mu
 }
 
 int64_t ConvPlan::packed_bytes() const {
-  return state_->memory.size() + (state_->transformed ? state_->transformed->bytes() : 0);
+  return state_->memory.size() + state_->sliding_memory.size() +
+         (state_->transformed ? state_->transformed->bytes() : 0);
 }
 
 absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
@@ -408,8 +415,9 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
   const Layout group = {layout.dtype, 2, {}, {operand.lines, operand.depth}, {operand.depth, 1}};
   const int64_t line_bytes = operand.depth * BytesOf(layout.dtype);
   KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(layout.extents[0] * line_bytes));
-  if (state_->filter.sliding)
-    state_->filter.sliding->Unpack(state_->memory.data(), reinterpret_cast<float*>(lines.data()));
+  if (state_->groups.empty())
+    state_->filter.sliding->Unpack(state_->sliding_memory.data(),
+                                   reinterpret_cast<float*>(lines.data()));
   for (int64_t i = 0; i < std::ssize(state_->groups); ++i) {
     KILN_RETURN_IF_ERROR(
         state_->groups[i].UnpackLines({lines.data() + i * operand.lines * line_bytes, group}));

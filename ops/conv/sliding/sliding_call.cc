@@ -1,6 +1,7 @@
 #include "kiln/ops/conv/sliding/sliding_call.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kiln/core/base/status_macros.h"
 
@@ -17,6 +18,23 @@ void MoveTrivialAxesFirst(SlidingCall& call) {
       std::array<int64_t, 3>& bytes = call.matrices[i].pixel_bytes;
       std::rotate(bytes.begin(), bytes.begin() + axis, bytes.begin() + axis + 1);
     }
+  }
+}
+
+// Where the filter has one tap and takes every pixel, evenly spaced rows are as good as one.
+void JoinPointwiseAxes(SlidingCall& call) {
+  const auto is_pointwise = [](const Window& w) {
+    return w.taps == 1 && w.stride == 1 && w.output == w.input;
+  };
+  Window& x = call.image.windows[2];
+  for (int axis = 1; axis >= 0 && is_pointwise(x); --axis) {
+    Window& outer = call.image.windows[axis];
+    if (!is_pointwise(outer) || outer.element_stride != x.input * x.element_stride) return;
+    for (int i = 0; i < call.epilogue.matrix_count; ++i) {
+      const std::array<int64_t, 3>& bytes = call.matrices[i].pixel_bytes;
+      if (bytes[axis] != x.output * bytes[2]) return;
+    }
+    x.input = x.output *= std::exchange(outer, {}).output;
   }
 }
 
@@ -63,6 +81,7 @@ absl::Status SlidingCall::Adopt(GemmCall& product, const ConvAxes& axes,
     first += step.operands;
   }
   MoveTrivialAxesFirst(*this);
+  JoinPointwiseAxes(*this);
   return absl::OkStatus();
 }
 

@@ -12,9 +12,29 @@ namespace {
 // A task's scratch grows with the depth.
 constexpr double kMostSlidingDepth = 1 << 20;
 
-bool SlidesFaster(int64_t groups, int64_t inputs, int64_t outputs, DType type) {
-  if (groups == 1) return false;
-  return inputs <= 16 && outputs <= (IsFloat(type) ? 64 : 16);
+enum class SlidesFaster : uint8_t { kNever, kWithChannelsApart, kAlways };
+
+// A product has few lanes in use if the outputs are few, and short segments if the inputs are. With
+// channels first, it also gathers few inputs slowly, and scatters its outputs. Measured on Zen 5.
+SlidesFaster CompareWithProduct(const SlidingFilter& filter, DType type) {
+  const int64_t inputs = filter.group_inputs;
+  const int64_t outputs = filter.group_outputs;
+  const bool pointwise = filter.depth == inputs;
+  const bool one_vector = outputs <= filter.lanes;
+  if (inputs > 16 || outputs > 256) return SlidesFaster::kNever;
+  // A product of bytes takes four of them in each lane.
+  if (!IsFloat(type))
+    return filter.groups > 1 && (outputs <= 16 || inputs < 4) ? SlidesFaster::kAlways
+                                                              : SlidesFaster::kNever;
+  if (filter.groups > 1 &&
+      (one_vector || inputs < 12 || (filter.lanes == 16 && !pointwise && outputs <= 32)))
+    return SlidesFaster::kAlways;
+  if (pointwise) return SlidesFaster::kNever;
+  if (filter.groups == 1 &&
+      (inputs == 1 ? outputs >= 8 : one_vector && outputs > 1 && outputs < 16))
+    return SlidesFaster::kAlways;
+  return (inputs <= 8 || one_vector) && outputs >= 8 ? SlidesFaster::kWithChannelsApart
+                                                     : SlidesFaster::kNever;
 }
 
 }  // namespace
@@ -27,9 +47,8 @@ std::optional<SlidingFilter> SlidingFilter::For(const Layout& filter, const Conv
   const int64_t lanes = f32_family.lanes;
   const int64_t inputs = filter.extents[ConvAxes(filter.rank, options.order).channel];
   const int64_t outputs = filter.extents[0] / options.groups;
-  if (depth > kMostSlidingDepth || !SlidesFaster(options.groups, inputs, outputs, filter.dtype))
-    return std::nullopt;
-  return SlidingFilter{
+  if (depth > kMostSlidingDepth) return std::nullopt;
+  SlidingFilter blocks = {
       .lanes = lanes,
       .depth = static_cast<int64_t>(depth),
       .groups = options.groups,
@@ -37,6 +56,10 @@ std::optional<SlidingFilter> SlidingFilter::For(const Layout& filter, const Conv
       .group_outputs = outputs,
       .unit_groups = std::clamp<int64_t>(lanes / std::max(inputs, outputs), 1, options.groups),
       .unit_blocks = CeilDiv(outputs, lanes)};
+  const SlidesFaster when = CompareWithProduct(blocks, filter.dtype);
+  if (when == SlidesFaster::kNever) return std::nullopt;
+  blocks.suits_any_image = when == SlidesFaster::kAlways;
+  return blocks;
 }
 
 Range SlidingFilter::OutputsOfBlock(int64_t block) const {

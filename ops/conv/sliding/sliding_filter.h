@@ -45,6 +45,8 @@ struct SlidingFilter {
   int64_t group_outputs;
   int64_t unit_groups;
   int64_t unit_blocks;
+  // If not, a product is faster where the channels are adjacent, and a plan packs for both.
+  bool suits_any_image = true;
 
  private:
   Range ChannelsOf(Range some_units, int64_t per_group) const {

@@ -1,8 +1,9 @@
 // The loops around a sliding kernel:
 //
 //     for each piece                   prepare its filter, and copy its input, if need be
-//       for each plane, row of tiles
-//         for each run of like tiles   list their passes; one call for all the whole blocks
+//       for each plane, band of rows
+//         for each run of like tiles   list their passes
+//           for each row of tiles      one call for all the whole blocks
 //       transpose its sums, if need be
 
 #include "kiln/ops/conv/sliding/sliding_loop.h"
@@ -58,14 +59,15 @@ absl::Status SlidingLoop::RunPiece(int64_t index) {
 
   for (int64_t z = piece_[kZ].begin; z < piece_[kZ].end; ++z) {
     for (Range ys = piece_[kY]; !ys.empty();) {
-      TileRun rows = TileRun::First(g.windows[1], ys, schedule_.key.y.outputs);
-      for (ys.begin = rows.end(); rows.first < ys.begin; rows.first += rows.size) {
-        for (Range xs = piece_[kX]; !xs.empty();) {
-          const TileRun columns = TileRun::First(g.windows[2], xs, schedule_.key.x.outputs);
-          RunTiles(z, rows, columns);
-          xs.begin = columns.end();
-        }
+      const TileRun rows =
+          TileRun::First(g.windows[1], ys, schedule_.key.y.outputs, schedule_.band_tiles);
+      for (Range xs = piece_[kX]; !xs.empty();) {
+        const TileRun columns =
+            TileRun::First(g.windows[2], xs, schedule_.key.x.outputs, xs.size());
+        RunTiles(z, rows, columns);
+        xs.begin = columns.end();
       }
+      ys.begin = rows.end();
     }
   }
   if (schedule_.transposes_output) TransposeSums();
@@ -128,8 +130,7 @@ void SlidingLoop::RunTiles(int64_t z, const TileRun& rows, const TileRun& column
   args_.image_row_bytes = input_.position_bytes[1];
   args_.image_tile_bytes = columns.size * key_.x.stride * input_.position_bytes[2];
   args_.tiles = columns.tiles;
-  args_.image_prefetch_bytes = args_.image_tile_bytes;
-  args_.output_prefetch_bytes = columns.size * call_.matrices[0].pixel_bytes[2];
+  tile_rows_ = rows.tiles;
 
   if (filter.unit_blocks == 1) {
     args_.image_block_bytes = input_unit_bytes_;
@@ -162,7 +163,16 @@ void SlidingLoop::RunBlocks(int64_t block, int64_t count, int64_t cols) {
                                 matrix.pixel_bytes[2], matrix.channel_bytes};
     args_.wrap_bytes[i] = matrix.pixel_bytes[1] - (key_.x.outputs - 1) * matrix.pixel_bytes[2];
   }
-  Call(key_);
+  const SlidingFunction kernel = KernelOf(key_);
+  for (int64_t row = 1;; ++row) {
+    Call(kernel, key_);
+    if (row == tile_rows_) return;
+    args_.image += int64_t{key_.y.outputs} * key_.y.stride * args_.image_row_bytes;
+    for (int i = 0; i < key_.epilogue.matrix_count; ++i) {
+      const SlidingCall::Matrix& matrix = schedule_.transposes_output ? sums_ : call_.matrices[i];
+      args_.output.matrices[i].data += key_.y.outputs * matrix.pixel_bytes[1];
+    }
+  }
 }
 
 // The sums start at the piece's corner, and any other matrix at the output's.
@@ -219,24 +229,31 @@ void SlidingLoop::TransposeStretch(SlidingKey& key, std::array<int64_t, 3> place
         args_.output.matrices[i] = {Locate(matrix, place, channel), matrix.channel_bytes,
                                     matrix.pixel_bytes[2]};
       }
-      Call(key);
+      Call(KernelOf(key), key);
     }
     channel += args_.blocks * rows;
   }
 }
 
-void SlidingLoop::Call(const SlidingKey& key) {
-  const Variant variant = {
-      key.y.outputs, key.y.first, key.y.end, key.x.outputs,
-      key.x.first,   key.x.end,   key.cols,  2 * static_cast<int>(key.job) + key.has_steps};
+SlidingFunction SlidingLoop::KernelOf(const SlidingKey& key) {
+  const auto real = [](const SlidingKey::Axis& axis) {
+    return int64_t{axis.first} << 32 | axis.end;
+  };
+  const Variant variant = {real(key.y), real(key.x),
+                           key.y.outputs << 24 | key.x.outputs << 16 | key.cols << 8 |
+                               static_cast<int>(key.job) << 1 | (key.has_steps ? 1 : 0)};
   const auto end = known_.begin() + std::min(lookups_, known_.size());
   auto known = std::ranges::find(known_.begin(), end, variant, &KnownKernel::variant);
   if (known == end) {
     known = known_.begin() + lookups_++ % known_.size();
     *known = {variant, means_.find_kernel(key)};
   }
-  if (known->function != nullptr)
-    known->function(&args_);
+  return known->function;
+}
+
+void SlidingLoop::Call(SlidingFunction kernel, const SlidingKey& key) const {
+  if (kernel != nullptr)
+    kernel(&args_);
   else if (!means_.query_only)
     SlidePortably(key, args_);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -31,7 +32,7 @@ class SlidingLoop {
 
  private:
   // What tells this call's kernels apart.
-  using Variant = std::array<int32_t, 8>;
+  using Variant = std::tuple<int64_t, int64_t, int64_t>;
   struct KnownKernel {
     Variant variant;
     SlidingFunction function;
@@ -46,7 +47,8 @@ class SlidingLoop {
   void TransposeStretch(SlidingKey& key, std::array<int64_t, 3> place, int64_t pixels);
   const std::byte* Locate(const SlidingCall::Matrix& matrix, const std::array<int64_t, 3>& place,
                           int64_t channel) const;
-  void Call(const SlidingKey& key);
+  SlidingFunction KernelOf(const SlidingKey& key);
+  void Call(SlidingFunction kernel, const SlidingKey& key) const;
 
   const SlidingCall& call_;
   const SlidingSchedule& schedule_;
@@ -62,6 +64,7 @@ class SlidingLoop {
 
   std::array<int64_t, 3> place_;  // Of the first output of the tiles at hand.
   int64_t place_bytes_ = 0;       // Of its first tap.
+  int64_t tile_rows_ = 0;
   SlidingKey key_;
   SlidingArgs args_;
   std::array<KnownKernel, 32> known_;

@@ -57,11 +57,17 @@ void FitAxis(const Window& window, const TileRun& run, SlidingKey::Axis& axis) {
 
 }  // namespace
 
-TileRun TileRun::First(const Window& window, Range outputs, int64_t most) {
+TileRun TileRun::First(const Window& window, Range outputs, int64_t most, int64_t most_tiles) {
   const int64_t tiles = CeilDiv(outputs.size(), most);
   const int64_t size = CeilDiv(outputs.size(), tiles);
-  const int64_t of_this_size = outputs.size() - tiles * (size - 1);
+  const int64_t of_this_size = std::min(most_tiles, outputs.size() - tiles * (size - 1));
   TileRun run = {outputs.begin, size, 1, RealPositions(window, outputs.begin, size)};
+  const int64_t span = (size - 1) * window.stride + (window.taps - 1) * window.dilation + 1;
+  if (run.real.size() == span) {
+    const int64_t room = window.input + window.pad_before - run.first * window.stride - span;
+    run.tiles = std::min(of_this_size, room / (size * window.stride) + 1);
+    return run;
+  }
   while (run.tiles < of_this_size && RealPositions(window, run.end(), size) == run.real)
     ++run.tiles;
   return run;
@@ -91,8 +97,7 @@ void ListPasses(const SlidingCall& call, const PixelMap& input, int64_t z, const
   for (int64_t kz = kzs.begin; kz < kzs.end; ++kz) {
     for (int64_t ky = 0; ky < y.taps; ky += key.y.taps) {
       const bool rows_fit = WindowFits(y, rows, key.y, ky);
-      const int64_t real_rows = RealOutputs(y, rows, ky, columns.size);
-      if (!rows_fit && real_rows == 0) continue;
+      if (!rows_fit && RealOutputs(y, rows, ky, 1) == 0) continue;
       for (int64_t kx = 0; kx < x.taps;) {
         const int64_t depth = ((kz * y.taps + ky) * x.taps + kx) * channels;
         const int64_t offset = kz * tap_bytes(0) + ky * tap_bytes(1) + kx * tap_bytes(2);
@@ -102,7 +107,8 @@ void ListPasses(const SlidingCall& call, const PixelMap& input, int64_t z, const
           kx += key.x.taps;
           continue;
         }
-        const int64_t pixels = real_rows * RealOutputs(x, columns, kx++, 1);
+        const int64_t pixels =
+            RealOutputs(y, rows, ky, columns.size) * RealOutputs(x, columns, kx++, 1);
         for (int64_t channel = 0; channel < channels && pixels != 0; ++channel) {
           add(depth + channel, {SlidingPass::kStep, offset, 0, channel, pixels});
           key.has_steps = true;

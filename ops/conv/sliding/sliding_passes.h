@@ -12,7 +12,7 @@ namespace kiln {
 // Along one axis, neighbouring tiles of one size that meet the padding in the same way.
 struct TileRun {
   // The longest that starts these outputs, if they are cut evenly into tiles of at most `most`.
-  static TileRun First(const Window& window, Range outputs, int64_t most);
+  static TileRun First(const Window& window, Range outputs, int64_t most, int64_t most_tiles);
 
   int64_t end() const { return first + tiles * size; }
 

@@ -25,14 +25,16 @@ constexpr int64_t kMostWindowColumns = 64;
 constexpr int64_t kMostBakedBytes = int64_t{1} << 26;
 // As many rows as a kernel has pointers for.
 constexpr int64_t kMostTileRows = 5;
+// Pixels this far apart fall in one or two sets of L1.
+constexpr int64_t kAliasingElements = 512;
+// The input under a band of rows stays in L2, while the band's edges and middle take turns.
+constexpr double kBandBytes = 64 << 10;
 // Twice the FMAs that are in flight on two ports, less some that reordering finds.
 constexpr int64_t kWantedChains = 12;
 
-// A piece's copies shrink to this size while their overlap costs little,
-constexpr double kSmallCopyBytes = 48 << 10;
-constexpr double kCheapOverlap = 1.2;
-// and to this at any cost. The same goes for the part of the filter that a task prepares.
-constexpr double kLargeCopyBytes = 256 << 10;
+// A piece's copies take this share of L2, and so may the part of the filter that a task prepares.
+// Pieces that fit L1 were up to a third slower.
+constexpr double kL2ShareOfCopies = 3.0 / 8;
 // Shorter rows than this are slow to transpose.
 constexpr int64_t kLeastCopiedRow = 64;
 // So the busiest task has at most a fifth more than its part, and a fast one can help a slow one.
@@ -96,7 +98,11 @@ SlidingSchedule::SlidingSchedule(const SlidingCall& call, const KernelFamily& f3
   for (int axis = 0; axis < kAxes; ++axis) pieces *= CeilDiv(extents[axis], piece[axis]);
   if (copies_input) box = ImageBox(g, {piece[kZ], piece[kY], piece[kX]}, filter.unit_inputs());
   FitWindowToInput(call);
-  ChooseOrder(call);
+  ChooseOrder();
+  const double tile_row_bytes =
+      static_cast<double>(key.y.outputs * y.stride * x.stride) * static_cast<double>(piece[kX]) *
+      static_cast<double>(piece[kUnit] * filter.unit_inputs() * BytesOf(g.dtype));
+  band_tiles = copies_input ? piece[kY] : 1 + static_cast<int64_t>(kBandBytes / tile_row_bytes);
   DescribeEpilogue(call);
   LayOutScratch(call);
 }
@@ -111,18 +117,22 @@ void SlidingSchedule::ChooseTile(const SlidingCall& call) {
           ? x.taps
           : std::max<int64_t>(1, std::min(kMostWindowColumns, kMostWindowRowDepth / inputs) / 2);
 
-  // The epilogue needs four registers, and on NEON some more.
-  const int64_t lanes = call.filter.lanes;
-  int64_t pixels = lanes == 16 ? kMaxSlidingPixels : (lanes == 8 ? 12 : 24);
-  int64_t rows = lanes == 8 ? 3 : 4;
+  // The registers that the sums leave hold weights and inputs, and later serve the epilogue.
+  const bool few_registers = call.filter.lanes == 8;
+  int64_t pixels = few_registers ? 12 : 20;
+  int64_t rows = few_registers ? 3 : 2;
   int64_t most_rows = kMostTileRows;
   if (inputs == 1 && !whole_plane) {
     // Rows would share only weights, and near the padding they would take single steps.
     rows = most_rows = 1;
-    pixels = std::max(pixels / 2, std::min<int64_t>(pixels, 10));
-  } else if (inputs == 1 && lanes != 8) {
-    rows = 3;
+    pixels = few_registers ? 10 : 14;
+  } else if (inputs == 1 && !few_registers) {
+    rows = y.output % 4 == 0 || y.output > 16 ? 4 : 3;
     pixels = 21;
+  } else if (inputs == 1 && !copies_input && x.element_stride % kAliasingElements == 0) {
+    // Each line is read again for the next block, so a tile should take few ways of its set.
+    rows = 2;
+    pixels = 8;
   }
   const int64_t columns = EqualPart(x.output, pixels / std::min(rows, y.output));
   rows = EqualPart(y.output, std::min(most_rows, pixels / columns));
@@ -132,7 +142,8 @@ void SlidingSchedule::ChooseTile(const SlidingCall& call) {
 
 void SlidingSchedule::CutForCache(const SlidingCall& call) {
   const SlidingFilter& filter = call.filter;
-  double most_units = prepares_filter ? kLargeCopyBytes / static_cast<double>(filter.unit_bytes())
+  const double limit = kL2ShareOfCopies * static_cast<double>(HostCpu().l2_bytes);
+  double most_units = prepares_filter ? limit / static_cast<double>(filter.unit_bytes())
                                       : static_cast<double>(extents[kUnit]);
   const auto outputs = [](const Extents& part) {
     return static_cast<double>(part[kZ] * part[kY] * part[kX]);
@@ -148,16 +159,14 @@ void SlidingSchedule::CutForCache(const SlidingCall& call) {
   };
   if (copies_input || transposes_output) {
     double size = bytes(piece);
-    const double cheap = kCheapOverlap * size / outputs(piece);
-    while (size > kSmallCopyBytes) {
+    while (size > limit) {
       // Halves the axis that adds least overlap.
-      const bool too_large = size > kLargeCopyBytes;
       Extents best = piece;
-      double best_cost = too_large ? HUGE_VAL : cheap;
+      double best_cost = HUGE_VAL;
       for (const auto& [axis, unit] :
            {std::pair{kZ, 1}, {kY, key.y.outputs}, {kX, key.x.outputs}}) {
         Extents half = piece;
-        half[axis] = RoundUp(CeilDiv(piece[axis], 2), piece[axis] > unit || !too_large ? unit : 1);
+        half[axis] = RoundUp(CeilDiv(piece[axis], 2), piece[axis] > unit ? unit : 1);
         if (half[axis] >= piece[axis]) continue;
         const bool short_rows = axis == kX && half[kX] < kLeastCopiedRow;
         const double cost = bytes(half) / outputs(half) * (axis != kX ? 1 : (short_rows ? 2 : 1.1));
@@ -169,7 +178,7 @@ void SlidingSchedule::CutForCache(const SlidingCall& call) {
       piece = best;
       size = bytes(piece);
     }
-    most_units = std::min(most_units, kSmallCopyBytes / std::max(size, 1.0));
+    most_units = std::min(most_units, limit / std::max(size, 1.0));
   }
   piece[kUnit] = EqualPart(
       extents[kUnit],
@@ -212,14 +221,14 @@ void SlidingSchedule::FitWindowToInput(const SlidingCall& call) {
   if (key.x.outputs > 1 || key.x.taps > 1) key.pixel_bytes = static_cast<int32_t>(pixel_bytes);
 }
 
-void SlidingSchedule::ChooseOrder(const SlidingCall& call) {
+void SlidingSchedule::ChooseOrder() {
   const SlidingKey::Axis& x = key.x;
   int64_t stretch = x.outputs;
   if (key.group_inputs > 1) {
     // All the channels of an input go to the same few accumulators, each in one chain.
     const int64_t stretches = CeilDiv(kWantedChains * x.stride, int64_t{key.y.outputs} * x.taps);
-    stretch = x.dilation > 1 ? 1 : CeilDiv(x.outputs, stretches);
-  } else if (call.filter.lanes != 8 && key.y.taps * x.taps <= 9) {
+    stretch = x.dilation > 1 ? 1 : std::max<int64_t>(2, CeilDiv(x.outputs, stretches));
+  } else if (key.y.taps * x.taps <= 9) {
     stretch = 0;
   }
   key.stretch = static_cast<uint8_t>(stretch);

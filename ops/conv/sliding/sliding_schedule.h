@@ -40,6 +40,7 @@ struct SlidingSchedule {
   Extents piece;
   int64_t pieces = 1;
   int tasks;
+  int64_t band_tiles;  // The most rows of tiles whose left edges run before their middles.
 
   // Where the parts of a task's scratch lie. The passes come first.
   int64_t filter_offset = 0;
@@ -53,7 +54,7 @@ struct SlidingSchedule {
   void CutForCache(const SlidingCall& call);
   void CutForTasks();
   void FitWindowToInput(const SlidingCall& call);
-  void ChooseOrder(const SlidingCall& call);
+  void ChooseOrder();
   void DescribeEpilogue(const SlidingCall& call);
   void LayOutScratch(const SlidingCall& call);
   int64_t FirstPieceOf(int64_t part, int64_t parts) const;

@@ -82,6 +82,18 @@ TEST_P(SlidingConvTest, GroupsOfEachWidthHaveTheBitsOfTheReference) {
   }
 }
 
+// The first slides only with its channels first, so its plan holds the filter in both forms.
+TEST_P(SlidingConvTest, NarrowDenseLayersHaveTheBitsOfTheReference) {
+  ExpectReferenceBits({{1, 6, 7, 3}, {35, 3, 3, 3}, {.strides = {2, 2}, .pad_before = kPadOne}});
+  ExpectReferenceBits({{1, 4, 5, 9}, {3, 2, 2, 9}, {.pad_after = kPadOne}});
+  ExpectReferenceBits({{2, 9, 1}, {17, 4, 1}, {.pad_before = kPadOne}});
+}
+
+TEST_P(SlidingConvTest, PointwiseGroupsHaveTheBitsOfTheReference) {
+  ExpectReferenceBits({{2, 2, 3, 5, 12}, {18, 1, 1, 1, 2}});
+  ExpectReferenceBits({{1, 3, 5, 12}, {12, 1, 1, 4}, {.pad_before = {1, 0}}});
+}
+
 TEST_P(SlidingConvTest, RunsOfTheSumEndAtAnyTapAndChannel) {
   ExpectReferenceBits({{1, 17, 18, 2}, {2, 17, 17, 1}, {.pad_before = kPadOne}});
   ExpectReferenceBits({{1, 6, 7, 14}, {4, 7, 7, 7}, {.pad_before = {2, 1}}});
