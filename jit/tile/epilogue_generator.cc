@@ -10,6 +10,7 @@
 
 #include "kiln/jit/tile/epilogue_generator.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <optional>
@@ -62,9 +63,11 @@ class MatrixCursor {
   Address ColBytes() const { return ref_ + offsetof(MatrixRef, col_bytes); }
 
   Gp SeekRow(int row) {
-    if (row == std::exchange(row_, row)) return row_start_;
+    const int last = std::exchange(row_, row);
+    if (row == last) return row_start_;
     if (row > 0 && !gathered_) {
-      e_.Add(row_start_, line_rows_ > 0 && row % line_rows_ == 0 ? wrap_bytes_ : RowBytes());
+      for (int i = last + 1; i <= row; ++i)
+        e_.Add(row_start_, line_rows_ > 0 && i % line_rows_ == 0 ? wrap_bytes_ : RowBytes());
       return row_start_;
     }
     e_.Load(row_start_, position_);
@@ -152,6 +155,27 @@ void EmitStep(Emitter& e, const Accumulators& acc, EpilogueOp op, bool on_float,
   }
 }
 
+// For a column-major output of 32 bits. Up to four rows are transposed within each slice, which
+// then holds the neighbouring elements of one column.
+void StoreRowsTogether(Emitter& e, const Accumulators& acc, int first, int rows, int vector,
+                       const Elements& d) {
+  const auto row = [&](int i) { return acc(first + std::min(i, rows - 1), vector); };
+  const std::vector<ScopedVec> spare = e.TakeVecs(3);
+  e.Zip(spare[0], row(0), row(1), 4, /*high=*/false);
+  e.Zip(spare[1], row(2), row(3), 4, /*high=*/false);
+  e.Zip(spare[2], row(2), row(3), 4, /*high=*/true);
+  e.Zip(row(0), row(0), row(1), 4, /*high=*/true);
+  const std::array<Vec, 4> columns = {row(1), spare[0], spare[1], row(0)};
+  e.Zip(columns[0], spare[0], spare[1], 8, /*high=*/false);
+  e.Zip(columns[1], spare[0], spare[1], 8, /*high=*/true);
+  e.Zip(columns[2], row(0), spare[2], 8, /*high=*/false);
+  e.Zip(columns[3], row(0), spare[2], 8, /*high=*/true);
+  for (int col = 0; col < d.count; ++col) {
+    e.Store(d.address, columns[col % 4], col / 4 * kSliceBytes, 4 * rows);
+    e.Add(d.address.base, *d.stride);  // NOLINT(bugprone-unchecked-optional-access)
+  }
+}
+
 }  // namespace
 
 void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TilePlace place) {
@@ -166,9 +190,18 @@ void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TileP
     on_float = YieldsFloat(step.op, on_float);
   }
   MatrixCursor output(e, key, 0, place);
-  for (int row = 0; row < acc.rows(); ++row) {
+  const MatrixShape& shape = output.shape();
+  const bool column_major = shape.rows == Spacing::kAdjacent &&
+                            shape.columns == Spacing::kStrided && BytesOf(shape.dtype) == 4 &&
+                            !key.gathered && e.free_vecs() >= 4;
+  for (int row = 0, rows = 1; row < acc.rows(); row += rows) {
+    if (column_major) rows = std::min(4, acc.rows() - row);
     for (int vector = 0; vector < acc.vectors(); ++vector) {
-      StoreLanes(e, output.At(row, vector, acc.ColumnsIn(vector)), acc(row, vector));
+      const Elements d = output.At(row, vector, acc.ColumnsIn(vector));
+      if (rows > 1)
+        StoreRowsTogether(e, acc, row, rows, vector, d);
+      else
+        StoreLanes(e, d, acc(row, vector));
     }
   }
 }

@@ -67,9 +67,14 @@ absl::Status GemmLoop::ConvertSharedLhs(int64_t product, Range rows) {
 }
 
 absl::Status GemmLoop::RunBlock(const OutputBlock& block) {
-  const auto& [product, rows, cols] = block;
-  if (rows.empty()) return absl::OkStatus();
-  Locate(product);
+  if (block.rows.empty()) return absl::OkStatus();
+  Locate(block.product);
+  for (Range rows = block.rows; !rows.empty(); rows = {rows.end, block.rows.end})
+    KILN_RETURN_IF_ERROR(RunFirstRows(rows, block.cols));
+  return absl::OkStatus();
+}
+
+absl::Status GemmLoop::RunFirstRows(Range& rows, Range cols) {
   block_first_row_ = rows.begin;
 
   const RowTerms row_terms = RowTermsOf(rows);
@@ -88,6 +93,8 @@ absl::Status GemmLoop::RunBlock(const OutputBlock& block) {
     for (int64_t row = rows.begin; row < rows.end; row += a_.lines) {
       KILN_RETURN_IF_ERROR(
           FetchLhs({row, std::min(rows.end, row + schedule_.chunk_rows)}, row_terms));
+      // Scratch holds one band of an image, which every depth block would otherwise copy again.
+      if (schedule_.lhs == Access::kStaging && depth_.end < lhs_.depth) rows.end = row + a_.lines;
       RunChunk({row, row + a_.lines}, cols);
     }
   } while (depth_.end < lhs_.depth);

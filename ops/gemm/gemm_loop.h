@@ -35,6 +35,8 @@ class GemmLoop {
   void Locate(int64_t product);
   RowTerms RowTermsOf(Range block_rows) const;
   PanelTarget SharedLhsAt(int64_t row, int64_t depth) const;
+  // Computes all the rows, or shortens `rows` to those that it has computed.
+  absl::Status RunFirstRows(Range& rows, Range cols);
   absl::Status FetchRhs(Range cols, PanelTarget scratch);
   absl::Status FetchLhs(Range rows, const RowTerms& terms);
   void RunChunk(Range rows, Range cols);

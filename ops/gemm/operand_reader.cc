@@ -130,7 +130,7 @@ class StagingReader final : public OperandReader {
 
     const Range lines = {operand.origin + block.lines.begin, operand.origin + block.lines.end};
     FetchedBlock::Held& held = fetched.held;
-    if (held.asked_lines != lines)
+    if (held.asked_lines != lines && held.band.lines != lines)
       held = {lines, {}, image.Copy(lines, means.scratch.data, Packer(means.kernels))};
     fetched.data -= held.band.first_byte;
     fetched.lines = held.band.lines.size();

@@ -85,8 +85,11 @@ class F32Policy final : public KindPolicy {
         draft.m <= draft.core.in_place_rhs_tiles * family.max_rows[family.panels - 1];
     if (HasContiguousRows(draft) && (IsCompact(draft, rhs) || few_tiles)) {
       ReadRhsInPlace(draft, BLayout::kRows);
-      draft.streams_rhs_rows =
-          !IsCompact(draft, rhs) && draft.n >= draft.core.streamed_rows_least_cols && !gathers;
+      // Many rows' sums cost more to put away every few steps than an RHS in L2 does to wait for.
+      const bool cached = draft.m > family.max_rows[0] &&
+                          draft.n * draft.k <= draft.cpu.l2_bytes / (2 * BytesOf(DType::kF32));
+      draft.streams_rhs_rows = !IsCompact(draft, rhs) && !cached &&
+                               draft.n >= draft.core.streamed_rows_least_cols && !gathers;
     } else if (IsPlain(rhs, DType::kF32) && rhs.depth_stride == 1 && draft.m < family.max_rows[0] &&
                !gathers && family.recipe != Recipe::kCompiledIn) {
       ReadRhsInPlace(draft, BLayout::kColumns);

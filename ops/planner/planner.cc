@@ -203,6 +203,9 @@ void Complete(Draft& draft) {
   }
   policy.ChooseAccess(draft);
   tile.gathered = GathersRows(draft.schedule.lhs);
+  // But they store neighbouring rows of a column-major output together.
+  if (draft.problem.output_is_strided() && !tile.gathered)
+    tile.epilogue.matrices[0] = draft.problem.epilogue.matrices[0];
   ChooseTileAndTasks(draft);
   ChooseDecoding(draft);
   ChooseCacheBlocks(draft, policy);

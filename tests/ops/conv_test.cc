@@ -167,8 +167,10 @@ TEST_P(ConvTest, DenseImagesAreStagedInAnyNumberOfBandsAndPanels) {
       // Two panels, the last part empty, and more than one block of depth.
       {{2, 4, 5, 125}, {3, 3, 3, 125}, {.pad_before = {1, 1}, .pad_after = {1, 1}}},
       {{2, 3, 4, 140}, {4, 2, 2, 70}, {.pad_before = {1, 0}, .groups = 2}},
+      // Several bands, each with more than one block of depth.
+      {{1, 36, 40, 130}, {17, 3, 3, 130}, {.strides = {5, 7}, .pad_before = {1, 1}}},
       // A chunk of rows reads more pixels than one band holds.
-      {{1, 70, 61, 2}, {2, 2, 2, 2}, {.strides = {3, 4}, .pad_before = {5, 7}}},
+      {{1, 50, 41, 17}, {2, 2, 2, 17}, {.strides = {3, 4}, .pad_before = {5, 7}}},
       {{2, 3, 2, 3, 99}, {6, 2, 2, 1, 33}, {.pad_after = {1, 3, 2}, .groups = 3}},
   };
   for (const Convolution& conv : convolutions) {

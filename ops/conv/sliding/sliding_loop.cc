@@ -57,13 +57,19 @@ absl::Status SlidingLoop::RunPiece(int64_t index) {
            {piece_[kY].size() * row_bytes, row_bytes, pixel_bytes},
            sizeof(float)};
 
+  // Every row has the same runs of tiles, and they are slow to find if the filter is dilated.
+  std::array<TileRun, 16> first_runs;
+  size_t known_runs = 0;
   for (int64_t z = piece_[kZ].begin; z < piece_[kZ].end; ++z) {
     for (Range ys = piece_[kY]; !ys.empty();) {
       const TileRun rows =
           TileRun::First(g.windows[1], ys, schedule_.key.y.outputs, schedule_.band_tiles);
-      for (Range xs = piece_[kX]; !xs.empty();) {
+      size_t run = 0;
+      for (Range xs = piece_[kX]; !xs.empty(); ++run) {
         const TileRun columns =
-            TileRun::First(g.windows[2], xs, schedule_.key.x.outputs, xs.size());
+            run < known_runs ? first_runs[run]
+                             : TileRun::First(g.windows[2], xs, schedule_.key.x.outputs, xs.size());
+        if (run == known_runs && run < first_runs.size()) first_runs[known_runs++] = columns;
         RunTiles(z, rows, columns);
         xs.begin = columns.end();
       }
