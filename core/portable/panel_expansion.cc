@@ -42,6 +42,25 @@ void ExpandPanel(const QuantLayout& layout, const std::byte* span, int64_t skipp
   }
 }
 
+// A function of its own, since a store could be taken to change what a lambda has captured.
+void ExpandWords(const std::byte* words, int32_t shift, int64_t depth, std::byte* out) {
+  for (int64_t k = 0; k < depth; k += 4, words += kPanelStepBytes) {
+    __builtin_prefetch(words + depth * kPanelWidth, /*rw=*/0, /*locality=*/2);
+    Columns<int32_t> codes;
+#pragma GCC unroll 16
+    for (size_t j = 0; j < kPanelWidth; ++j) std::memcpy(&codes[j], words + 4 * j, 4);
+#pragma GCC unroll 4
+    for (int byte = 0; byte < 4; ++byte, out += kPanelStepBytes) {
+      if (k + byte >= depth) return;
+#pragma GCC unroll 16
+      for (size_t j = 0; j < kPanelWidth; ++j) {
+        const auto weight = static_cast<float>((codes[j] << (24 - 8 * byte) >> 24) + shift);
+        std::memcpy(out + 4 * j, &weight, 4);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void ExpandQuantPanel(const QuantLayout& layout, const std::byte* span, int64_t skipped,
@@ -57,25 +76,8 @@ void ExpandQuantPanel(const QuantLayout& layout, const std::byte* span, int64_t 
 }
 
 void ExpandBytePanel(DType values, const std::byte* words, int64_t depth, std::byte* out) {
-  const int32_t shift = IsSigned(values) ? 0 : 128;
-  RunVectorized([=](auto /*target*/) {
-    for (int64_t k = 0; k < depth; k += 4) {
-      const std::byte* step = words + k * kPanelWidth;
-      __builtin_prefetch(step + depth * kPanelWidth, /*rw=*/0, /*locality=*/2);
-      Columns<int32_t> codes;
-#pragma GCC unroll 16
-      for (size_t j = 0; j < kPanelWidth; ++j) std::memcpy(&codes[j], step + 4 * j, 4);
-#pragma GCC unroll 4
-      for (int byte = 0; byte < 4; ++byte) {
-        if (k + byte >= depth) return;
-#pragma GCC unroll 16
-        for (int64_t j = 0; j < kPanelWidth; ++j) {
-          const auto weight = static_cast<float>((codes[j] << (24 - 8 * byte) >> 24) + shift);
-          std::memcpy(out + (k + byte) * kPanelStepBytes + 4 * j, &weight, 4);
-        }
-      }
-    }
-  });
+  RunVectorized(
+      [=](auto /*target*/) { ExpandWords(words, IsSigned(values) ? 0 : 128, depth, out); });
 }
 
 }  // namespace kiln

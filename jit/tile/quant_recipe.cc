@@ -85,9 +85,11 @@ class QuantRecipe final : public DotRecipe {
     return e_.free_vecs() >= Count() + (holds_shorter ? shorter : longer) + 1 + f_.SpareVecs();
   }
   RunningValues ValuesForEachBlock() const {
-    return block_dots_ ? RunningValues(e_, acc_) : RunningValues(e_, Count(), HasRoom());
+    return block_dots_ || f_.ScalesLevels() ? RunningValues(e_, acc_)
+                                            : RunningValues(e_, Count(), HasRoom());
   }
-  bool ScalesShortDots() const { return short_dots_ && quant_.has_block_scales(); }
+  bool ScalesDots() const { return quant_.has_block_scales() && !f_.ScalesLevels(); }
+  bool ScalesShortDots() const { return short_dots_ && ScalesDots(); }
   bool HasSplitStart() const { return activations_.start == ActivationLayout::Start::kSplit; }
   int IndexOf(int row, int vector) const { return row * acc_.vectors() + vector; }
 
@@ -123,7 +125,7 @@ class QuantRecipe final : public DotRecipe {
         continue;
       }
       std::optional<Vec> block_scale;
-      if (quant_.has_block_scales()) DecodeBlockScale(block_scale.emplace(scale), vector);
+      if (ScalesDots()) DecodeBlockScale(block_scale.emplace(scale), vector);
       for (int row = 0; row < acc_.rows(); ++row)
         block_dots_->AddTo(acc_(row, vector), row, block_scale);
     }
@@ -138,10 +140,12 @@ class QuantRecipe final : public DotRecipe {
   void BeginBlock(int block) {
     f_.BeginBlock(block);
     f_.starts_from_products = in_pairs_ && activations_.start_factor == 0;
-    for (int row = 0; row < acc_.rows() && !f_.starts_from_products; ++row) {
+    // With levels that are scaled already, the accumulators run on through the span.
+    const bool restarts = !f_.starts_from_products && !f_.ScalesLevels();
+    for (int row = 0; row < acc_.rows() && restarts; ++row) {
       for (int vector = 0; vector < acc_.vectors(); ++vector) {
         const Vec acc = acc_(row, vector);
-        if (activations_.start_factor == 0)
+        if (activations_.start_factor == 0 || f_.CentresCodebook())
           e_.Zero(acc);
         else if (vector == 0 || e_.lanes() == kPanelWidth)  // A copy may take one of two ports.
           e_.Broadcast(acc, f_.a.At(row, 0) + activations_.start_at());
@@ -158,8 +162,8 @@ class QuantRecipe final : public DotRecipe {
     dot_->EndSegment();
     dot_.reset();
     f_.ReleaseCodeConstants();
-    for (int vector = 0; vector < acc_.vectors() && quant_.span_blocks > 1; ++vector)
-      AddToSums(vector);
+    if (quant_.span_blocks == 1 || f_.ScalesLevels()) return;
+    for (int vector = 0; vector < acc_.vectors(); ++vector) AddToSums(vector);
   }
 
   void EndTurn() {

@@ -146,6 +146,24 @@ void TileFrame::BeginBlock(int block) {
   if (key.quantized()) a.SetOrigin(block * key.activations().block_bytes());
 }
 
+bool TileFrame::ScalesLevels() const {
+  constexpr int kLargestNibble = 15;
+  const QuantLayout& quant = key.quant;
+  // Sums of pairs would overflow.
+  return key.decoding != TileKey::Decoding::kEveryTile &&
+         key.kernel_family().recipe != Recipe::kPairDot &&
+         quant.block_scales == QuantLayout::BlockScales::kNibbles && quant.zero == 0 &&
+         LargestLevel(quant) * kLargestNibble <= INT8_MAX;
+}
+
+bool TileFrame::CentresCodebook() const {
+  const KernelFamily& family = key.kernel_family();
+  const QuantLayout& quant = key.quant;
+  return family.isa == Isa::kAvx2 && family.recipe == Recipe::kWideningDot && key.rows == 1 &&
+         key.decoding == TileKey::Decoding::kEveryTile && quant.has_codebook() &&
+         std::max<int>(quant.zero, LargestLevel(quant) - quant.zero) <= INT8_MAX;
+}
+
 uint32_t TileFrame::CodeConstant() const {
   if (key.quant.bits < 8) return CodePackingOf(key.quant.bits).pieces[0].mask();
   return LevelBias(key.kernel_family(), key.quant) * 0x01010101U;
@@ -154,8 +172,8 @@ uint32_t TileFrame::CodeConstant() const {
 ScopedVec TileFrame::LoadCodebook() {
   const Codebook& codebook = CodebookOf(key.quant);
   std::vector<uint8_t> bytes(e.vector_bytes());
-  for (size_t i = 0; i < bytes.size(); ++i)
-    bytes[i] = codebook.entries[i % kSliceBytes] - LevelBias(key.kernel_family(), key.quant);
+  const int bias = CentresCodebook() ? key.quant.zero : LevelBias(key.kernel_family(), key.quant);
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = codebook.entries[i % kSliceBytes] - bias;
   ScopedVec table = e.TakeVec();
   e.Lanewise(LaneOp::kCopy, table, table, e.NewTable(bytes));
   return table;
@@ -200,6 +218,10 @@ void TileFrame::LoadCodes(Vec d, int vector, int step) {
     e.LookUpBytes(d, *codebook_, d);
   else if (key.quant.has_codebook())
     e.LookUpBytes(d, LoadCodebook(), d);
+  if (!ScalesLevels()) return;
+  const ScopedVec scale = e.TakeVec();
+  LoadBlockScale(scale, vector, 0, block_);
+  e.Lanewise(LaneOp::kMulI32, d, d, scale);  // No byte carries into the next.
 }
 
 void TileFrame::LoadField(Vec d, int vector, int at, DType type) {

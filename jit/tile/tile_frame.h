@@ -128,6 +128,11 @@ class TileFrame {
   // Makes steps count from this block of the turn.
   void BeginBlock(int block);
   int block() const { return block_; }
+  // Whether the strip's decoder multiplies levels by their block's scale, since a byte holds that.
+  bool ScalesLevels() const;
+  // Whether LoadB gives a codebook's signed values, so that a dot product needs no start. One row
+  // on AVX2 multiplies those faster than it widens them.
+  bool CentresCodebook() const;
   // Keep the constants that LoadB needs most in registers, as far as there are some to spare.
   void HoldCodeConstants();
   void ReleaseCodeConstants();

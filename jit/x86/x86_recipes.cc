@@ -1,5 +1,7 @@
-// The way to multiply 8-bit integers on x86 without VNNI.
+// The ways to multiply 8-bit integers on x86 without VNNI.
 
+#include <array>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -81,9 +83,42 @@ class WideningDot final : public DotRecipe {
   std::vector<ScopedVec> bytes_;
 };
 
+// One row times bytes in -127..127, on AVX2. With A's signs moved to B, a pair of products fits
+// vpmaddubsw. That takes four instructions for a vector of B, where widening it takes six.
+class SignMovingDot final : public DotRecipe {
+ public:
+  SignMovingDot(X86Emitter& e, TileFrame& frame) : e_(e), f_(frame) {}
+
+  void EmitStep(int step, int /*steps*/) override {
+    x86::Assembler& as = e_.assembler();
+    // The low bytes of A's 16-bit codes, back in the order of their depths.
+    constexpr std::array<uint8_t, 4> kLowBytes = {0, 4, 2, 6};
+    std::vector<uint8_t> indices(e_.vector_bytes());
+    for (size_t i = 0; i < indices.size(); ++i) indices[i] = kLowBytes[i % 4];
+    as.vpbroadcastq(e_.Whole(a_), X86Emitter::At(f_.a.At(0, step)));
+    e_.ShuffleBytes(a_, e_.NewTable(indices));
+    as.vpabsb(e_.Whole(magnitudes_), e_.Whole(a_));
+    for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
+      f_.LoadB(b_, vector, step);
+      as.vpsignb(e_.Whole(b_), e_.Whole(b_), e_.Whole(a_));
+      e_.MultiplyPairs(b_, magnitudes_, b_, DType::kU8);
+      e_.SumPairs(b_, b_, DType::kI16);
+      e_.AddElements(f_.acc(0, vector), b_, 4);
+    }
+  }
+
+ private:
+  X86Emitter& e_;
+  TileFrame& f_;
+  const ScopedVec a_ = e_.TakeVec();
+  const ScopedVec magnitudes_ = e_.TakeVec();
+  const ScopedVec b_ = e_.TakeVec();
+};
+
 }  // namespace
 
 std::unique_ptr<DotRecipe> X86Emitter::NewOwnRecipe(Recipe /*recipe*/, TileFrame& frame) {
+  if (frame.CentresCodebook()) return std::make_unique<SignMovingDot>(*this, frame);
   return std::make_unique<WideningDot>(*this, frame);
 }
 

@@ -222,7 +222,7 @@ class ExpandingPolicy final : public KindPolicy {
                           (rhs.panels.width == kPanelWidth && rhs.panels.Serve(bytes));
     return draft.problem.kind == ProductKind::kF32 && integers && draft.k > 0 &&
            !lhs.has_locator() && lhs.form != OperandForm::kPanels &&
-           draft.m <= kMostTiles * draft.family.MostExpandingRows(draft.family.panels);
+           draft.m <= (draft.family.lanes == kPanelWidth ? kMostRowsWith512Bits : kMostRows);
   }
 
   void ChooseAccess(Draft& draft) const override {
@@ -249,8 +249,10 @@ class ExpandingPolicy final : public KindPolicy {
   }
 
  private:
-  // Each tile expands the weights again. Past this many, expanding them into scratch is faster.
-  static constexpr int kMostTiles = 4;
+  // Each tile expands the weights again. Past this many rows, expanding them into scratch is
+  // faster. From the speeds of both at 20 rows on Zen 5. The latter uses at most 256 bits.
+  static constexpr int kMostRows = 24;
+  static constexpr int kMostRowsWith512Bits = 56;
 };
 
 constexpr ExpandingPolicy kExpandingPolicy;

@@ -100,6 +100,14 @@ TEST_P(QuantKernelTest, EveryCodeIsTakenFromItsOwnPlace) {
   }
 }
 
+// With 512-bit vectors, fewer rows than these do not decode a strip once.
+TEST_P(QuantKernelTest, TallProductsDecodeTheirStripsToTheSameBits) {
+  const TensorView a = Random(DType::kF32, {131, 256});
+  const TensorView source = Random(DType::kF32, {256, 17});
+  for (const WeightType type : WeightTypesWhere(HasGgmlBlocks))
+    ExpectTheReference(a, ValueOf(PackWeights(context_, source, {type})));
+}
+
 // AMX reads other codes than those that a caller quantises for every number of rows.
 TEST_P(QuantKernelTest, ManyRowsUseTheBestFamilyEvenIfTheyAreQuantisedAlready) {
   constexpr int64_t kRows = 13;
@@ -150,7 +158,7 @@ TEST_P(QuantKernelTest, AFewFloatRowsExpandIntegerWeightsInTheKernel) {
     const TensorView integers = Random(type, {kDepth, 69});
     const PackedWeights w = ValueOf(PackWeights(context_, integers));
     expect_expanded(w);
-    for (const int64_t m : {1, 7, 41}) {  // The last expands them into scratch instead.
+    for (const int64_t m : {1, 7, 57}) {  // The last expands them into scratch instead.
       const TensorView a = Random(DType::kF32, {m, kDepth});
       const MutableView c = Make(DType::kF32, {m, w.n()});
       const MutableView expected = Make(DType::kF32, {m, w.n()});
