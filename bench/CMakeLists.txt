@@ -10,9 +10,9 @@ kiln_compile_by_folder(kiln_harness)
 add_subdirectory(cli)
 target_include_directories(kiln_harness SYSTEM PRIVATE ${KILN_JSON_INCLUDE_DIR})
 
-add_executable(kiln_f32_kernels EXCLUDE_FROM_ALL figures/f32_kernels.cc)
-set_target_properties(kiln_f32_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(kiln_f32_kernels PRIVATE kiln)
+add_executable(kiln_kernels EXCLUDE_FROM_ALL figures/kernels.cc)
+set_target_properties(kiln_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(kiln_kernels PRIVATE kiln)
 
 # kiln_bench races the peers. It is a target wherever bench/install-peers has run.
 set(peers ${PROJECT_SOURCE_DIR}/.deps/peers)
