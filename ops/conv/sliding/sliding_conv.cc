@@ -65,11 +65,8 @@ absl::Status RunSliding(Engine& engine, const SlidingCall& call, const Resources
   return RunWorkUnits(engine, "Conv", parts, resources, [&](NextUnit next, std::byte* scratch) {
     const SlidingLoop::Means means = {find, engine.cache(), scratch};
     SlidingLoop loop(call, schedule, means);
-    while (const std::optional<int64_t> part = next()) {
-      const Range pieces = schedule.PiecesOf(*part, parts.count);
-      for (int64_t piece = pieces.begin; piece < pieces.end; ++piece)
-        KILN_RETURN_IF_ERROR(loop.RunPiece(piece));
-    }
+    while (const std::optional<int64_t> part = next())
+      KILN_RETURN_IF_ERROR(loop.RunPieces(schedule.PiecesOf(*part, parts.count)));
     return absl::OkStatus();
   });
 }
@@ -93,10 +90,10 @@ absl::StatusOr<Description> DescribeSliding(Engine& engine, const SlidingCall& c
   SlidingLoop loop(call, schedule, means);
   // Pieces differ at the edges, so a few from each end show the usual kernels.
   constexpr int64_t kPiecesAtEachEnd = 16;
-  for (int64_t piece = 0; piece < schedule.pieces; ++piece) {
-    if (piece == kPiecesAtEachEnd) piece = std::max(piece, schedule.pieces - kPiecesAtEachEnd);
-    KILN_RETURN_IF_ERROR(loop.RunPiece(piece));
-  }
+  const int64_t first = std::min(schedule.pieces, kPiecesAtEachEnd);
+  KILN_RETURN_IF_ERROR(loop.RunPieces({0, first}));
+  KILN_RETURN_IF_ERROR(
+      loop.RunPieces({std::max(first, schedule.pieces - kPiecesAtEachEnd), schedule.pieces}));
   description.listing = lister.listing();
   return description;
 }

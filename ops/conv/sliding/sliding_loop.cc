@@ -32,10 +32,17 @@ SlidingLoop::SlidingLoop(const SlidingCall& call, const SlidingSchedule& schedul
   args_.zero_point.fill(call.image_zero_point);
 }
 
-absl::Status SlidingLoop::RunPiece(int64_t index) {
+absl::Status SlidingLoop::RunPieces(Range indices) {
+  while (!indices.empty()) {
+    piece_ = schedule_.TakePiece(indices);
+    KILN_RETURN_IF_ERROR(RunPiece());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SlidingLoop::RunPiece() {
   using enum SlidingSchedule::Axis;
   const ImagePatches::Geometry& g = call_.image;
-  piece_ = schedule_.PieceAt(index);
   channels_ = call_.filter.OutputsOf(piece_[kUnit]);
   KILN_RETURN_IF_ERROR(PrepareFilter(piece_[kUnit]));
 

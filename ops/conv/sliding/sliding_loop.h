@@ -28,7 +28,7 @@ class SlidingLoop {
 
   SlidingLoop(const SlidingCall& call, const SlidingSchedule& schedule, const Means& means);
 
-  absl::Status RunPiece(int64_t index);
+  absl::Status RunPieces(Range indices);
 
  private:
   // What tells this call's kernels apart.
@@ -38,6 +38,7 @@ class SlidingLoop {
     SlidingFunction function;
   };
 
+  absl::Status RunPiece();
   absl::Status PrepareFilter(Range units);
   void SubtractZeroPoints(Range units, const std::byte* packed, std::byte* target) const;
   void RunTiles(int64_t z, const TileRun& rows, const TileRun& columns);

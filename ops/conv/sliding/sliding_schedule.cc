@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <ranges>
 #include <utility>
 
 #include "kiln/core/base/string_printf.h"
@@ -39,8 +40,6 @@ constexpr double kL2ShareOfCopies = 3.0 / 8;
 constexpr int64_t kLeastCopiedRow = 64;
 // So the busiest task has at most a fifth more than its part, and a fast one can help a slow one.
 constexpr int64_t kLeastPiecesPerTask = 5;
-// With fewer neighbouring blocks, a piece would use only a part of each stretch that is prefetched.
-constexpr int64_t kLeastUnitsInPlace = 8;
 constexpr double kCyclesPerOutputVector = 4;
 
 // The size of equal parts that are at most `most`.
@@ -92,6 +91,8 @@ SlidingSchedule::SlidingSchedule(const SlidingCall& call, const KernelFamily& f3
       all_threads
           ? threads
           : static_cast<int>(std::clamp<double>(cycles / CoreModel().cycles_per_task, 1, threads));
+  // With nothing in scratch, pieces that differ only in their units run as one.
+  if (!copies_input && !transposes_output && !prepares_filter) order = {kImage, kZ, kY, kX, kUnit};
   ChooseTile(call);
   CutForCache(call);
   CutForTasks();
@@ -193,7 +194,7 @@ void SlidingSchedule::CutForTasks() {
                                            {kZ, 1},
                                            {kY, key.y.outputs},
                                            {kX, 4 * key.x.outputs},
-                                           {kUnit, kLeastUnitsInPlace},
+
                                            {kX, key.x.outputs},
                                            {kUnit, 1},
                                            {kY, 1},
@@ -266,9 +267,10 @@ void SlidingSchedule::LayOutScratch(const SlidingCall& call) {
   sums_offset = reserve(piece[kZ] * piece[kY] * piece[kX] * sums_pixel_bytes);
 }
 
-SlidingSchedule::Piece SlidingSchedule::PieceAt(int64_t index) const {
+SlidingSchedule::Piece SlidingSchedule::TakePiece(Range& indices) const {
   Piece ranges;
-  for (int axis = kAxes - 1; axis >= 0; --axis) {
+  int64_t index = indices.begin++;
+  for (const Axis axis : order | std::views::reverse) {
     int64_t first = 0;
     if (piece[axis] < extents[axis]) {
       const int64_t count = CeilDiv(extents[axis], piece[axis]);
@@ -276,6 +278,13 @@ SlidingSchedule::Piece SlidingSchedule::PieceAt(int64_t index) const {
       index /= count;
     }
     ranges[axis] = {first, std::min(extents[axis], first + piece[axis])};
+  }
+  if (order.back() == kUnit) {
+    Range& units = ranges[kUnit];
+    const int64_t more =
+        std::min(indices.size(), CeilDiv(extents[kUnit] - units.end, piece[kUnit]));
+    units.end = std::min(extents[kUnit], units.end + more * piece[kUnit]);
+    indices.begin += more;
   }
   return ranges;
 }
@@ -286,7 +295,7 @@ int64_t SlidingSchedule::FirstPieceOf(int64_t part, int64_t parts) const {
   int64_t outputs = CountOf(extents);  // Of the pieces that have the same place on the axes so far.
   int64_t before = outputs / parts * part + outputs % parts * part / parts;
   int64_t index = 0;
-  for (int axis = 0; axis < kAxes; ++axis) {
+  for (const Axis axis : order) {
     const int64_t slice = outputs / extents[axis];
     const int64_t place = before / (slice * piece[axis]);
     before %= slice * piece[axis];

@@ -17,7 +17,6 @@ namespace kiln {
 // channels lie apart, a task copies the piece's input to scratch before it sums, or leaves the sums
 // there and transposes them afterwards.
 struct SlidingSchedule {
-  // The axes along which pieces are numbered, the last fastest.
   enum Axis : uint8_t { kUnit, kImage, kZ, kY, kX, kAxes };
   using Extents = std::array<int64_t, kAxes>;
   using Piece = std::array<Range, kAxes>;
@@ -26,7 +25,8 @@ struct SlidingSchedule {
   SlidingSchedule(const SlidingCall& call, const KernelFamily& f32_family, int threads,
                   bool all_threads);
 
-  Piece PieceAt(int64_t index) const;
+  // Takes the first of `indices`, joined to as many of the next as can run with it.
+  Piece TakePiece(Range& indices) const;
   // Those of one of `parts` parts, which have nearly the same number of outputs.
   Range PiecesOf(int64_t part, int64_t parts) const;
   std::string Describe(const SlidingCall& call) const;
@@ -38,6 +38,8 @@ struct SlidingSchedule {
   ImageBox box;  // If it copies the input.
   Extents extents;
   Extents piece;
+  // The axes along which pieces are numbered, the last fastest.
+  std::array<Axis, kAxes> order = {kUnit, kImage, kZ, kY, kX};
   int64_t pieces = 1;
   int tasks;
   int64_t band_tiles;  // The most rows of tiles whose left edges run before their middles.
