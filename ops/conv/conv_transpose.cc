@@ -1,5 +1,6 @@
-// Checks the calls of a transposed convolution, and hands them to one of two methods with the same
-// bits: a loop of its own for dense filters of floats, and a Conv for each phase for the rest.
+// Checks the calls of a transposed convolution, and hands them to one of three methods with the
+// same bits. Small groups of floats and dense filters of floats each have a loop that runs all the
+// phases together. The rest runs a Conv for each phase.
 
 #include "kiln/ops/conv/conv_transpose.h"
 
@@ -12,6 +13,7 @@
 #include "kiln/ops/conv/parts/pixel_writer.h"
 #include "kiln/ops/conv/transposed/dense_transposed.h"
 #include "kiln/ops/conv/transposed/phase_convs.h"
+#include "kiln/ops/conv/transposed/sliding_transposed.h"
 #include "kiln/ops/epilogue/operand_store.h"
 #include "kiln/ops/gemm/placeholders.h"
 #include "kiln/ops/gemm/zero_point_steps.h"
@@ -91,6 +93,8 @@ auto WithOneShotLayer(const Context& context, const TensorView& filter,
     -> std::invoke_result_t<Use, const TransposedLayer&> try {
   KILN_RETURN_IF_ERROR(context.status());
   KILN_ASSIGN_OR_RETURN(const TransposedShape shape, TransposedShape::Of(filter.layout(), options));
+  if (SlidingTransposed::Suits(context, shape))
+    return use({context, shape, options, SlidingTransposed(context, shape, filter), &filter});
   if (DenseTransposed::Suits(shape))
     return use({context, shape, options, DenseTransposed(context, shape, filter), &filter});
   return use({context, shape, options, PhaseConvs(context, shape, filter, options), &filter});
@@ -198,7 +202,9 @@ absl::StatusOr<ConvTransposePlan> PlanConvTranspose(const Context& context,
       std::make_shared<ConvTransposePlan::State>(ConvTransposePlan::State{context, shape, options});
   KILN_RETURN_IF_ERROR(state->operands.Adopt("PlanConvTranspose", shape.groups * shape.outputs,
                                              state->options.epilogue, state->options.quantization));
-  if (DenseTransposed::Suits(shape))
+  if (SlidingTransposed::Suits(context, shape))
+    state->method = std::make_unique<SlidingTransposed>(state->context, state->shape, filter);
+  else if (DenseTransposed::Suits(shape))
     state->method = std::make_unique<DenseTransposed>(state->context, state->shape, filter);
   else
     state->method =

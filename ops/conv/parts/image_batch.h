@@ -1,6 +1,7 @@
 #ifndef KILN_OPS_CONV_PARTS_IMAGE_BATCH_H_
 #define KILN_OPS_CONV_PARTS_IMAGE_BATCH_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +21,11 @@ struct ImageBatch {
 
   // Whether kernels can load a pixel's channels as they lie.
   bool IsReadInPlace() const { return dtype == DType::kF32 && channel_stride == 1; }
+  // Those of the positions along an axis that are in the batch.
+  Range Clipped(int axis, Range positions) const {
+    return {std::clamp<int64_t>(positions.begin, 0, extents[axis]),
+            std::clamp<int64_t>(positions.end, 0, extents[axis])};
+  }
   const std::byte* At(const std::array<int64_t, 4>& pixel, int64_t channel) const;
   // Copies the box's pixels, in order and as f32, to panels of `width` channels.
   void Copy(const PixelBox& box, Range channels, int width, PanelTarget target,

@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 // Narrower groups are faster in Conv's kernels, which fill vectors across groups.
-constexpr int64_t kLeastDenseGroupOutputs = 12;
+constexpr int64_t kMostSlidingGroup = 8;
 // Each box of the output visits every phase, whether it has taps or not.
 constexpr int64_t kMostDensePhases = 4096;
 // Keeps the sizes of panels and of scratch far from overflow.
@@ -21,41 +21,9 @@ constexpr int64_t kMostDenseWeights = int64_t{1} << 40;
 bool DenseTransposed::Suits(const TransposedShape& shape) {
   const auto& [z, y, x] = shape.spatial;
   return IsFloat(shape.filter.dtype) && !shape.filter.HasZeroExtent() &&
-         (shape.groups == 1 || shape.outputs >= kLeastDenseGroupOutputs) &&
+         (shape.groups == 1 || std::max(shape.channels, shape.outputs) > kMostSlidingGroup) &&
          z.stride * y.stride * x.stride <= kMostDensePhases &&
          *shape.filter.ElementCount() <= kMostDenseWeights;
-}
-
-int64_t DenseTransposed::TapsBefore(const std::array<int64_t, 3>& phase) const {
-  int64_t before = 0;
-  int64_t inner_taps = 1;
-  for (int i = 2; i >= 0; inner_taps *= shape_.spatial[i--].taps) {
-    const TransposedAxis& axis = shape_.spatial[i];
-    const int64_t earlier =
-        phase[i] * (axis.taps / axis.tap_step) + std::min(phase[i], axis.taps % axis.tap_step);
-    before = earlier * inner_taps + axis.TapsOf(phase[i]) * before;
-  }
-  return before;
-}
-
-template <typename Visit>
-void DenseTransposed::ForEachTap(const Layout& filter, Visit visit) const {
-  for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
-    std::array<int64_t, 3> phase = {};
-    int64_t offset = 0;
-    int64_t place = 0;
-    int64_t inner_taps = 1;
-    int64_t rest = tap;
-    for (int i = 2; i >= shape_.first_spatial(); rest /= shape_.spatial[i--].taps) {
-      const TransposedAxis& axis = shape_.spatial[i];
-      const int64_t index = rest % axis.taps;
-      phase[i] = index % axis.tap_step;
-      offset += index * filter.strides[shape_.AxisOf(i)];
-      place += (axis.TapsOf(phase[i]) - 1 - index / axis.tap_step) * inner_taps;
-      inner_taps *= axis.TapsOf(phase[i]);
-    }
-    visit(offset, TapsBefore(phase) + place);
-  }
 }
 
 const std::byte* DenseTransposed::Panels(int64_t group, Range panels, std::byte* scratch) const {
@@ -65,7 +33,7 @@ const std::byte* DenseTransposed::Panels(int64_t group, Range panels, std::byte*
   }
   const PanelFormat format = FormatOfFloatWeights(DType::kF32);
   const Packer packer(EngineOf(context_).cache());
-  ForEachTap(shape_.filter, [&](int64_t offset, int64_t place) {
+  shape_.ForEachTap(shape_.filter, [&](int64_t offset, int64_t place) {
     const StridedLines tap = {
         filter_.dtype(),  filter_.data(),  offset + group * shape_.channels * filter_.stride(0),
         shape_.outputs,   shape_.channels, filter_.stride(shape_.axes.channel),
@@ -92,7 +60,7 @@ absl::Status DenseTransposed::Pack() {
 }
 
 absl::Status DenseTransposed::Unpack(const MutableView& filter) const {
-  ForEachTap(filter.layout(), [&](int64_t offset, int64_t place) {
+  shape_.ForEachTap(filter.layout(), [&](int64_t offset, int64_t place) {
     for (int64_t channel = 0; channel < filter.extent(0); ++channel) {
       const std::byte* step =
           Panels(channel / shape_.channels, {}, nullptr) +

@@ -35,16 +35,10 @@ class DenseTransposed final : public TransposedMethod {
   const TransposedShape& shape() const { return shape_; }
   bool is_packed() const { return !packed_.empty(); }
   int64_t panel_bytes() const { return shape_.taps() * shape_.channels * kPanelStepBytes; }
-  // How many taps come before those of a phase, which is given by its index on each axis.
-  int64_t TapsBefore(const std::array<int64_t, 3>& phase) const;
   // Some panels of a group: where they are kept, or else packed into `scratch`.
   const std::byte* Panels(int64_t group, Range panels, std::byte* scratch) const;
 
  private:
-  // Visits each tap's offset in a filter of this layout, and its place among the packed taps.
-  template <typename Visit>
-  void ForEachTap(const Layout& filter, Visit visit) const;
-
   const Context& context_;
   const TransposedShape& shape_;
   TensorView filter_;

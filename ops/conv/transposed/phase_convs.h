@@ -9,8 +9,7 @@
 
 namespace kiln {
 
-// Runs each phase as a Conv into a strided view of the output. So it serves every type, and
-// depthwise filters and small groups get the kernels that Conv has for them.
+// Runs each phase as a Conv into a strided view of the output, and so serves any type and shape.
 class PhaseConvs final : public TransposedMethod {
  public:
   PhaseConvs(const Context& context, const TransposedShape& shape, const TensorView& filter,

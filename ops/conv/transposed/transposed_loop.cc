@@ -63,7 +63,7 @@ void TransposedLoop::FetchInput() {
   const ImageBatch& input = schedule_.input;
   PixelBox box = unit_.box;
   for (int i = 0; i < 4; ++i) {
-    if (i > 0) box[i] = shape_.spatial[i - 1].InputsUnder(box[i], input.extents[i]);
+    if (i > 0) box[i] = input.Clipped(i, shape_.spatial[i - 1].InputsUnder(box[i]));
     first_input_[i] = box[i].begin;
   }
   const Range channels = {unit_.group * shape_.channels, (unit_.group + 1) * shape_.channels};
@@ -124,7 +124,7 @@ void TransposedLoop::RunPhase(const Position& first, Range cols) {
 
   args_.a = lhs.locator->base();
   const std::byte* const filter =
-      panels_ + filter_.TapsBefore(indices) * shape_.channels * kPanelStepBytes;
+      panels_ + shape_.TapsBefore(indices) * shape_.channels * kPanelStepBytes;
   const TileKey& tile = schedule_.tile;
   for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
     args_.b = filter + (col / kPanelWidth - unit_.panels.begin) * args_.b_panel_bytes;

@@ -112,8 +112,7 @@ void TransposedSchedule::LayOutScratch() {
     const TransposedAxis axis = i > 0 ? shape.spatial[i - 1] : TransposedAxis();
     box_cells *= count;
     box_pixels *= std::min(output.extents[i], count * cell_size[i]);
-    box_inputs *=
-        std::min(input.extents[i], count + CeilDiv((axis.taps - 1) * axis.dilation, axis.stride));
+    box_inputs *= std::min(input.extents[i], count + axis.overlap());
   }
   const int64_t copy_panels = copy_width > 0 ? CeilDiv(shape.channels, copy_width) : 0;
   const int64_t most_segments =

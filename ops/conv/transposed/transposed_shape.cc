@@ -82,10 +82,10 @@ TransposedAxis::Phase TransposedAxis::PhaseAt(int64_t position) const {
   return {};
 }
 
-Range TransposedAxis::InputsUnder(Range outputs, int64_t inputs) const {
-  const int64_t lowest = std::max<int64_t>(0, outputs.begin + pad_before - (taps - 1) * dilation);
-  const int64_t end = std::min(inputs, (outputs.end - 1 + pad_before) / stride + 1);
-  return {std::min(CeilDiv(lowest, stride), end), end};
+Range TransposedAxis::InputsUnder(Range outputs) const {
+  const int64_t lowest = outputs.begin + pad_before - (taps - 1) * dilation;
+  return {lowest > 0 ? CeilDiv(lowest, stride) : lowest / stride,
+          (outputs.end - 1 + pad_before) / stride + 1};
 }
 
 absl::StatusOr<TransposedShape> TransposedShape::Of(const Layout& filter,
@@ -150,6 +150,38 @@ absl::StatusOr<Layout> TransposedShape::OutputFor(const Layout& input) const {
     output.extents[axes.first_spatial + i] = axis.OutputsFor(inputs);
   }
   return output;
+}
+
+int64_t TransposedShape::TapsBefore(const std::array<int64_t, 3>& phase) const {
+  int64_t before = 0;
+  int64_t inner_taps = 1;
+  for (int i = 2; i >= 0; inner_taps *= spatial[i--].taps) {
+    const TransposedAxis& axis = spatial[i];
+    const int64_t earlier =
+        phase[i] * (axis.taps / axis.tap_step) + std::min(phase[i], axis.taps % axis.tap_step);
+    before = earlier * inner_taps + axis.TapsOf(phase[i]) * before;
+  }
+  return before;
+}
+
+void TransposedShape::ForEachTap(const Layout& layout,
+                                 absl::FunctionRef<void(int64_t, int64_t)> visit) const {
+  for (int64_t tap = 0; tap < taps(); ++tap) {
+    std::array<int64_t, 3> phase = {};
+    int64_t offset = 0;
+    int64_t place = 0;
+    int64_t inner_taps = 1;
+    int64_t rest = tap;
+    for (int i = 2; i >= first_spatial(); rest /= spatial[i--].taps) {
+      const TransposedAxis& axis = spatial[i];
+      const int64_t index = rest % axis.taps;
+      phase[i] = index % axis.tap_step;
+      offset += index * layout.strides[AxisOf(i)];
+      place += (axis.TapsOf(phase[i]) - 1 - index / axis.tap_step) * inner_taps;
+      inner_taps *= axis.TapsOf(phase[i]);
+    }
+    visit(offset, TapsBefore(phase) + place);
+  }
 }
 
 }  // namespace kiln

@@ -13,6 +13,7 @@
 #include <array>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kiln/core/base/arithmetic.h"
@@ -40,8 +41,10 @@ struct TransposedAxis {
   // The first output position of a phase that has taps.
   int64_t FirstOutputOf(int64_t phase) const;
   Phase PhaseAt(int64_t position) const;
-  // Those of `inputs` positions that these outputs read.
-  Range InputsUnder(Range outputs, int64_t inputs) const;
+  // The positions that these outputs read, on the image or off it.
+  Range InputsUnder(Range outputs) const;
+  // At most this many more than the outputs' count over the stride.
+  int64_t overlap() const { return CeilDiv((taps - 1) * dilation, stride); }
 
   int64_t taps = 1;
   int64_t stride = 1;
@@ -67,6 +70,12 @@ struct TransposedShape {
   int64_t most_taps() const {
     return spatial[0].TapsOf(0) * spatial[1].TapsOf(0) * spatial[2].TapsOf(0);
   }
+
+  // A packed filter has its taps in the order (phase, term of the phase). This many come before
+  // those of a phase, which is given by its index on each axis.
+  int64_t TapsBefore(const std::array<int64_t, 3>& phase) const;
+  // Visits each tap's offset in a filter of this layout, and its place in that order.
+  void ForEachTap(const Layout& layout, absl::FunctionRef<void(int64_t, int64_t)> visit) const;
 
   Layout filter;
   ConvAxes axes;

@@ -79,7 +79,7 @@ TEST_P(ConvTransposeTest, EachInputAddsItsMultipleOfTheFilter) {
 }
 
 TEST_P(ConvTransposeTest, NoWeightMeetsAnInsertedZero) {
-  for (const int64_t groups : {1, 2}) {  // One for each method.
+  for (const int64_t groups : {1, 2}) {  // A dense filter, and a depthwise one.
     const MutableView output = Make(kF32, {1, 4, groups});
     ASSERT_THAT(
         ConvTranspose(context_, Make(kF32, {1, 2, 2}, {1}), Make(kF32, {2, 2, 1}, {INFINITY, 3}),
@@ -121,6 +121,22 @@ TEST_P(ConvTransposeNativeTest, LargeLayersAreCutIntoBoxesAndColumns) {
                         order, kF32, kF32);
     ExpectReferenceBits({{1, 3, 3, 130}, {130, 3, 3, 140}, {.strides = {2, 1}}}, order, kBF16,
                         kF32);
+  }
+  for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
+    const auto grouped = [&](std::vector<int64_t> image, std::vector<int64_t> filter,
+                             int64_t groups, int64_t stride) {
+      ExpectReferenceBits(
+          {image,
+           filter,
+           {.strides = {stride, stride, stride}, .pad_before = {1}, .groups = groups}},
+          order, kF32, kF32);
+    };
+    grouped({1, 5, 9, 270}, {270, 4, 4, 1}, 270, 2);
+    grouped({2, 300, 21}, {21, 3, 2}, 7, 2);
+    grouped({1, 3, 140, 8}, {8, 2, 3, 4}, 2, 3);
+    grouped({1, 2, 3, 4, 10}, {10, 4, 3, 2, 3}, 10, 2);
+    grouped({1, 2, 17, 16}, {16, 7, 7, 4}, 4, 1);
+    grouped({1, 4, 5, 6}, {6, 2, 17, 2}, 3, 2);  // Too wide for one window.
   }
   ExpectReferenceBits({{1, 6, 7, 40}, {40, 4, 4, 24}, {.strides = {2, 2}}}, ChannelOrder::kLast,
                       kU8, kI8);

@@ -80,10 +80,10 @@ TEST_P(AllocationNativeTest, WarmConvolutionsNeitherAllocateNorCompile) {
 TEST_P(AllocationNativeTest, WarmTransposedConvolutionsNeitherAllocateNorCompile) {
   std::vector<Call> calls;
   std::vector<std::byte> scratch(4 << 20);
-  for (const int64_t groups : {1, 6, 24}) {
+  for (const auto& [groups, type] : {std::pair{1, kF32}, {24, kF32}, {6, kI8}}) {  // Each method.
     ConvTransposeOptions options = {.strides = {2, 2}, .groups = groups};
     const MutableView image = Random(kF32, {1, 10, 10, 24});
-    const MutableView filter = Random(kF32, {24, 3, 3, 24 / groups});
+    const MutableView filter = Random(type, {24, 3, 3, 24 / groups});
     const MutableView output = Make(kF32, {1, 21, 21, 24});
     options.epilogue.Add(Random(kF32, {21, 21, 24})).Relu().Tanh().Clamp(0.1, 0.9);
     const ConvTransposePlan plan = ValueOf(PlanConvTranspose(context_, filter, options));
