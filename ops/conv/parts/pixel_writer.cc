@@ -1,5 +1,5 @@
-// The epilogue runs in an ordinary microkernel, whose one segment has no depth and only adds the
-// totals.
+// With channels adjacent, the epilogue runs in an ordinary microkernel, whose one segment has no
+// depth and only adds the totals. Planes are written by the sliding kernels' transposer.
 
 #include "kiln/ops/conv/parts/pixel_writer.h"
 
@@ -8,30 +8,24 @@
 
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/fp_mode.h"
+#include "kiln/core/portable/sliding.h"
 #include "kiln/ops/gemm/zero_point_steps.h"
-#include "kiln/storage/packed/packer.h"
 
 namespace kiln {
 namespace {
 
 constexpr Segment kOnlyTotals = {.flags = Segment::kAddTotal | Segment::kFinish | Segment::kLast};
-constexpr int64_t kWriterTileCols = PixelWriter::kMostChannels;
 
 TileKey WriterKey(const GemmCall& call, const KernelFamily& family) {
-  TileKey key = {.family = IndexOf(family),
-                 .cols = kWriterTileCols,
-                 .segmented = true,
-                 .across = PixelWriter::IsPlanar(call),
-                 .unroll = 1,
-                 .a_row_bytes = 4,
-                 .a_step_bytes = 4,
-                 .b_panel_bytes = kPanelStepBytes,
-                 .b_step_bytes = kPanelStepBytes,
-                 .epilogue = call.epilogue};
-  if (key.across) {
-    for (MatrixShape& shape : key.epilogue.matrices) std::swap(shape.rows, shape.columns);
-  }
-  return key;
+  return {.family = IndexOf(family),
+          .cols = PixelWriter::kMostChannels,
+          .segmented = true,
+          .unroll = 1,
+          .a_row_bytes = 4,
+          .a_step_bytes = 4,
+          .b_panel_bytes = kPanelStepBytes,
+          .b_step_bytes = kPanelStepBytes,
+          .epilogue = call.epilogue};
 }
 
 }  // namespace
@@ -68,31 +62,32 @@ int64_t PixelWriter::Locate(const GemmCall& call, int64_t pixel,
   return pixel % EvenPixels(call);
 }
 
-PixelWriter::PixelWriter(const GemmCall& call, const KernelFamily& family, KernelProvider& kernels,
-                         std::byte* scratch)
+PixelWriter::PixelWriter(const GemmCall& call, const KernelFamily& family, KernelCache& kernels)
     : call_(call),
-      family_(family),
       kernels_(kernels),
-      scratch_(scratch),
-      tiles_(WriterKey(call, family), kernels) {
-  args_.a = args_.b = scratch;
-  args_.segments = &kOnlyTotals;
+      tiles_(WriterKey(call, family), kernels),
+      transposer_{.job = SlidingKey::Job::kTranspose,
+                  .family = IndexOf(family),
+                  .epilogue = call.epilogue} {
+  for (MatrixShape& shape : transposer_.epilogue.matrices) std::swap(shape.rows, shape.columns);
+  args_.output.segments = &kOnlyTotals;
 }
 
 void PixelWriter::Write(std::byte* sums, Range pixels, Range channels) {
   const int64_t pixel_bytes = PixelBytes(channels.size());
+  TileArgs& args = args_.output;
   while (!pixels.empty()) {
-    const int64_t row = Locate(call_, pixels.begin, args_.matrices);
-    const int64_t count = std::min({pixels.size(), EvenPixels(call_) - row, kPixelsAtOnce});
+    const int64_t row = Locate(call_, pixels.begin, args.matrices);
+    const int64_t count = std::min(pixels.size(), EvenPixels(call_) - row);
     if (IsPlanar(call_)) {
       WritePlanes(sums, {row, row + count}, channels);
     } else {
-      args_.tiles = count;
-      args_.row = row;
-      args_.col = channels.begin;
-      args_.sums = sums;
-      args_.sums_tile_bytes = pixel_bytes;
-      tiles_.RunTiles(1, channels.size(), args_);
+      args.a = args.b = args.sums = sums;
+      args.tiles = count;
+      args.row = row;
+      args.col = channels.begin;
+      args.sums_tile_bytes = pixel_bytes;
+      tiles_.RunTiles(1, channels.size(), args);
     }
     sums += count * pixel_bytes;
     pixels.begin += count;
@@ -100,28 +95,43 @@ void PixelWriter::Write(std::byte* sums, Range pixels, Range channels) {
 }
 
 void PixelWriter::WritePlanes(const std::byte* sums, Range rows, Range channels) {
-  for (int i = 0; i < call_.epilogue.matrix_count; ++i)
-    std::swap(args_.matrices[i].row_bytes, args_.matrices[i].col_bytes);
-  const int64_t pixel_stride = PixelBytes(channels.size()) / 4;
-  // Whole panels of pixels, and then the rest.
-  for (int64_t done = 0, count = 0; done < rows.size(); done += count) {
-    const int64_t cols = std::min(rows.size() - done, kWriterTileCols);
-    const int64_t width = RoundUp(cols, kPanelWidth);
-    args_.tiles = (rows.size() - done) / cols;
-    args_.sums_tile_bytes = channels.size() * width * 4 + kCacheLineBytes;
-    args_.col = rows.begin + done;
-    count = args_.tiles * cols;
-    Packer(kernels_).PackBlock(
-        {DType::kF32, sums, done * pixel_stride, count, channels.size(), pixel_stride, 1},
-        {.dtype = DType::kF32, .width = static_cast<int>(width)},
-        {scratch_, args_.sums_tile_bytes});
-    const int64_t most_rows = std::min<int64_t>(4, family_.max_rows[width / kPanelWidth - 1]);
-    for (int64_t channel = 0; channel < channels.size(); channel += most_rows) {
-      args_.row = channels.begin + channel;
-      args_.sums = scratch_ + channel * width * 4;
-      tiles_.RunTiles(std::min(most_rows, channels.size() - channel), cols, args_);
+  const int count = call_.epilogue.matrix_count;
+  std::array<MatrixRef, kMaxMatrices> located;
+  std::copy_n(args_.output.matrices.begin(), count, located.begin());
+  const int64_t lanes = transposer_.lanes();
+  args_.image_row_bytes = PixelBytes(channels.size());
+  for (int64_t channel = channels.begin; channel < channels.end;) {
+    // With sixteen registers, eight leave room for any epilogue.
+    const int64_t height = std::min(std::max<int64_t>(lanes, 8), channels.end - channel);
+    args_.blocks = (channels.end - channel) / height;
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t width = std::min(lanes, rows.end - row);
+      args_.tiles = (rows.end - row) / width;
+      args_.image =
+          sums + (row - rows.begin) * args_.image_row_bytes + (channel - channels.begin) * 4;
+      for (int i = 0; i < count; ++i) {
+        const auto& [data, pixel_bytes, channel_bytes] = located[i];
+        args_.output.matrices[i] = {data + row * pixel_bytes + channel * channel_bytes,
+                                    channel_bytes, pixel_bytes};
+      }
+      Transpose(height, width);
+      row += args_.tiles * width;
     }
+    channel += args_.blocks * height;
   }
+}
+
+void PixelWriter::Transpose(int64_t channels, int64_t pixels) {
+  transposer_.y.outputs = static_cast<int32_t>(channels);
+  transposer_.cols = static_cast<uint8_t>(pixels);
+  const int64_t lanes = transposer_.lanes();
+  KnownTransposer& known = known_[(channels < lanes ? 2 : 0) + (pixels < lanes ? 1 : 0)];
+  if (known.channels != channels || known.pixels != pixels)
+    known = {channels, pixels, kernels_.FindSliding(transposer_)};
+  if (known.function != nullptr)
+    known.function(&args_);
+  else
+    SlidePortably(transposer_, args_);
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "kiln/core/base/arithmetic.h"
+#include "kiln/core/kernel/sliding_abi.h"
 #include "kiln/ops/conv/parts/tile_runner.h"
 #include "kiln/ops/epilogue/quantization.h"
 #include "kiln/ops/gemm/gemm_call.h"
@@ -30,8 +31,6 @@ EpilogueKey StoreOnlyEpilogue();
 class PixelWriter {
  public:
   static constexpr int64_t kMostChannels = 64;
-  static constexpr int64_t kPixelsAtOnce = 256;
-  static constexpr int64_t kScratchBytes = (kPixelsAtOnce + 16) * kMostChannels * 4;
 
   static bool IsPlanar(const GemmCall& call);
   // So many pixels in a row are evenly spaced, in the output and in every operand.
@@ -40,22 +39,32 @@ class PixelWriter {
   static int64_t Locate(const GemmCall& call, int64_t pixel,
                         std::array<MatrixRef, kMaxMatrices>& matrices);
   // From one pixel's sums to the next's.
-  static int64_t PixelBytes(int64_t channels) { return RoundUp(channels, kPanelWidth) * 4; }
+  // Some multiples would put the pixels in few cache sets.
+  static int64_t PixelBytes(int64_t channels) {
+    const int64_t bytes = RoundUp(channels, kPanelWidth) * int64_t{sizeof(float)};
+    return bytes % 256 == 0 ? bytes + kPanelStepBytes : bytes;
+  }
 
-  PixelWriter(const GemmCall& call, const KernelFamily& family, KernelProvider& kernels,
-              std::byte* scratch);
+  PixelWriter(const GemmCall& call, const KernelFamily& family, KernelCache& kernels);
 
   void Write(std::byte* sums, Range pixels, Range channels);
 
  private:
+  struct KnownTransposer {
+    int64_t channels = 0;
+    int64_t pixels = 0;
+    SlidingFunction function = nullptr;
+  };
+
   void WritePlanes(const std::byte* sums, Range rows, Range channels);
+  void Transpose(int64_t channels, int64_t pixels);
 
   const GemmCall& call_;
-  const KernelFamily& family_;
-  KernelProvider& kernels_;
-  std::byte* scratch_;
+  KernelCache& kernels_;
   TileRunner tiles_;
-  TileArgs args_ = {};
+  SlidingKey transposer_;
+  std::array<KnownTransposer, 4> known_;  // For whole tiles, and those that either edge cuts.
+  SlidingArgs args_ = {};
 };
 
 }  // namespace kiln

@@ -82,7 +82,6 @@ SlidingTransposedSchedule::SlidingTransposedSchedule(const Engine& engine,
       reserve((1 + z.overlap()) * (height + y.overlap()) * (width + x.overlap()) * copy_width * 4);
   if (!buffered) return;
   scratch.sums = reserve(height * width * phases * PixelWriter::PixelBytes(groups * shape.outputs));
-  scratch.writer = reserve(PixelWriter::kScratchBytes);
 }
 
 SlidingKey SlidingTransposedSchedule::KeyOf(const Variety& variety) const {
@@ -131,8 +130,7 @@ SlidingTransposedLoop::SlidingTransposedLoop(const SlidingTransposedSchedule& sc
       kernels_(kernels),
       scratch_(scratch),
       matrix_count_(schedule.buffered ? 1 : schedule.pixels.epilogue.matrix_count) {
-  if (schedule.buffered)
-    writer_.emplace(schedule.pixels, filter_.family(), kernels, scratch + schedule.scratch.writer);
+  if (schedule.buffered) writer_.emplace(schedule.pixels, filter_.family(), kernels);
   args_.passes = reinterpret_cast<SlidingPass*>(scratch + schedule.scratch.passes);
   args_.image_block_bytes = filter_.block_groups() * shape_.channels * 4;
   args_.filter_block_bytes = filter_.block_bytes();
@@ -151,11 +149,25 @@ void SlidingTransposedLoop::Run(int64_t unit_index) {
     weights_ = filter_.Blocks(blocks, scratch_ + schedule_.scratch.blocks);
   groups_ = {blocks.begin * filter_.block_groups(),
              std::min(shape_.groups, blocks.end * filter_.block_groups())};
+  for (int64_t i = 0;
+       i < std::min({std::ssize(first_phases_), shape_.spatial[2].stride, box_[3].size()}); ++i)
+    first_phases_[i] = RowPhaseAt(i);
   CopyInputs();
   for (int64_t z = box_[1].begin; z < box_[1].end; ++z) {
     for (int64_t y = box_[2].begin; y < box_[2].end; ++y) RunRow(z, y);
   }
   if (writer_) WriteSums();
+}
+
+SlidingTransposedLoop::RowPhase SlidingTransposedLoop::RowPhaseAt(int64_t first) const {
+  const TransposedAxis& axis = shape_.spatial[2];
+  const TransposedAxis::Phase taps = axis.PhaseAt(box_[3].begin + first);
+  const int64_t count = CeilDiv(box_[3].size() - first, axis.stride);
+  const int64_t tiles = CeilDiv(count, schedule_.tile_pixels);
+  return {taps,
+          shape_.TapsBefore({0, 0, taps.index}) /
+              (shape_.spatial[0].TapsOf(0) * shape_.spatial[1].TapsOf(0)),
+          count / tiles, count % tiles, tiles - count % tiles};
 }
 
 void SlidingTransposedLoop::CopyInputs() {
@@ -210,12 +222,15 @@ void SlidingTransposedLoop::RunRow(int64_t z, int64_t y) {
   const auto& [z_axis, y_axis, x_axis] = shape_.spatial;
   const TransposedAxis::Phase deep = z_axis.PhaseAt(z);
   const TransposedAxis::Phase down = y_axis.PhaseAt(y);
+  const int64_t taps_before = shape_.TapsBefore({deep.index, down.index, 0});
   const int64_t pixel_bytes = schedule_.copy_width * 4;
   args_.image_row_bytes = inputs_[3].size() * pixel_bytes;
   const int64_t plane_bytes = inputs_[2].size() * args_.image_row_bytes;
 
   for (int64_t first = 0; first < std::min(x_axis.stride, box_[3].size()); ++first) {
-    const TransposedAxis::Phase along = x_axis.PhaseAt(box_[3].begin + first);
+    const RowPhase phase =
+        first < std::ssize(first_phases_) ? first_phases_[first] : RowPhaseAt(first);
+    const TransposedAxis::Phase& along = phase.taps;
     const int64_t window_taps = down.taps * along.taps;
     const std::byte* image = scratch_ + schedule_.scratch.copy;
     auto* pass = reinterpret_cast<SlidingPass*>(scratch_ + schedule_.scratch.passes);
@@ -229,13 +244,11 @@ void SlidingTransposedLoop::RunRow(int64_t z, int64_t y) {
     }
     *pass = {SlidingPass::kEnd};
     const std::byte* const weights =
-        weights_ + shape_.TapsBefore({deep.index, down.index, along.index}) * filter_.tap_bytes();
+        weights_ + (taps_before + deep.taps * down.taps * phase.taps_before) * filter_.tap_bytes();
 
-    const int64_t count = CeilDiv(box_[3].size() - first, x_axis.stride);
-    const int64_t tiles = CeilDiv(count, schedule_.tile_pixels);
     int64_t done = 0;
-    for (const auto& [size, how_many] :
-         {std::pair{count / tiles + 1, count % tiles}, {count / tiles, tiles - count % tiles}}) {
+    for (const auto& [size, how_many] : {std::pair{phase.small_tile + 1, phase.large_tiles},
+                                         {phase.small_tile, phase.small_tiles}}) {
       RunTiles({std::max<int64_t>(1, down.taps), std::max<int64_t>(1, along.taps), size, 0},
                how_many, first + done * x_axis.stride, image + done * pixel_bytes, weights);
       done += size * how_many;

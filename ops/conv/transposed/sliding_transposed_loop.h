@@ -44,7 +44,7 @@ struct SlidingTransposedSchedule {
 
   // Offsets in a task's scratch.
   struct {
-    int64_t passes, blocks, copy, sums, writer;
+    int64_t passes, blocks, copy, sums;
   } scratch = {};
 };
 
@@ -63,6 +63,14 @@ class SlidingTransposedLoop {
     SlidingFunction function;
   };
 
+  // A phase along x, within the box. Its tiles have two sizes.
+  struct RowPhase {
+    TransposedAxis::Phase taps;
+    int64_t taps_before;
+    int64_t small_tile, large_tiles, small_tiles;
+  };
+
+  RowPhase RowPhaseAt(int64_t first) const;
   void CopyInputs();
   void RunRow(int64_t z, int64_t y);
   // Runs args_ on the unit's blocks, for `tiles` tiles from this pixel of the row on.
@@ -79,7 +87,8 @@ class SlidingTransposedLoop {
   std::optional<PixelWriter> writer_;
 
   PixelBox box_;
-  PixelBox inputs_;  // Under the box, with the padding.
+  PixelBox inputs_;                            // Under the box, with the padding.
+  std::array<RowPhase, 8> first_phases_ = {};  // Finding one takes many divisions.
   Range blocks_;
   Range groups_;
   const std::byte* weights_ = nullptr;  // Of the unit's first block.

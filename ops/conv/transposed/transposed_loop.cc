@@ -12,7 +12,7 @@
 namespace kiln {
 
 TransposedLoop::TransposedLoop(const DenseTransposed& filter, const TransposedCall& call,
-                               const TransposedSchedule& schedule, KernelProvider& kernels,
+                               const TransposedSchedule& schedule, KernelCache& kernels,
                                std::byte* scratch)
     : filter_(filter),
       shape_(filter.shape()),
@@ -21,9 +21,7 @@ TransposedLoop::TransposedLoop(const DenseTransposed& filter, const TransposedCa
       kernels_(kernels),
       scratch_(scratch),
       tiles_(schedule.tile, kernels) {
-  if (schedule.buffered)
-    writer_.emplace(pixels_, schedule.tile.kernel_family(), kernels,
-                    Scratch(schedule.scratch.writer));
+  if (schedule.buffered) writer_.emplace(pixels_, schedule.tile.kernel_family(), kernels);
   args_.b_panel_bytes = filter.panel_bytes();
   args_.b_step_bytes = kPanelStepBytes;
   args_.segments = Scratch<Segment>(schedule.scratch.segments);

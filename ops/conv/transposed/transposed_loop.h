@@ -17,7 +17,7 @@ namespace kiln {
 class TransposedLoop {
  public:
   TransposedLoop(const DenseTransposed& filter, const TransposedCall& call,
-                 const TransposedSchedule& schedule, KernelProvider& kernels, std::byte* scratch);
+                 const TransposedSchedule& schedule, KernelCache& kernels, std::byte* scratch);
 
   void Run(int64_t unit_index);
 
@@ -40,7 +40,7 @@ class TransposedLoop {
   const TransposedShape& shape_;
   const GemmCall& pixels_;
   const TransposedSchedule& schedule_;
-  KernelProvider& kernels_;
+  KernelCache& kernels_;
   std::byte* scratch_;
   TileRunner tiles_;
   std::optional<PixelWriter> writer_;

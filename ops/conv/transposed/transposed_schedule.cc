@@ -129,7 +129,6 @@ void TransposedSchedule::LayOutScratch() {
   if (!buffered) return;
   scratch.sums = reserve(
       box_pixels * PixelWriter::PixelBytes(std::min(shape.outputs, PixelWriter::kMostChannels)));
-  scratch.writer = reserve(PixelWriter::kScratchBytes);
 }
 
 // Neighbouring units share the box, or the panels if those have to be packed.

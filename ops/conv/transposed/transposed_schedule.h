@@ -41,7 +41,7 @@ struct TransposedSchedule {
 
   // Offsets in a task's scratch.
   struct {
-    int64_t rows, row_groups, segments, tile_sums, panels, copy, sums, writer;
+    int64_t rows, row_groups, segments, tile_sums, panels, copy, sums;
     int64_t copy_panel_bytes;
   } scratch = {};
 

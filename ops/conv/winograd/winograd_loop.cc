@@ -258,8 +258,7 @@ bool WinogradLoop::TransformOutputRow(const TileRow& row, Range cols,
 
 void WinogradLoop::WriteThroughScratch(const TileRow& row) {
   if (!writer_) {
-    writer_.emplace(call_.pixels, schedule_.product.kernel_family(), engine_.cache(),
-                    scratch_ + schedule_.scratch.writer);
+    writer_.emplace(call_.pixels, schedule_.product.kernel_family(), engine_.cache());
   }
   const int64_t width = std::min(row.count * tile_, call_.x.output - row.x);
   const int64_t height = std::min(tile_, call_.y.output - row.y);

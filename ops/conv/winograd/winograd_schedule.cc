@@ -137,10 +137,9 @@ void WinogradSchedule::LayOutScratch() {
         reserve(filter.planes() * filter.PlaneBytes(CeilDiv(largest.cols.size(), kPanelWidth)));
     scratch.filter_panel = reserve(filter.ScratchBytes());
   }
-  // Even a call that fuses needs these if there is no room for its code.
+  // Even a call that fuses needs this if there is no room for its code.
   const int64_t width = std::min(kMostCopiedTiles, tiles_across) * filter.tile + 2;
   scratch.pixels = reserve((filter.tile + 2) * width * PixelWriter::PixelBytes(kCopiedChannels));
-  scratch.writer = reserve(PixelWriter::kScratchBytes);
 }
 
 // Neighbouring units share the transformed inputs, or the filter if that has to be transformed.

@@ -50,7 +50,7 @@ struct WinogradSchedule {
   Planes inputs = {};
   Planes products = {};
   struct {
-    int64_t segments, tile_sums, filter, filter_panel, pixels, writer;
+    int64_t segments, tile_sums, filter, filter_panel, pixels;
   } scratch = {};
 
  private:
