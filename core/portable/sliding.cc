@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "kiln/core/portable/epilogue.h"
@@ -44,50 +45,77 @@ class PortableSlider {
   using Lanes = std::array<float, kLanes>;
 
   void Window(const std::byte* image, const std::byte* filter) {
+    const int64_t channels = key_.group_inputs;
     for (int ky = 0; ky < key_.y.taps; ++ky) {
-      for (int kx = 0; kx < key_.x.taps; ++kx, filter += key_.group_inputs * sizeof(Lanes)) {
-        for (int row = 0; row < key_.y.outputs; ++row) {
-          for (int col = 0; col < key_.x.outputs; ++col) {
-            if (key_.y.IsReal(row, ky) && key_.x.IsReal(col, kx))
-              Multiply(row, col, ky, kx, image, filter, {0, key_.group_inputs});
-          }
-        }
+      const Range rows = RealOutputs(key_.y, ky);
+      for (int kx = 0; kx < key_.x.taps; ++kx, filter += channels * sizeof(Lanes)) {
+        const Range cols = RealOutputs(key_.x, kx);
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          Multiply(row, cols, ky, kx, image, filter, {0, channels});
       }
     }
+  }
+
+  static Range RealOutputs(const SlidingKey::Axis& axis, int tap) {
+    Range real = {0, axis.outputs};
+    while (!real.empty() && !axis.IsReal(real.begin, tap)) ++real.begin;
+    while (!real.empty() && !axis.IsReal(real.end - 1, tap)) --real.end;
+    return real;
   }
 
   void Step(const std::byte* image, const std::byte* filter, const SlidingPass& pass) {
     for (int pixel = 0; pixel < key_.pixels(); ++pixel) {
       if ((pass.pixels >> pixel & 1) == 0) continue;
-      Multiply(pixel / key_.x.outputs, pixel % key_.x.outputs, 0, 0, image, filter,
+      const int col = pixel % key_.x.outputs;
+      Multiply(pixel / key_.x.outputs, {col, col + 1}, 0, 0, image, filter,
                {pass.channel, pass.channel + 1});
     }
   }
 
-  // Adds some channels of one tap to one pixel's sums. `filter` is at the first of them.
-  void Multiply(int row, int col, int ky, int kx, const std::byte* image, const std::byte* filter,
-                Range channels) {
-    const std::byte* const pixel = image + (key_.y.Position(row, ky) * args_.image_row_bytes +
-                                            key_.x.Position(col, kx) * key_.pixel_bytes);
-    Lanes& sums = sums_[row * key_.x.outputs + col];
-    Lanes values;
-    if (in_place_ && key_.cols == kLanes && key_.image == DType::kF32 && !key_.zero_point) {
-      std::memcpy(&values, pixel, sizeof(values));
-      return AddProducts(sums, values, filter);
-    }
-    ReadInputs(pixel);
-    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-      for (int lane = 0; lane < kLanes; ++lane)
-        values[lane] = inputs_[first_input_[lane] + channel];
-      AddProducts(sums, values, filter + (channel - channels.begin) * sizeof(Lanes));
-    }
+  // Adds some channels of one tap to the sums of some pixels of a row. `filter` is at the first.
+  void Multiply(int64_t row, Range cols, int ky, int kx, const std::byte* image,
+                const std::byte* filter, Range channels) {
+    const int64_t step_bytes = int64_t{key_.x.stride} * key_.pixel_bytes;
+    const bool plain = key_.image == DType::kF32 && !key_.zero_point;
+    const std::byte* pixel = image + (key_.y.Position(row, ky) * args_.image_row_bytes +
+                                      key_.x.Position(cols.begin, kx) * key_.pixel_bytes);
+    Lanes* sums = sums_.data() + row * key_.x.outputs + cols.begin;
+    const auto for_each_pixel = [&](auto load) {
+      for (int64_t left = cols.size(); left > 0; --left, pixel += step_bytes, ++sums) {
+        if (!plain) ReadInputs(pixel);
+        const std::byte* inputs = plain ? pixel : reinterpret_cast<std::byte*>(inputs_.data());
+        // A local copy, which the compiler can see is apart from the operands.
+        Lanes total = *sums;
+        for (int64_t i = 0; i < channels.size(); ++i) {
+          const Lanes values = load(inputs + (channels.begin + i) * sizeof(float));
+          const Lanes weights = Gather(filter + i * sizeof(Lanes), std::identity());
+#pragma GCC unroll 16
+          for (int lane = 0; lane < kLanes; ++lane)
+            total[lane] = std::fma(values[lane], weights[lane], total[lane]);
+        }
+        *sums = total;
+      }
+    };
+    if (in_place_ && key_.cols == kLanes)
+      for_each_pixel([](const std::byte* at) { return Gather(at, std::identity()); });
+    else if (key_.groups == 1)
+      for_each_pixel([](const std::byte* at) { return Gather(at, [](int) { return 0; }); });
+    else
+      for_each_pixel([&](const std::byte* at) {
+        return Gather(at, [&](int lane) { return first_input_[lane]; });
+      });
   }
 
-  static void AddProducts(Lanes& sums, const Lanes& values, const std::byte* filter) {
-    Lanes weights;
-    std::memcpy(&weights, filter, sizeof(weights));
-    for (int lane = 0; lane < kLanes; ++lane)
-      sums[lane] = std::fma(values[lane], weights[lane], sums[lane]);
+  template <typename IndexOfLane>
+  static Lanes Gather(const std::byte* floats, IndexOfLane index) {
+    Lanes lanes;
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane) {
+      float value = 0;
+      std::memcpy(&value, floats + index(lane) * sizeof(float), sizeof(float));
+      lanes[lane] = value;
+    }
+    return lanes;
   }
 
   void ReadInputs(const std::byte* pixel) {
@@ -109,9 +137,11 @@ class PortableSlider {
     for (int pixel = 0; pixel < key_.pixels(); ++pixel) {
       Columns<uint32_t>& total = totals[pixel];
       const Lanes sums = std::exchange(sums_[pixel], {});
-      for (int lane = 0; lane < kLanes && key_.integer; ++lane)
-        total[lane] += static_cast<int32_t>(sums[lane]);
-      for (int lane = 0; lane < kLanes && !key_.integer; ++lane)
+      if (key_.integer) {
+        for (int lane = 0; lane < kLanes; ++lane) total[lane] += static_cast<int32_t>(sums[lane]);
+        continue;
+      }
+      for (int lane = 0; lane < kLanes; ++lane)
         total[lane] = std::bit_cast<uint32_t>(std::bit_cast<float>(total[lane]) + sums[lane]);
     }
   }

@@ -26,8 +26,8 @@ SlidesFaster CompareWithProduct(const SlidingFilter& filter, DType type) {
   if (!IsFloat(type))
     return filter.groups > 1 && (outputs <= 16 || inputs < 4) ? SlidesFaster::kAlways
                                                               : SlidesFaster::kNever;
-  if (filter.groups > 1 &&
-      (one_vector || inputs < 12 || (filter.lanes == 16 && !pointwise && outputs <= 32)))
+  if (pointwise && inputs > 8) return SlidesFaster::kNever;
+  if (filter.groups > 1 && (one_vector || inputs < 12 || (filter.lanes == 16 && outputs <= 32)))
     return SlidesFaster::kAlways;
   if (pointwise) return SlidesFaster::kNever;
   if (filter.groups == 1 &&
