@@ -14,8 +14,9 @@ bool TileKey::CanDecodeOnce() const {
   const KernelFamily& row = kernel_family();
   if (quantized() && (row.recipe == Recipe::kByteMatrix || row.recipe == Recipe::kTileMatrix))
     return true;
-  const bool narrow =
-      row.decoded_parts() > 1 || (quantized() && (quant.bits < 8 || LevelBias(row, quant) != 0));
+  const bool narrow = row.decoded_parts() > 1 ||
+                      (b_layout == BLayout::kPanels && b_stored != DType::kF32) ||
+                      (quantized() && (quant.bits < 8 || LevelBias(row, quant) != 0));
   // Each row and each panel has a pointer, and spans of several blocks also need a counter.
   const int most_pointers = quant.span_blocks > 1 ? 9 : 10;
   return narrow && row.recipe != Recipe::kCompiledIn && panels() <= row.panels &&
@@ -85,6 +86,7 @@ std::string TileKey::ToString() const {
       StringPrintf("%s %dx%d k=%s%s", row.name, rows, cols,
                    steps == kAtRunTime ? "any" : absl::StrCat(steps * row.depth_group()),
                    gathered ? " gathered" : "");
+  if (b_layout == BLayout::kDots) absl::StrAppend(&text, " dots");
   if (across) absl::StrAppend(&text, " across");
   if (quantized() || (expands() && !quant.empty()))
     text += StringPrintf(" w=%d-bit%s/%d", quant.bits, quant.has_codebook() ? "-codebook" : "",

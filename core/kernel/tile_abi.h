@@ -42,6 +42,9 @@ struct MatrixShape {
   Spacing columns = Spacing::kSame;
 
   bool rows_differ() const { return rows != Spacing::kSame; }
+  bool has_contiguous_f32_columns() const {
+    return dtype == DType::kF32 && rows == Spacing::kAdjacent && columns == Spacing::kStrided;
+  }
 };
 
 // Element (i, j) is at data + i * row_bytes + j * col_bytes.
@@ -99,6 +102,7 @@ struct TileKey {
     kExpanded,
     kRows,     // A plain f32 matrix with contiguous rows.
     kColumns,  // One with contiguous columns, which are transposed in registers.
+    kDots,     // The same, but the tile's one row has, for each column, a row of A of its own.
   };
 
   uint8_t family = 0;  // An index into KernelFamilies().
@@ -131,6 +135,7 @@ struct TileKey {
   const KindTraits& traits() const { return TraitsOf(kernel_family().kind); }
   bool quantized() const { return b_layout == BLayout::kQuantized; }
   bool expands() const { return b_layout == BLayout::kExpanded; }
+  bool transposes() const { return b_layout == BLayout::kColumns || b_layout == BLayout::kDots; }
   int panels() const { return (cols + kPanelWidth - 1) / kPanelWidth; }
   // TileArgs::sums holds a tile row by row, this far apart.
   int sums_row_bytes() const { return panels() * kPanelWidth * 4; }
@@ -182,7 +187,7 @@ struct TileArgs {
   int64_t b_panel_bytes;
   int64_t b_step_bytes;
   int64_t b_tile_bytes;  // If `across`.
-  int64_t b_col_bytes;   // For BLayout::kColumns.
+  int64_t b_col_bytes;   // If the kernel transposes B.
   // For each step, one or two rows of 32-bit lanes as wide as the panels. A block of quantised
   // weights ends with a row of scales, one of offsets if it has them, and for AMX one from which
   // its sums start.

@@ -79,6 +79,17 @@ struct IntegerDot {
   }
 };
 
+// One segment of BLayout::kDots, for one panel.
+inline void SumDots(const std::byte* a, const std::byte* b, int cols, int64_t steps,
+                    const TileArgs& args, Columns<float>& acc) {
+  for (int64_t at = 0; at < 4 * steps; at += 4) {
+    for (int j = 0; j < cols; ++j) {
+      acc[j] = std::fma(LoadAs<float>(a + j * args.a_row_bytes + at),
+                        LoadAs<float>(b + j * args.b_col_bytes + at), acc[j]);
+    }
+  }
+}
+
 // Walks the segments for up to kRows rows of one panel of a tile. The last stands in for any more.
 template <typename Dot, int kRows>
 void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_t panel) {
@@ -86,7 +97,7 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
   const int cols = std::min<int>(kPanelWidth, key.cols - static_cast<int>(panel) * kPanelWidth);
   const bool whole_panel = key.b_layout == TileKey::BLayout::kPanels ||
                            (key.b_layout == TileKey::BLayout::kRows && cols == kPanelWidth);
-  const int64_t col_bytes = key.b_layout == TileKey::BLayout::kColumns ? args.b_col_bytes : 4;
+  const int64_t col_bytes = key.transposes() ? args.b_col_bytes : 4;
   const int64_t rows = std::min<int64_t>(kRows, key.rows - first_row);
   std::array<const std::byte*, kRows> a;
   for (int64_t i = 0; i < kRows; ++i) {
@@ -115,7 +126,11 @@ void SumRows(const TileKey& key, const TileArgs& args, int64_t first_row, int64_
         b += args.b_step_bytes;
       }
     };
-    if (whole_panel) {
+    if (key.b_layout == TileKey::BLayout::kDots) {
+      if constexpr (std::is_same_v<FloatDot<float>, Dot>)
+        SumDots(a[0] + panel * kPanelWidth * args.a_row_bytes + segment->a_offset, b, cols,
+                segment->steps, args, acc[0]);
+    } else if (whole_panel) {
       sum_steps([&] { return b; });
     } else if constexpr (std::is_same_v<FloatDot<float>, Dot>) {  // No other is read in place.
       sum_steps([&] {

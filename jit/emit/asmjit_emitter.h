@@ -24,6 +24,12 @@ class AsmjitEmitter : public Emitter {
   Label NewLabel() final { return {asmjit_compat::NewLabel(*assembler_).id()}; }
   void Bind(Label label) final { assembler_->bind(asmjit::Label(label.id)); }
   void BindLoop(Label label) final;
+  void InsertUpperHalf(Vec /*d*/, Address /*source*/) override {
+    Fail("the vectors are too short");
+  }
+  void UnzipSlices(Vec /*d*/, Vec /*a*/, Vec /*b*/, bool /*odd*/) override {
+    Fail("the vectors are too short");
+  }
   void MultiplyPairs(Vec /*d*/, Vec /*a*/, Vec /*b*/, DType /*type*/) override {
     Fail("the ISA has no such instruction");
   }

@@ -105,6 +105,10 @@ class Emitter {
   virtual void LoadPiece(Vec d, int first, Address source, int bytes) = 0;
   // Replaces a slice of d, other than the first, by 16 bytes of memory or the source's first slice.
   virtual void InsertSlice(Vec d, int slice, VecSource source) = 0;
+  // Only for vectors of four slices. The first replaces d's upper half by 32 bytes of memory. The
+  // second takes the even slices, or the odd ones, of a and then of b.
+  virtual void InsertUpperHalf(Vec d, Address source) = 0;
+  virtual void UnzipSlices(Vec d, Vec a, Vec b, bool odd) = 0;
   virtual void Broadcast(Vec d, Address word) = 0;
 
   // Lanes.

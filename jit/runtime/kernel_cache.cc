@@ -64,6 +64,9 @@ std::string NameOfKey(absl::string_view bytes) {
 TileKey ForAnyDepth(TileKey key) {
   key.segmented = true;
   key.steps = TileKey::kAtRunTime;
+  // Rows of f32 that lie end to end.
+  if (key.kernel_family().multiplies_f32() && key.a_step_bytes == sizeof(float))
+    key.a_row_bytes = TileKey::kAtRunTime;
   return key;
 }
 
@@ -239,7 +242,10 @@ bool KernelCache::Complete(Entry& entry, Generator generate) {
 void KernelCache::CountHit() {
   static std::atomic<size_t> threads_seen = 0;
   thread_local const size_t thread_number = threads_seen++;
-  hits_[thread_number % hits_.size()].value.fetch_add(1, std::memory_order_relaxed);
+  // A locked addition would wait for the last call's stores. So threads that share a counter may
+  // miss a few hits.
+  std::atomic<int64_t>& hits = hits_[thread_number % hits_.size()].value;
+  hits.store(hits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
 KernelCache::Stats KernelCache::stats() const {

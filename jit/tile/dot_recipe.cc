@@ -77,49 +77,110 @@ class OuterProduct final : public DotRecipe {
 };
 
 // For a few rows of A and a B whose columns are contiguous, which is not worth packing. The sums
-// run along k in each lane, so four depths of each column are transposed in registers.
+// run along k in each lane, so four depths of each column are transposed in registers. For a batch
+// of dot products, so are A's.
 class TransposingProduct final : public DotRecipe {
  public:
-  explicit TransposingProduct(TileFrame& frame) : f_(frame), e_(frame.e) {}
+  explicit TransposingProduct(TileFrame& frame)
+      : f_(frame), e_(frame.e), dots_(frame.key.b_layout == TileKey::BLayout::kDots) {}
 
   // One vector takes all the turn's steps, to use up its cache lines before others evict them.
   void EmitStep(int step, int steps) override {
     if (step != 0) return;
-    const int at_once = kSquare * std::max(1, (e_.free_vecs() - 2) / kSquare);
+    const int at_once = kSquare * std::max(1, (e_.free_vecs() - 2) / kSquare / (dots_ ? 2 : 1));
     for (int vector = 0; vector < f_.acc.vectors(); ++vector) {
-      for (int first = 0; first < steps; first += at_once)
-        EmitSquares(vector, first, std::min(steps, first + at_once));
+      for (int first = 0; first < steps; first += at_once) {
+        const int end = std::min(steps, first + at_once);
+        if (dots_)
+          EmitDots(vector, first, end);
+        else
+          EmitRows(vector, first, end);
+      }
     }
   }
 
  private:
   static constexpr int kSquare = kSliceBytes / 4;
+  // Four depths of a vector's lines: at first a line in each slice, and once it is interleaved a
+  // depth in each register.
+  using Square = std::vector<TrackedVec>;
 
-  void EmitSquares(int vector, int first, int end) {
-    std::vector<std::vector<TrackedVec>> squares(CeilDiv(end - first, kSquare));
-    const Address stride = e_.Argument(offsetof(TileArgs, b_col_bytes));
-    const ScopedGp column = e_.TakeGp();
-    e_.Set(column, int64_t{vector} * e_.lanes());
-    e_.Multiply(column, stride);
-    e_.Add(column, f_.b.pointer(0));
-    for (int lane = 0; lane < std::max(kSquare, f_.acc.ColumnsIn(vector)); ++lane) {
-      for (int step = first; step < end; step += kSquare) {
-        std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
-        if (lane < kSquare) square.push_back({e_.TakeVec()});
-        const int depths = lane < f_.acc.ColumnsIn(vector) ? std::min(kSquare, end - step) : 0;
-        LoadSlice(square[lane % kSquare].vec, lane / kSquare, {column, int64_t{4} * step}, depths);
+  std::vector<Square> LoadSquares(Gp origin, size_t stride_argument, int vector, int first,
+                                  int end) {
+    std::vector<Square> squares(CeilDiv(end - first, kSquare));
+    const Address stride = e_.Argument(stride_argument);
+    const ScopedGp line = e_.TakeGp();
+    e_.Set(line, int64_t{vector} * e_.lanes());
+    e_.Multiply(line, stride);
+    e_.Add(line, origin);
+    const int lines = f_.acc.ColumnsIn(vector);
+    // Wide vectors load two squares' depths at once: a shuffle costs less than a second load.
+    const int paired = lines == 4 * kSquare ? (end - first) / (2 * kSquare) * 2 : 0;
+    for (int lane = 0; lane < std::max(kSquare, lines); ++lane) {
+      const int slice = lane / kSquare;
+      for (int i = 0; i < std::ssize(squares); ++i) {
+        if (lane < kSquare) squares[i].push_back({e_.TakeVec()});
+        const Vec d = squares[i][lane % kSquare].vec;
+        const int step = first + i * kSquare;
+        const Address source = {line, int64_t{4} * (i < paired ? step - i % 2 * kSquare : step)};
+        if (i >= paired)
+          LoadSlice(d, slice, source, lane < lines ? std::min(kSquare, end - step) : 0);
+        else if (slice == 2 * (i % 2))
+          e_.Load(d, source, 2 * kSliceBytes);
+        else if (slice == 2 * (i % 2) + 1)
+          e_.InsertUpperHalf(d, source);
       }
-      e_.Add(column, stride);
+      if (lane + 1 < lines) e_.Add(line, stride);
     }
+    for (int i = 0; i < paired; i += 2) {
+      for (int j = 0; j < kSquare; ++j) {
+        TrackedVec earlier = {e_.TakeVec()};
+        const Vec later = squares[i + 1][j].vec;
+        e_.UnzipSlices(earlier.vec, squares[i][j].vec, later, /*odd=*/false);
+        e_.UnzipSlices(later, squares[i][j].vec, later, /*odd=*/true);
+        squares[i][j] = std::move(earlier);
+      }
+    }
+    return squares;
+  }
+
+  // The vector of one depth. It is asked for each in turn, counted from the squares' first.
+  Vec DepthOf(std::vector<Square>& squares, int depth) {
+    Square& square = squares[depth / kSquare];
+    if (depth % kSquare == 0) Interleave(e_, square, /*unit=*/1, /*element_bytes=*/4);
+    return square[depth % kSquare].vec;
+  }
+
+  void EmitRows(int vector, int first, int end) {
+    std::vector<Square> b =
+        LoadSquares(f_.b.pointer(0), offsetof(TileArgs, b_col_bytes), vector, first, end);
+    const ScopedGp scratch = e_.TakeGp();
+    // Where the rows share a pointer but the steps are not constants, the scratch walks ahead of
+    // it.
+    const bool walks = f_.a.baked_step_bytes() == TileKey::kAtRunTime &&
+                       (f_.acc.rows() == 1 || f_.key.a_row_bytes != TileKey::kAtRunTime);
+    if (walks) f_.a.Ahead(0, first, scratch);
     for (int step = first; step < end; ++step) {
-      std::vector<TrackedVec>& square = squares[(step - first) / kSquare];
-      if (step % kSquare == 0) Interleave(e_, square, /*unit=*/1, /*element_bytes=*/4);
+      const Vec values = DepthOf(b, step - first);
       const ScopedVec a = e_.TakeVec();
       for (int row = 0; row < f_.acc.rows(); ++row) {
-        e_.LoadSplats(a, f_.a.Ahead(row, step, column), 1);
-        e_.Accumulate(f_.key.kernel_family(), f_.acc(row, vector), square[step % kSquare].vec, a,
-                      0);
+        e_.LoadSplats(
+            a, walks ? Address{scratch, f_.a.At(row, 0).offset} : f_.a.Ahead(row, step, scratch),
+            1);
+        e_.Accumulate(f_.key.kernel_family(), f_.acc(row, vector), values, a, 0);
       }
+      if (walks) e_.Add(scratch, e_.Argument(offsetof(TileArgs, a_step_bytes)));
+    }
+  }
+
+  void EmitDots(int vector, int first, int end) {
+    std::vector<Square> a =
+        LoadSquares(f_.a.pointer(0), offsetof(TileArgs, a_row_bytes), vector, first, end);
+    std::vector<Square> b =
+        LoadSquares(f_.b.pointer(0), offsetof(TileArgs, b_col_bytes), vector, first, end);
+    for (int depth = 0; depth < end - first; ++depth) {
+      const Vec a_values = DepthOf(a, depth);
+      e_.Lanewise(LaneOp::kAddProductF32, f_.acc(0, vector), a_values, DepthOf(b, depth));
     }
   }
 
@@ -139,6 +200,7 @@ class TransposingProduct final : public DotRecipe {
 
   TileFrame& f_;
   Emitter& e_;
+  bool dots_;
 };
 
 }  // namespace
@@ -165,8 +227,7 @@ void AddProducts(TileFrame& frame, int row, const std::vector<ScopedVec>& b, Vec
 
 std::unique_ptr<DotRecipe> NewDotRecipe(TileFrame& frame) {
   const Recipe recipe = frame.key.kernel_family().recipe;
-  if (frame.key.b_layout == TileKey::BLayout::kColumns)
-    return std::make_unique<TransposingProduct>(frame);
+  if (frame.key.transposes()) return std::make_unique<TransposingProduct>(frame);
   if (recipe == Recipe::kWideningDot || recipe == Recipe::kByteMatrix)
     return frame.e.NewOwnRecipe(recipe, frame);
   return std::make_unique<OuterProduct>(frame);

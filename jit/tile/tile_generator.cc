@@ -209,8 +209,7 @@ class TileGenerator {
       e_.Load(work_, {work_, offsetof(Segment, steps)});
       if (key_.expands()) e_.Add(work_, key_.unroll - 1);  // The recipe leaves its last turn early.
       // Quantised depths come in whole blocks. Others may come in groups until the last.
-      const int group =
-          key_.b_layout == TileKey::BLayout::kColumns ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
+      const int group = key_.transposes() ? 4 : (key_.b_stored == DType::kBF16 ? 2 : 1);
       const int least = key_.quantized() || key_.expands() ? key_.unroll : 1;
       for (int steps = key_.unroll;; steps = steps > group ? group : 1) {
         EmitLoopWhileStepsLeft(frame, *recipe, steps);

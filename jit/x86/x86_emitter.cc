@@ -187,6 +187,14 @@ void X86Emitter::InsertSlice(Vec d, int slice, VecSource source) {
            in_register ? asmjit::Operand(x86::xmm(source.vec.id)) : OperandOf(source), slice);
 }
 
+void X86Emitter::InsertUpperHalf(Vec d, Address source) {
+  as_.emit(Inst::kIdVinsertf32x8, Whole(d), Whole(d), At(source), 1);
+}
+
+void X86Emitter::UnzipSlices(Vec d, Vec a, Vec b, bool odd) {
+  as_.emit(Inst::kIdVshuff32x4, Whole(d), Whole(a), Whole(b), odd ? 0xDD : 0x88);
+}
+
 void X86Emitter::Store(Address d, Vec source, int first, int bytes) {
   if (avx512_ && first == 0 && !std::has_single_bit(static_cast<unsigned>(bytes))) {
     const x86::KReg mask = FirstBits(bytes);

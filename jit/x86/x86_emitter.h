@@ -47,6 +47,8 @@ class X86Emitter final : public AsmjitEmitter {
   void StoreStreaming(Address d, Vec source) override;
   void LoadPiece(Vec d, int first, Address source, int bytes) override;
   void InsertSlice(Vec d, int slice, VecSource source) override;
+  void InsertUpperHalf(Vec d, Address source) override;
+  void UnzipSlices(Vec d, Vec a, Vec b, bool odd) override;
   void Broadcast(Vec d, Address word) override;
 
   void Zero(Vec d) override;

@@ -211,15 +211,78 @@ void GemmCall::SplitColumns(int64_t groups, int64_t lhs_stride, int64_t rhs_stri
     group.strides[i] = columns.strides[i] * columns.extent;
 }
 
+bool GemmCall::Continues(const Axis& inner, const Axis& outer) const {
+  for (int i = 0; i < kFirstMatrix + epilogue.matrix_count; ++i) {
+    if (outer.strides[i] != inner.strides[i] * inner.extent) return false;
+  }
+  return true;
+}
+
 bool GemmCall::ContinuesRows(const Axis& rows, const Axis& outer) const {
   if (lhs.kind == InputKind::kPacked || lhs.kind == InputKind::kQuantized ||
       outer.strides[kRhs] != 0)
     return false;
   if (rows.extent == 1) return lhs.kind == InputKind::kStrided || outer.strides[kLhs] == 1;
-  for (int i = 0; i < kFirstMatrix + epilogue.matrix_count; ++i) {
-    if (outer.strides[i] != rows.strides[i] * rows.extent) return false;
+  return Continues(rows, outer);
+}
+
+bool GemmCall::ContinuesColumns(const Axis& columns, const Axis& outer) const {
+  // A row's sum takes its zero point, so that must be the same in every column.
+  const bool same_rows =
+      outer.strides[kLhs] == 0 &&
+      (lhs_zero_points == 0 || outer.strides[kFirstMatrix + lhs_zero_points] == 0);
+  return rhs.kind == InputKind::kStrided && (same_rows || dots_) &&
+         (columns.extent == 1 || Continues(columns, outer));
+}
+
+bool GemmCall::AreDotProducts(const Axis& rows, const Axis& columns, const Axis& outer) const {
+  const auto is_vector = [](const GemmOperand& operand) {
+    return operand.kind == InputKind::kStrided && operand.dtype == DType::kF32 &&
+           (operand.depth_stride == 1 || operand.depth <= 1);
+  };
+  return kind == ProductKind::kF32 && rows.extent == 1 && columns.extent == 1 &&
+         outer.strides[kLhs] != 0 && is_vector(lhs) && is_vector(rhs);
+}
+
+void GemmCall::MergeIntoRows(int row_axis) {
+  Axis& rows = axes_[row_axis];
+  const int used = kFirstMatrix + epilogue.matrix_count;
+  for (int i = row_axis - 1; i >= 0; --i) {
+    Axis& outer = axes_[i];
+    if (i == column_axis_ || outer.extent == 1) continue;
+    if (!ContinuesRows(rows, outer)) break;
+    if (rows.extent == 1) std::copy_n(outer.strides.begin(), used, rows.strides.begin());
+    rows.extent *= std::exchange(outer.extent, 1);
   }
-  return true;
+}
+
+// Of the axes that share an RHS but cannot be merged, the longest makes the best rows.
+void GemmCall::TakeLongestAsRows(int row_axis) {
+  Axis& rows = axes_[row_axis];
+  const int used = kFirstMatrix + epilogue.matrix_count;
+  for (int i = row_axis - 1; i >= 0 && lhs.kind == InputKind::kStrided; --i) {
+    Axis& outer = axes_[i];
+    if (i == column_axis_ || outer.strides[kRhs] != 0 || outer.extent <= rows.extent) continue;
+    std::swap(outer.extent, rows.extent);
+    std::swap_ranges(outer.strides.begin(), outer.strides.begin() + used, rows.strides.begin());
+  }
+}
+
+// Such as a matrix times a batch of column vectors.
+void GemmCall::MergeIntoColumns(int row_axis) {
+  Axis& columns = axes_[column_axis_];
+  columns.strides[kRhs] = rhs.line_stride;
+  for (int i = row_axis - 1; i >= 0; --i) {
+    Axis& outer = axes_[i];
+    if (i == column_axis_ || outer.extent == 1) continue;
+    dots_ |= AreDotProducts(axes_[row_axis], columns, outer);
+    if (!ContinuesColumns(columns, outer)) break;
+    if (columns.extent == 1)
+      std::copy_n(outer.strides.begin(), kFirstMatrix + epilogue.matrix_count,
+                  columns.strides.begin());
+    columns.extent *= std::exchange(outer.extent, 1);
+  }
+  rhs.line_stride = columns.strides[kRhs];
 }
 
 absl::Status GemmCall::CheckAllUsed(absl::Span<const TensorView> operands) const {
@@ -245,19 +308,17 @@ absl::Status GemmCall::Finish(absl::Span<const TensorView> operands) {
   }
   const int used = kFirstMatrix + epilogue.matrix_count;
   const int row_axis = output_.rank() - (column_axis_ == output_.rank() - 1 ? 2 : 1);
-  const Axis& columns = axes_[column_axis_];
-  Axis& rows = axes_[row_axis];
-  for (int i = row_axis - 1; i >= 0; --i) {
-    Axis& outer = axes_[i];
-    if (i == column_axis_ || outer.extent == 1) continue;
-    if (!ContinuesRows(rows, outer)) break;
-    if (rows.extent == 1) std::copy_n(outer.strides.begin(), used, rows.strides.begin());
-    rows.extent *= std::exchange(outer.extent, 1);
+  MergeIntoRows(row_axis);
+  if (may_reorder_batch) {
+    TakeLongestAsRows(row_axis);
+    MergeIntoColumns(row_axis);
   }
+  const Axis& columns = axes_[column_axis_];
+  const Axis& rows = axes_[row_axis];
   lhs.data = OrNowhere(lhs.data);
   rhs.data = OrNowhere(rhs.data);
   lhs.lines = rows.extent;
-  lhs.line_stride = rows.strides[kLhs];
+  lhs.line_stride = (dots_ ? columns : rows).strides[kLhs];
   rhs.lines = columns.extent;
   for (int i = 0; i < epilogue.matrix_count; ++i) {
     MatrixShape& shape = epilogue.matrices[i];
@@ -292,6 +353,10 @@ Problem GemmCall::problem() const {
           .rhs = OperandShape::Of(rhs),
           .depth = lhs.depth,
           .batch = batch_count_,
+          .batch_shares_rhs = axis_count_ > 0 &&
+                              std::all_of(axes_.begin(), axes_.begin() + axis_count_,
+                                          [](const Axis& axis) { return axis.strides[kRhs] == 0; }),
+          .dots = dots_,
           .needs_lhs_sums = uses(RowColTerm::kLhsSums),
           .needs_rhs_sums = uses(RowColTerm::kRhsSums),
           .epilogue = epilogue};

@@ -89,6 +89,9 @@ class GemmCall {
   GemmOperand lhs;
   GemmOperand rhs;
   EpilogueKey epilogue;
+  // Lets Finish also merge axes into the columns, and take another as the rows, so that the outputs
+  // are no longer numbered in order.
+  bool may_reorder_batch = false;
   // Which of the matrices are RowColTerms.
   std::array<RowColTerm, kMaxMatrices> row_col_terms{};
   // Each row's sum is of value + lhs_offset - the row's zero point. Zero points that vary by row
@@ -101,7 +104,13 @@ class GemmCall {
   void AddMatrix(const std::byte* data, const Layout& layout);
   absl::Status CheckRole(const EpilogueStep& step, absl::Span<const TensorView> operands);
   absl::Status CheckAllUsed(absl::Span<const TensorView> operands) const;
+  bool Continues(const Axis& inner, const Axis& outer) const;
   bool ContinuesRows(const Axis& rows, const Axis& outer) const;
+  bool ContinuesColumns(const Axis& columns, const Axis& outer) const;
+  bool AreDotProducts(const Axis& rows, const Axis& columns, const Axis& outer) const;
+  void MergeIntoRows(int row_axis);
+  void TakeLongestAsRows(int row_axis);
+  void MergeIntoColumns(int row_axis);
 
   const char* name_;
   const MutableView& output_;
@@ -111,6 +120,7 @@ class GemmCall {
   std::array<Axis, kMaxRank + 1> axes_;
   int axis_count_;
   int64_t batch_count_ = 1;
+  bool dots_ = false;
   absl::InlinedVector<int, kMaxMatrices> used_operands_;  // The indices that Resolve has seen.
   std::array<MatrixRef, kMaxMatrices> matrices_;
   std::array<uint32_t, kMaxMatrices> scalars_;

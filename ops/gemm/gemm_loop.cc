@@ -125,6 +125,7 @@ absl::Status GemmLoop::FetchLhs(Range rows, const RowTerms& terms) {
   args_.a_step_bytes = a_.step_bytes;
   args_.a_row_bytes =
       a_.panel_lines == 1 ? a_.panel_bytes : schedule_.tile.kernel_family().a_step_bytes();
+  if (schedule_.tile.b_layout == TileKey::BLayout::kDots) lhs_col_bytes_ = a_.panel_bytes;
   return absl::OkStatus();
 }
 
@@ -207,7 +208,7 @@ void GemmLoop::DecodeStrip() {
 // Cuts `count` of the chunk's rows into tiles, none of which straddles panels of the LHS.
 void GemmLoop::RunRows(int64_t first, int64_t count) {
   const int64_t width = a_.panel_lines;
-  if (width == 1) return RunEvenTiles(first, count, a_.data);
+  if (width == 1) return RunEvenTiles(first, count, a_.data + args_.col * lhs_col_bytes_);
   const int64_t whole = width == schedule_.tile.rows ? count / width : 0;
   RunTiles(width, whole, 0, a_.data, a_.panel_bytes);
   for (int64_t panel = whole; panel * width < count; ++panel) {
@@ -238,7 +239,7 @@ void GemmLoop::RunTiles(int64_t rows, int64_t tiles, int64_t first, const std::b
       layout_.sums_outlive_call ? 4 * RoundUp(strip_cols_, kPanelWidth) : 0;
   args_.tiles = across ? strips_ : tiles;
   args_.sums_tile_bytes = sums_row_bytes * (across ? schedule_.block_rows : rows);
-  args_.a_tile_bytes = across ? 0 : a_tile_bytes;
+  args_.a_tile_bytes = across ? strip_cols_ * lhs_col_bytes_ : a_tile_bytes;
   for (int64_t call = 0; call < (across ? tiles : 1); ++call, first += rows) {
     args_.a = a + call * a_tile_bytes;
     args_.row = chunk_first_row_ + first;

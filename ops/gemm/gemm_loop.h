@@ -71,6 +71,7 @@ class GemmLoop {
   Range depth_;
   FetchedBlock a_;
   FetchedBlock b_;
+  int64_t lhs_col_bytes_ = 0;  // For dot products: from one column's row of the LHS to the next's.
   int64_t chunk_first_row_ = 0;
   int64_t block_first_row_ = 0;
   int64_t strip_cols_ = 0;

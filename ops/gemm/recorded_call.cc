@@ -9,8 +9,10 @@
 namespace kiln {
 namespace {
 
-// Past this many outputs, or one run of depth, the arithmetic hides the rest.
+// Past this many outputs the arithmetic hides the rest. With more than one run of depth there may
+// be only a few, or the layers of a model would each take a place in the plan cache.
 constexpr uint64_t kMostOutputs = uint64_t{128} * 128;
+constexpr uint64_t kMostDeepOutputs = 64;
 
 bool IsPlainMatrix(const Layout& layout) {
   return layout.rank == 2 && layout.format.kind() == TensorFormat::Kind::kDefault;
@@ -32,7 +34,9 @@ bool IsRepeatable(const GemmOperand& operand, Access access) {
 bool SmallCall::IsCandidate() const {
   const Layout& output = c.layout();
   const uint64_t outputs = static_cast<uint64_t>(output.extents[0]) * output.extents[1];
-  return outputs <= kMostOutputs && static_cast<uint64_t>(a.layout().extents[1]) <= kRunDepth &&
+  const auto depth = static_cast<uint64_t>(a.layout().extents[1]);
+  return outputs <= (depth <= kRunDepth ? kMostOutputs : kMostDeepOutputs) &&
+         depth <= uint64_t{RecordedCall::kMostSegments} * kRunDepth &&
          a.kind() == InputKind::kStrided && IsPlainMatrix(output) && IsPlainMatrix(a.layout()) &&
          IsPlainMatrix(w.layout());
 }
@@ -44,10 +48,10 @@ RecordedCall::Matrix RecordedCall::Matrix::Of(const Layout& layout) {
           {layout.strides[0], layout.strides[1]}};
 }
 
-bool RecordedCall::Matrix::Matches(const Layout& layout) const {
+inline bool RecordedCall::Matrix::Matches(const Layout& layout) const {
   return ((extents[0] ^ layout.extents[0]) | (extents[1] ^ layout.extents[1]) |
           (strides[0] ^ layout.strides[0]) | (strides[1] ^ layout.strides[1])) == 0 &&
-         dtype == layout.dtype;
+         dtype == layout.dtype && IsPlainMatrix(layout);
 }
 
 inline const std::byte* RecordedCall::Source::Fetch(const std::byte* data, Engine& engine,
@@ -65,8 +69,8 @@ bool RecordedCall::Repeat(const SmallCall& small, Engine& engine, std::byte* scr
   // As floats, a denormal would equal zero if the caller flushes them.
   const auto bits = [](float x, float y) { return std::bit_cast<uint64_t>(std::array{x, y}); };
   if (!ready_ || owner_ != small.owner || bits(alpha_, beta_) != bits(small.alpha, small.beta) ||
-      !a.Matches(small.a.layout()) || !w.Matches(small.w.layout()) ||
-      !c.Matches(small.c.layout()) || output == nullptr ||
+      small.a.kind() != InputKind::kStrided || !a.Matches(small.a.layout()) ||
+      !w.Matches(small.w.layout()) || !c.Matches(small.c.layout()) || output == nullptr ||
       !AreApart(small.a.data(), a.bytes, output, c.bytes) ||
       !AreApart(small.w.data(), w.bytes, output, c.bytes))
     return false;
@@ -75,6 +79,7 @@ bool RecordedCall::Repeat(const SmallCall& small, Engine& engine, std::byte* scr
       lhs_.Fetch((transposed_ ? small.w : small.a).data(), engine, scratch);
   const std::byte* const rhs =
       rhs_.Fetch((transposed_ ? small.a : small.w).data(), engine, scratch);
+  args_.sums = scratch + sums_offset_;
   for (uint32_t rest = outputs_; rest != 0; rest &= rest - 1)
     args_.matrices[std::countr_zero(rest)].data = output;
   for (int i = 0; i < step_count_; ++i) {
@@ -97,7 +102,7 @@ bool RecordedCall::Begin(const SmallCall& small, const GemmCall& call, const Pre
   const Schedule& schedule = gemm.schedule();
   const bool one_fetch = schedule.division.tasks == 1 && gemm.BlocksOf(0).size() == 1 &&
                          schedule.chunk_rows >= call.lhs.lines;
-  if (!one_fetch || schedule.tile.segmented ||
+  if (!one_fetch || schedule.depth_block < call.lhs.depth || schedule.tile.prefetch_lines > 0 ||
       schedule.tile.decoding != TileKey::Decoding::kEveryTile ||
       !IsRepeatable(call.lhs, schedule.lhs) || !IsRepeatable(call.rhs, schedule.rhs))
     return false;
@@ -116,6 +121,7 @@ bool RecordedCall::Begin(const SmallCall& small, const GemmCall& call, const Pre
   };
   lhs_ = source(call.lhs, schedule.lhs, schedule.lhs_format, gemm.scratch().lhs);
   rhs_ = source(call.rhs, schedule.rhs, schedule.rhs_format, gemm.scratch().rhs);
+  sums_offset_ = gemm.scratch().sums;
   call_ = &call;
   output_ = small.c.data();
   step_count_ = 0;
@@ -124,7 +130,7 @@ bool RecordedCall::Begin(const SmallCall& small, const GemmCall& call, const Pre
 
 void RecordedCall::Add(const TileKernel& kernel, const TileArgs& args) {
   // Such a microkernel needs more than its arguments, so the recording is spoilt.
-  if (!kernel.has_epilogue || kernel.segmented) step_count_ = static_cast<int>(steps_.size());
+  if (!kernel.has_epilogue) step_count_ = static_cast<int>(steps_.size());
   if (++step_count_ > std::ssize(steps_)) return;
   steps_[step_count_ - 1] = {kernel.function,   args.a - lhs_.recorded_at,
                              args.a_tile_bytes, args.b - rhs_.recorded_at,
@@ -133,6 +139,9 @@ void RecordedCall::Add(const TileKernel& kernel, const TileArgs& args) {
   if (step_count_ > 1) return;
   const int matrices = call_->epilogue.matrix_count;
   std::memcpy(&args_, &args, offsetof(TileArgs, matrices) + matrices * sizeof(MatrixRef));
+  for (int i = 0; i == 0 || (segments_[i - 1].flags & Segment::kLast) == 0; ++i)
+    segments_[i] = args.segments[i];
+  args_.segments = segments_.data();
   outputs_ = 0;
   for (int i = 0; i < matrices; ++i) {
     const std::byte*& data = args_.matrices[i].data;

@@ -45,6 +45,8 @@ class RecordedCall {
   void End() { ready_ = step_count_ <= std::ssize(steps_); }
   void Forget() { ready_ = false; }
 
+  static constexpr int kMostSegments = 8;
+
  private:
   struct Matrix {
     static Matrix Of(const Layout& layout);
@@ -86,6 +88,8 @@ class RecordedCall {
   Source lhs_;
   Source rhs_;
   std::array<Step, 24> steps_;
+  std::array<Segment, kMostSegments> segments_;
+  int64_t sums_offset_ = 0;  // In the scratch.
   TileArgs args_;
   std::array<uint32_t, kMaxMatrices> scalars_;
   // While it is being recorded.

@@ -16,14 +16,18 @@ struct OutputBlock {
   Range cols;
 };
 
-// The blocks of one task's region, numbered over the batch, then down, then across. Where the
-// region has only part of a product, some have no rows.
+// The blocks of one task's region, numbered over the batch, then down, then across, unless the
+// schedule puts the columns outermost. Where the region has only part of a product, some have no
+// rows.
 class TaskBlocks {
  public:
   TaskBlocks() = default;
   // Each product has m x n outputs.
   TaskBlocks(const Schedule& schedule, int64_t m, int64_t n, int task)
-      : m_(m), block_rows_(schedule.block_rows), block_cols_(schedule.block_cols) {
+      : m_(m),
+        block_rows_(schedule.block_rows),
+        block_cols_(schedule.block_cols),
+        columns_outermost_(schedule.columns_outermost) {
     const TaskDivision& division = schedule.division;
     const auto [rows, cols] = division.RegionOf(task);
     if (rows.empty()) return;
@@ -40,10 +44,12 @@ class TaskBlocks {
   int64_t across() const { return across_; }
 
   OutputBlock operator[](int64_t index) const {
-    const int64_t product = products_.begin + index / across_ / down_;
-    const int64_t row =
-        (product == products_.begin ? first_row_ : 0) + index / across_ % down_ * block_rows_;
-    const int64_t col = cols_.begin + index % across_ * block_cols_;
+    const int64_t all_down = products_.size() * down_;
+    const int64_t down = columns_outermost_ ? index % all_down : index / across_;
+    const int64_t across = columns_outermost_ ? index / all_down : index % across_;
+    const int64_t product = products_.begin + down / down_;
+    const int64_t row = (product == products_.begin ? first_row_ : 0) + down % down_ * block_rows_;
+    const int64_t col = cols_.begin + across * block_cols_;
     return {product,
             {row, std::min(product == products_.end - 1 ? end_row_ : m_, row + block_rows_)},
             {col, std::min(cols_.end, col + block_cols_)}};
@@ -53,6 +59,7 @@ class TaskBlocks {
   int64_t m_ = 0;
   int64_t block_rows_ = 0;
   int64_t block_cols_ = 0;
+  bool columns_outermost_ = false;
   Range products_;
   int64_t first_row_ = 0;  // Of the first product,
   int64_t end_row_ = 0;    // and of the last.

@@ -119,6 +119,7 @@ absl::Status Assemble(const Engine& engine, const Call& call, GemmCall& product)
   if (options.beta != 0)
     KILN_RETURN_IF_ERROR(product.AddStep(EpilogueOp::kAddProduct, {options.beta, call.c}));
   KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));
+  product.may_reorder_batch = true;
   return product.Finish(call.operands);
 }
 
@@ -156,16 +157,15 @@ auto WithProduct(const Context& context, const Call& call, Use use)
 }
 
 // `owner` is as for SmallCall, or zero if the call has none.
-absl::Status RunCall(const Context& context, const Call& call, const Resources& resources,
-                     uint64_t owner) try {
+[[gnu::always_inline]] inline absl::Status RunCall(const Context& context, const Call& call,
+                                                   const Resources& resources, uint64_t owner) try {
   const SmallCall small = {owner, call.options.alpha, call.options.beta, call.a, call.w, call.c};
   const bool own_resources =
       (resources.share | resources.shares) != 0 || resources.scratch.data() != nullptr;
-  if (owner == 0 || own_resources || !small.IsCandidate())
-    return CheckAndRun(context, call, resources, nullptr);
+  if (owner == 0 || own_resources) return CheckAndRun(context, call, resources, nullptr);
   PlanCache* const cache = Borrowed<PlanCache>::Idle();
   if (cache != nullptr && cache->Repeat(small, EngineOf(context))) return absl::OkStatus();
-  return CheckAndRun(context, call, resources, &small);
+  return CheckAndRun(context, call, resources, small.IsCandidate() ? &small : nullptr);
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

@@ -28,6 +28,9 @@ struct CoreModel {
   int64_t in_place_span_in_l1s = 4;
   // or if it is an RHS that at most this many tiles of rows read.
   int64_t in_place_rhs_tiles = 2;
+  // An RHS that spans at most this share of L2 is worth it for this many rows. Estimated.
+  double in_place_share_of_l2 = 1;
+  int64_t in_place_cached_rows = 64;
   // A large RHS of at least this many columns is then read a few rows at a time, end to end,
   int64_t streamed_rows_least_cols = 256;
   int64_t streamed_rows_at_once = 8;
@@ -55,12 +58,20 @@ struct CoreModel {
   double other_tile_threshold = 0.97;
   // Rows of the LHS that are a multiple of this many elements apart compete for one set of L1.
   int64_t aliasing_stride = 1024;
+  // Up to this K, the distance between dense rows is a constant of the microkernel. Zen 5.
+  int64_t baked_row_depth = 64;
+  // A tile that transposes its RHS has at least this many accumulators, to hide their latency.
+  // Zen 5.
+  int transposing_vectors = 4;
   // A tile with at most this many accumulators runs the longer unrolled loop.
   int small_tile_vectors = 12;
   int small_tile_unroll = 8;
   int large_tile_unroll = 4;
   // Narrow weights are decoded once for a strip if more than this many tiles read it.
   int64_t tiles_worth_decoding = 4;
+  // With 512-bit vectors, so are 16-bit floats if more than this many do. That costs 5% on Zen 5,
+  // where widening in every tile costs f16 25% on Ice Lake, which has only two ports. Estimated.
+  int64_t tiles_worth_widening = 12;
   // Tiles run along the rows of C if K is at most this and N is more than that.
   int64_t shallow_depth = 16;
   int64_t shallow_least_cols = 128;
@@ -89,6 +100,8 @@ struct CoreModel {
   // The block of outputs, and NC. Zen 3.
 
   int64_t usual_cols = 512;
+  // The weights of a block that all the products of a batch read in turn. Estimated.
+  double shared_rhs_share_of_l2 = 1.0 / 2;
   // Packing the RHS is paid once a block, so the block is tall, and its RHS fills a share of L2.
   int64_t packed_rhs_rows = 2048;
   double packed_rhs_share_of_l2 = 1.0 / 4;
@@ -113,6 +126,7 @@ struct CoreModel {
   double cycles_per_hidden_load = 1.0 / 8;
   double cycles_per_output = 1.0 / 4;
   double cycles_per_scattered_output = 2;
+  double cycles_per_column_store = 1.3;  // Zen 5.
 
   // The time to fetch one element, in cycles. Estimated.
 

@@ -16,6 +16,17 @@ double CyclesPerElement(const CoreModel& core, const OperandShape& operand, Acce
   return scattered ? core.strided_packing_cycles : core.packing_cycles;
 }
 
+// For each output. One store serves four rows of a contiguous column, or two. An image's patches
+// get no credit for that, since filling panels across them costs more than is counted.
+double ScatteringCycles(const Draft& draft) {
+  const TileKey& tile = draft.schedule.tile;
+  if (!tile.epilogue.matrices[0].has_contiguous_f32_columns() || tile.gathered ||
+      draft.problem.rhs.form != OperandForm::kStrided)
+    return draft.core.cycles_per_scattered_output;
+  const int stores = tile.rows / 4 + (tile.rows % 4 + 1) / 2;
+  return draft.core.cycles_per_column_store * stores / tile.rows;
+}
+
 }  // namespace
 
 // A tile's step is bound by its products, its loads, one product's latency, or the RHS from L2.
@@ -45,7 +56,7 @@ double LhsFetchCycles(const Draft& draft) {
 double RhsFetchCycles(const Draft& draft) {
   const CoreModel& core = draft.core;
   return Real(draft.n) * Real(draft.k) *
-         (draft.schedule.tile.b_layout == TileKey::BLayout::kColumns
+         (draft.schedule.tile.transposes()
               ? core.transposing_cycles
               : CyclesPerElement(core, draft.problem.rhs, draft.schedule.rhs,
                                  core.rhs_expanding_cycles));
@@ -53,8 +64,7 @@ double RhsFetchCycles(const Draft& draft) {
 
 double ProductCycles(const Draft& draft) {
   const TileKey& tile = draft.schedule.tile;
-  const double scattering =
-      draft.problem.output_is_strided() ? draft.core.cycles_per_scattered_output : 0;
+  const double scattering = draft.problem.output_is_strided() ? ScatteringCycles(draft) : 0;
   return draft.steps() * StepCycles(draft, tile.panels(), tile.rows) +
          scattering * Real(draft.m) * Real(draft.n) + LhsFetchCycles(draft) + RhsFetchCycles(draft);
 }

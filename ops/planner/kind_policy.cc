@@ -43,10 +43,19 @@ void ReadRhsInPlace(Draft& draft, BLayout layout) {
   draft.schedule.tile.b_layout = layout;
 }
 
+// Of f32, from its first depth to its last.
+int64_t SpanBytes(const Draft& draft, const OperandShape& operand) {
+  return std::abs(operand.depth_stride) * draft.k * BytesOf(DType::kF32);
+}
+
 // Across a large stride, an operand is worth reading in place only if little of it is read twice.
 bool IsCompact(const Draft& draft, const OperandShape& operand) {
-  return std::abs(operand.depth_stride) * draft.k * BytesOf(DType::kF32) <=
-         draft.cpu.l1_bytes * draft.core.in_place_span_in_l1s;
+  return SpanBytes(draft, operand) <= draft.cpu.l1_bytes * draft.core.in_place_span_in_l1s;
+}
+
+// Whether all its depths fall in a few sets of the caches.
+bool Aliases(const Draft& draft, const OperandShape& operand) {
+  return operand.depth_stride % draft.core.aliasing_stride == 0;
 }
 
 // Each step of an f32 microkernel takes one value of each row, so it can follow any strides.
@@ -62,10 +71,11 @@ class F32Policy final : public KindPolicy {
     UsePanelsOrPack(draft, lhs.dtype, FormatOfFloatWeights(draft.schedule.tile.b_stored));
     ChooseLhsInPlace(draft);
     ChooseRhsInPlace(draft);
+    if (draft.problem.dots) ReadRhsInPlace(draft, BLayout::kDots);
   }
 
   bool MayTranspose(const Problem& problem) const override {
-    return problem.lhs.form != OperandForm::kStagedImage;
+    return problem.lhs.form != OperandForm::kStagedImage && !problem.dots;
   }
 
  private:
@@ -83,12 +93,15 @@ class F32Policy final : public KindPolicy {
     const bool gathers = GathersRows(draft.schedule.lhs);
     const bool few_tiles =
         draft.m <= draft.core.in_place_rhs_tiles * family.max_rows[family.panels - 1];
-    if (HasContiguousRows(draft) && (IsCompact(draft, rhs) || few_tiles)) {
+    const bool cached = SpanBytes(draft, rhs) <= draft.ShareOfL2(draft.core.in_place_share_of_l2);
+    const bool few_rereads =
+        cached && draft.m <= draft.core.in_place_cached_rows && !Aliases(draft, rhs);
+    if (HasContiguousRows(draft) && !draft.problem.dots &&
+        (IsCompact(draft, rhs) || few_tiles || few_rereads)) {
       ReadRhsInPlace(draft, BLayout::kRows);
-      // Many rows' sums cost more to put away every few steps than an RHS in L2 does to wait for.
-      const bool cached = draft.m > family.max_rows[0] &&
-                          draft.n * draft.k <= draft.cpu.l2_bytes / (2 * BytesOf(DType::kF32));
-      draft.streams_rhs_rows = !IsCompact(draft, rhs) && !cached &&
+      // Many rows' sums cost more to put away every few steps than a cached RHS does to wait for.
+      const bool waits = few_rereads || (cached && draft.m > family.max_rows[0]);
+      draft.streams_rhs_rows = !IsCompact(draft, rhs) && !waits &&
                                draft.n >= draft.core.streamed_rows_least_cols && !gathers;
     } else if (IsPlain(rhs, DType::kF32) && rhs.depth_stride == 1 && draft.m < family.max_rows[0] &&
                !gathers && family.recipe != Recipe::kCompiledIn) {
@@ -202,12 +215,20 @@ void FixDistances(Draft& draft) {
     if (width > 1) tile.a_row_bytes = step_bytes;
   } else if (lhs.depth_stride == 1) {
     tile.a_step_bytes = step_bytes;
+    // Short rows that lie end to end are k apart, which is a constant already.
+    if (draft.family.multiplies_f32() && s.lhs == Access::kStrided && lhs.line_stride == draft.k &&
+        draft.k <= draft.core.baked_row_depth && !tile.expands())
+      tile.a_row_bytes = static_cast<int16_t>(draft.k * step_bytes);
   } else if (lhs.line_stride == 1 && !tile.gathered) {
     tile.a_row_bytes = step_bytes;
+    if (lhs.depth_stride == tile.rows)
+      tile.a_step_bytes = static_cast<int16_t>(tile.rows * step_bytes);
   }
   const auto panel_row_bytes = static_cast<int16_t>(kPanelWidth * BytesOf(tile.b_stored));
   (tile.b_layout == BLayout::kPanels ? tile.b_step_bytes : tile.b_panel_bytes) = panel_row_bytes;
-  if (tile.b_layout == BLayout::kColumns) tile.b_step_bytes = sizeof(float);
+  if (tile.transposes()) tile.b_step_bytes = sizeof(float);
+  if (tile.b_layout == BLayout::kRows && draft.problem.rhs.depth_stride == tile.cols)
+    tile.b_step_bytes = static_cast<int16_t>(tile.cols * sizeof(float));
 }
 
 // A few rows of floats times prepacked integer weights, which the microkernel expands itself.
@@ -282,7 +303,7 @@ int64_t KindPolicy::DepthLimit(const Draft& draft) const {
   const Schedule& s = draft.schedule;
   if (PacksWide(draft)) return kRunDepth;
   const bool reads_rhs_once = draft.m <= s.tile.rows && !GathersRows(s.lhs) &&
-                              (s.rhs == Access::kPanels || s.tile.b_layout == BLayout::kColumns);
+                              (s.rhs == Access::kPanels || s.tile.transposes());
   if (reads_rhs_once) return core.lone_tile_depth;
   const int64_t strip_runs =
       draft.ShareOfL2(core.strip_share_of_l2) / (draft.col_unit() * draft.RhsBytes(kRunDepth));
@@ -298,6 +319,9 @@ int64_t KindPolicy::ColumnLimit(const Draft& draft) const {
   const int64_t least = Converts(s.lhs) && !s.shared_lhs && draft.m > core.converted_lhs_rows
                             ? core.converted_lhs_cols
                             : 0;
+  if (s.columns_outermost)
+    return draft.ShareOfL2(core.shared_rhs_share_of_l2) /
+           std::max<int64_t>(1, draft.RhsBytes(draft.k));
   if (s.rhs != Access::kPacking) {
     const bool cheap_sums =
         draft.m <= core.cheap_sums_rows || (draft.quantizes_lhs() && draft.k <= s.depth_block);
@@ -330,7 +354,7 @@ void KindPolicy::ChooseDepthLoop(Draft& draft) const {
   tile.unroll = TunedOr(std::min(draft.tuning.unroll / 2 * 2, kMostUnroll),
                         small_tile ? core.small_tile_unroll : core.large_tile_unroll);
   // A turn uses up a cache line of each column.
-  if (tile.b_layout == BLayout::kColumns) tile.unroll = kCacheLineBytes / sizeof(float);
+  if (tile.transposes()) tile.unroll = kCacheLineBytes / sizeof(float);
 }
 
 // Going down a strip reuses the RHS. Going across follows C's rows, and takes fewer calls.

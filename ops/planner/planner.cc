@@ -42,7 +42,8 @@ int PanelsForStreaming(const Draft& draft) {
   const CoreModel& core = draft.core;
   if (draft.regime == Regime::kOneRow && core.one_row_panels > 0) return core.one_row_panels;
   // One panel of 16-bit floats has too few sums to hide the latency of their products.
-  const bool one_stream = core.prefers_one_stream && draft.m <= draft.family.max_rows[0] &&
+  const bool one_stream = core.prefers_one_stream && !draft.schedule.columns_outermost &&
+                          draft.m <= draft.family.max_rows[0] &&
                           draft.schedule.tile.b_stored == DType::kF32 &&
                           draft.family.b_type != DType::kBF16;
   return FastestPanels(draft, one_stream ? 1 : core.few_rows_panels);
@@ -55,6 +56,13 @@ bool LhsRowsAlias(const Draft& draft) {
   return draft.schedule.lhs == Access::kStrided && draft.family.multiplies_f32() &&
          draft.problem.lhs.line_stride % draft.core.aliasing_stride == 0 &&
          draft.schedule.tile.b_stored != DType::kF16;
+}
+
+// A second panel hides the latency of a few rows' sums, unless the columns compete for one set of
+// L1. A wider tile would have no registers left to transpose in.
+int PanelsForTransposing(const Draft& draft) {
+  const bool waits = draft.m * kPanelWidth / draft.family.lanes < draft.core.transposing_vectors;
+  return waits && draft.problem.rhs.line_stride % draft.core.aliasing_stride != 0 ? 2 : 1;
 }
 
 int PanelsForRegime(const Draft& draft) {
@@ -76,10 +84,10 @@ int64_t PanelsForExpanding(const Draft& draft) {
 int64_t PanelsOfTile(const Draft& draft) {
   if (draft.schedule.tile.expands())
     return std::min(PanelsForExpanding(draft), CeilDiv(draft.n, kPanelWidth));
-  const bool one_panel = draft.schedule.tile.b_layout == TileKey::BLayout::kColumns;
-  return std::min<int64_t>({TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft)),
-                            one_panel ? 1 : draft.family.most_panels(),
-                            CeilDiv(draft.n, kPanelWidth)});
+  const int64_t wanted = draft.schedule.tile.transposes()
+                             ? PanelsForTransposing(draft)
+                             : TunedOr(draft.tuning.tile_panels, PanelsForRegime(draft));
+  return std::min<int64_t>({wanted, draft.family.most_panels(), CeilDiv(draft.n, kPanelWidth)});
 }
 
 void SetTile(Draft& draft, int64_t panels) {
@@ -122,6 +130,13 @@ void ChooseDecoding(Draft& draft) {
   const KernelFamily& family = draft.family;
   TileKey& tile = draft.schedule.tile;
   if (!tile.CanDecodeOnce() || draft.tuning.decode_once < 0) return;
+  if (family.multiplies_f32()) {
+    if (draft.tuning.decode_once > 0 ||
+        (family.lanes == kPanelWidth &&
+         draft.task_rows / tile.rows > draft.core.tiles_worth_widening))
+      tile.decoding = Decoding::kFromScratch;
+    return;
+  }
   // With 512-bit vectors, reading more from L2 costs as much as unpacking nibbles does.
   const bool costly = family.decoded_parts() > 1 || family.lanes < kPanelWidth;
   // More than nibbles take enough of Intel's two 512-bit ports to be worth it, by llvm-mca. On Zen
@@ -137,7 +152,8 @@ void ChooseDecoding(Draft& draft) {
 int64_t ChunkLimit(const Draft& draft) {
   const CoreModel& core = draft.core;
   const Schedule& s = draft.schedule;
-  const bool tall = GathersRows(s.lhs) || s.tile.decoding != Decoding::kEveryTile;
+  const bool tall = GathersRows(s.lhs) ||
+                    (s.tile.decoding != Decoding::kEveryTile && !draft.family.multiplies_f32());
   const int64_t bytes =
       draft.ShareOfL2(tall ? core.tall_chunk_share_of_l2 : core.chunk_share_of_l2);
   return std::min(bytes / draft.LhsBytes(draft.sizing_depth()), core.most_chunk_rows);
@@ -206,6 +222,9 @@ void Complete(Draft& draft) {
   // But they store neighbouring rows of a column-major output together.
   if (draft.problem.output_is_strided() && !tile.gathered)
     tile.epilogue.matrices[0] = draft.problem.epilogue.matrices[0];
+  draft.schedule.columns_outermost = draft.problem.batch_shares_rhs &&
+                                     draft.regime != Regime::kManyRows &&
+                                     draft.streams_rhs_panels();
   ChooseTileAndTasks(draft);
   ChooseDecoding(draft);
   ChooseCacheBlocks(draft, policy);

@@ -55,6 +55,7 @@ OperandShape OperandShape::Of(const GemmOperand& operand) {
 Problem Problem::Transposed() const {
   Problem other = *this;
   std::swap(other.lhs, other.rhs);
+  other.batch_shares_rhs = false;
   for (MatrixShape& shape : other.epilogue.matrices) std::swap(shape.rows, shape.columns);
   return other;
 }

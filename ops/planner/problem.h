@@ -62,6 +62,10 @@ struct Problem {
   OperandShape rhs;
   int64_t depth = 0;
   int64_t batch = 1;
+  bool batch_shares_rhs = false;
+  // There is one row of outputs, and each is the dot product of its column with a row of the LHS of
+  // its own. Both are contiguous f32.
+  bool dots = false;
   bool needs_lhs_sums = false;
   bool needs_rhs_sums = false;
   EpilogueKey epilogue;

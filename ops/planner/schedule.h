@@ -56,6 +56,8 @@ struct Schedule {
   TaskDivision division;
   // The tasks convert all the LHS together, before any of them multiplies.
   bool shared_lhs = false;
+  // Every product of the batch takes a block's columns in turn, while their weights are in cache.
+  bool columns_outermost = false;
   bool steals = false;  // A task that has finished takes blocks from the others' regions.
   // If positive, the RHS is prefetched this many bytes ahead of its use. If not, a strip ahead.
   int64_t prefetch_distance = 0;

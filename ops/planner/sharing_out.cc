@@ -14,14 +14,16 @@ namespace {
 // In cycles, for the whole of one product.
 struct CutCosts {
   // Of a rectangle that has these parts of a product's rows and columns. With more than all its
-  // rows, it reaches into further products, each of which has an RHS of its own.
+  // rows, it reaches into further products, which fetch their RHS again unless they share it.
   double Of(double rows, double cols) const {
-    return arithmetic * rows * cols + lhs * rows + rhs * cols * std::max(1.0, rows);
+    return arithmetic * rows * cols + lhs * rows +
+           rhs * cols * (rhs_is_shared ? 1 : std::max(1.0, rows));
   }
 
   double arithmetic;
   double lhs;  // To fetch it once.
   double rhs;
+  bool rhs_is_shared;
 };
 
 CutCosts CutCostsOf(const Draft& draft, bool shared_lhs) {
@@ -35,7 +37,8 @@ CutCosts CutCostsOf(const Draft& draft, bool shared_lhs) {
   return {ProductCycles(draft) - lhs_fetch - rhs_fetch + m * n * core.cycles_per_output,
           (shared_lhs ? 0 : lhs_fetch) +
               m * (draft.steps() * core.lhs_reread_cycles + core.shared_row_cycles),
-          rhs_fetch + n * std::max(draft.steps() * core.rhs_reread_cycles, streaming)};
+          rhs_fetch + n * std::max(draft.steps() * core.rhs_reread_cycles, streaming),
+          draft.schedule.columns_outermost};
 }
 
 int UsefulTasks(const Draft& draft) {

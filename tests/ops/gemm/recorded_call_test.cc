@@ -22,7 +22,7 @@ TEST_P(ReplayTest, RepeatedCallsOnOtherMemoryMatchTheReference) {
   for (int problem = 0; problem < 120; ++problem) {
     const int64_t m = Between(1, problem % 8 == 0 ? 50 : 9);
     const int64_t n = Between(1, problem % 5 == 0 ? 100 : 20);
-    const int64_t k = Between(1, 20);
+    const int64_t k = problem % 11 == 0 ? Between(250, 800) : Between(1, 20);
     const DType w_type = problem % 7 == 0 ? DType::kF16 : DType::kF32;
     const int64_t transposes = Between(0, 7);
     const bool planned = problem % 2 == 0;

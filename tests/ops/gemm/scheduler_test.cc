@@ -85,6 +85,18 @@ TEST_F(NativeSchedulerTest, ATaskThatRunsFirstTakesMostOfALateOnesRegion) {
   }
 }
 
+TEST_F(NativeSchedulerTest, ABatchThatTakesLargeWeightsInTurnGivesTheBitsOfItsRowsTogether) {
+  const PackedWeights w = ValueOf(PackWeights(Context(), Random(DType::kF32, {1024, 700})));
+  const TensorView a = ValueOf(Random(DType::kF32, {3, 4, 1024}).Sliced(1, {0, 3}));
+  const MutableView expected = Make(DType::kF32, {9, 700});
+  ASSERT_THAT(MatMul(Make(DType::kF32, {9, 1024}, Elements(a)), w, expected), IsOk());
+  for (const int threads : {1, 3}) {
+    const MutableView c = Make(DType::kF32, {3, 3, 700});
+    ASSERT_THAT(MatMul(Context({.threads = threads}), a, w, c), IsOk());
+    EXPECT_TRUE(Holds(c, Elements(expected)));
+  }
+}
+
 // Linux puts a page on the node of the thread that first touches it.
 TEST_F(SchedulerTest, TheTaskThatPacksAPanelIsTheOneThatReadsItInDecoding) {
   constexpr int kTasks = 3;

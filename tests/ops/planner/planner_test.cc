@@ -182,6 +182,14 @@ TEST(PlannerTest, NibblesAreDecodedOnceOnlyWhereThatIsCheaper) {
   EXPECT_EQ(PlanOn(Server(), QuantizedProblem(256, 4096, 4096)).tile.decoding, kEveryTile);
 }
 
+TEST(PlannerTest, HalfPrecisionWeightsAreWidenedOnceWhereThatTakesTheProductsPorts) {
+  using enum TileKey::Decoding;
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(128, 4096, 4096, DType::kF16)).tile.decoding,
+            kFromScratch);
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(16, 4096, 4096, DType::kF16)).tile.decoding, kEveryTile);
+  EXPECT_EQ(PlanOn(Zen5(), PackedProblem(128, 4096, 4096, DType::kF16)).tile.decoding, kEveryTile);
+}
+
 TEST(PlannerTest, Bf16OfARaggedDepthLeavesTheMatrixUnitForVectors) {
   const auto family_for = [](int64_t k) {
     Problem problem = PackedProblem(64, 64, k, DType::kBF16);
