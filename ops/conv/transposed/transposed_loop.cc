@@ -6,6 +6,7 @@
 #include "kiln/ops/conv/transposed/transposed_loop.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kiln/ops/gemm/segments.h"
 
@@ -39,6 +40,10 @@ void TransposedLoop::Run(int64_t unit_index) {
     row_pitches_[i] = pitch;
     first_pixel += unit_.box[i].begin * pitch;
     pitch *= writer_ ? unit_.box[i].size() : schedule_.output.extents[i];
+  }
+  if (filter_.joins_phases()) {
+    RunJoinedPhases();
+    return WriteSums({0, shape_.outputs});
   }
   const Range cols = {unit_.panels.begin * kPanelWidth,
                       std::min(shape_.outputs, unit_.panels.end * kPanelWidth)};
@@ -109,6 +114,58 @@ void TransposedLoop::RunPhase(const Position& first, Range cols) {
     indices[i] = phase.index;
     depth *= phase.taps;
   }
+  Multiply(geometry, &first, depth,
+           panels_ + shape_.TapsBefore(indices) * shape_.channels * kPanelStepBytes, cols);
+}
+
+void TransposedLoop::RunJoinedPhases() {
+  ImagePatches::Geometry geometry = image_;
+  // Counted from the padding, a position over the stride is its cell, and the rest its phase.
+  std::array<Range, 3> positions;
+  for (int i = 0; i < 3; ++i) {
+    const TransposedAxis& axis = shape_.spatial[i];
+    positions[i] = {unit_.box[i + 1].begin + axis.pad_before,
+                    unit_.box[i + 1].end + axis.pad_before};
+    const int64_t first_cell = positions[i].begin / axis.stride;
+    positions[i] = {positions[i].begin - first_cell * axis.stride,
+                    positions[i].end - first_cell * axis.stride};
+    Window& window = geometry.windows[i];
+    window.output = CeilDiv(positions[i].end, axis.stride);
+    window.taps = axis.TapsOf(0);
+    window.pad_before = first_input_[i + 1] - (first_cell - (window.taps - 1));
+  }
+  const int64_t phase_bytes = shape_.outputs * 4;
+  const int64_t cell_bytes = filter_.columns() * 4;
+  std::byte* const cells = Scratch(schedule_.scratch.cell_sums);
+  args_.matrices[0] = {cells, cell_bytes, 4};
+  Multiply(geometry, nullptr, shape_.most_taps() * shape_.channels, panels_,
+           {0, filter_.columns()});
+
+  const auto& [z_cells, y_cells, x_cells] = geometry.windows;
+  const Position& size = schedule_.cell_size;
+  std::byte* pixel = Scratch(schedule_.scratch.sums);
+  for (int64_t image = 0; image < geometry.images; ++image) {
+    for (int64_t z = positions[0].begin; z < positions[0].end; ++z) {
+      for (int64_t y = positions[1].begin; y < positions[1].end; ++y) {
+        const std::byte* cell =
+            cells +
+            ((image * z_cells.output + z / size[1]) * y_cells.output + y / size[2]) *
+                x_cells.output * cell_bytes +
+            (z % size[1] * size[2] + y % size[2]) * size[3] * phase_bytes;
+        for (int64_t i = 0, phase = positions[2].begin; i < positions[2].size();
+             ++i, pixel += kPanelStepBytes) {
+          std::memcpy(pixel, cell + phase * phase_bytes, kPanelStepBytes / 2);
+          if (++phase < size[3]) continue;
+          phase = 0;
+          cell += cell_bytes;
+        }
+      }
+    }
+  }
+}
+
+void TransposedLoop::Multiply(const ImagePatches::Geometry& geometry, const Position* first,
+                              int64_t depth, const std::byte* filter, Range cols) {
   const ImagePatches patches(geometry);
   FetchedBlock lhs;
   lhs.locator = patches.locator();
@@ -118,11 +175,9 @@ void TransposedLoop::RunPhase(const Position& first, Range cols) {
   auto* const rows = Scratch<GatheredRow>(schedule_.scratch.rows);
   auto* const groups = Scratch<RowLocator::Group>(schedule_.scratch.row_groups);
   const int64_t group_count = lhs.locator->SortLines({0, patches.lines()}, 0, rows, groups);
-  PlaceRows(geometry, first, patches.lines());
+  if (first != nullptr) PlaceRows(geometry, *first, patches.lines());
 
   args_.a = lhs.locator->base();
-  const std::byte* const filter =
-      panels_ + shape_.TapsBefore(indices) * shape_.channels * kPanelStepBytes;
   const TileKey& tile = schedule_.tile;
   for (int64_t col = cols.begin; col < cols.end; col += tile.cols) {
     args_.b = filter + (col / kPanelWidth - unit_.panels.begin) * args_.b_panel_bytes;

@@ -28,6 +28,11 @@ class TransposedLoop {
   // Of the group's output channels.
   void RunPhases(Range cols);
   void RunPhase(const Position& first, Range cols);
+  void RunJoinedPhases();
+  // Multiplies the patches by these columns of `filter`, from its depth of zero. With `first`, they
+  // are a phase's, and go to its pixels. Otherwise they go to consecutive rows.
+  void Multiply(const ImagePatches::Geometry& geometry, const Position* first, int64_t depth,
+                const std::byte* filter, Range cols);
   void PlaceRows(const ImagePatches::Geometry& phase, const Position& first, int64_t count);
   void WriteSums(Range channels);
 

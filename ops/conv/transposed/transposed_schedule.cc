@@ -40,10 +40,10 @@ TransposedSchedule::TransposedSchedule(const Engine& engine, const DenseTranspos
   const int64_t phase_panel_bytes = shape.most_taps() * shape.channels * kPanelStepBytes;
   int64_t panels = family.panels;
   while (panels > 2 && panels * phase_panel_bytes > HostCpu().l2_bytes / 2) panels /= 2;
-  panels = std::min(panels, CeilDiv(shape.outputs, kPanelWidth));
+  panels = std::min(panels, CeilDiv(filter.columns(), kPanelWidth));
   tile = {.family = IndexOf(family),
           .rows = family.max_rows[panels - 1],
-          .cols = static_cast<uint8_t>(std::min(shape.outputs, panels * kPanelWidth)),
+          .cols = static_cast<uint8_t>(std::min(filter.columns(), panels * kPanelWidth)),
           .segmented = true,
           .gathered = true,
           // With one channel, a step is to the next tap.
@@ -52,6 +52,10 @@ TransposedSchedule::TransposedSchedule(const Engine& engine, const DenseTranspos
   ChooseBoxes(engine, call.pixels, shares);
   tile.epilogue = buffered ? StoreOnlyEpilogue() : call.pixels.epilogue;
   LayOutScratch();
+}
+
+int64_t TransposedSchedule::strip_panels() const {
+  return filter.joins_phases() ? CeilDiv(filter.columns(), kPanelWidth) : tile.panels();
 }
 
 void TransposedSchedule::ChooseBoxes(const Engine& engine, const GemmCall& pixels, int shares) {
@@ -64,16 +68,17 @@ void TransposedSchedule::ChooseBoxes(const Engine& engine, const GemmCall& pixel
   }
   // A microkernel can write a box only if its pixels are evenly spaced.
   const int64_t image_pixels = output.extents[1] * output.extents[2] * output.extents[3];
-  buffered = PixelWriter::IsPlanar(pixels) || PixelWriter::EvenPixels(pixels) < image_pixels;
+  buffered = filter.joins_phases() || PixelWriter::IsPlanar(pixels) ||
+             PixelWriter::EvenPixels(pixels) < image_pixels;
   const bool joins_images = buffered || PixelWriter::EvenPixels(pixels) > image_pixels;
 
   int64_t most_cells = std::clamp<int64_t>(
       HostCpu().l2_bytes / kL2OverBoxInputs / (4 * shape.channels), kFewestBoxCells, kMostBoxCells);
-  if (buffered)
+  if (buffered && !filter.joins_phases())
     most_cells = std::clamp(kMostBufferedPixels / phases, kFewestBufferedCells, most_cells);
-  const int64_t panels = CeilDiv(shape.outputs, kPanelWidth);
-  const int64_t strips = CeilDiv(panels, tile.panels());
-  const int64_t strip_bytes = tile.panels() * filter.panel_bytes();
+  const int64_t panels = CeilDiv(filter.columns(), kPanelWidth);
+  const int64_t strips = CeilDiv(panels, strip_panels());
+  const int64_t strip_bytes = strip_panels() * filter.panel_bytes();
   const WorkGrid grid = {
       .products = shape.groups,
       .rows = {all_cells, most_cells, /*overhead=*/6},
@@ -110,7 +115,8 @@ void TransposedSchedule::LayOutScratch() {
   for (int i = 0; i < 4; ++i) {
     const int64_t count = CeilDiv(cells[i], boxes[i]);
     const TransposedAxis axis = i > 0 ? shape.spatial[i - 1] : TransposedAxis();
-    box_cells *= count;
+    // Joined cells start where the padding does, so a box may cut one at each end.
+    box_cells *= count + (filter.joins_phases() && axis.pad_before % axis.stride != 0 ? 1 : 0);
     box_pixels *= std::min(output.extents[i], count * cell_size[i]);
     box_inputs *= std::min(input.extents[i], count + axis.overlap());
   }
@@ -126,6 +132,8 @@ void TransposedSchedule::LayOutScratch() {
   scratch.copy_panel_bytes =
       (CeilDiv(box_inputs * copy_width * 4, kCacheLineBytes) | 1) * kCacheLineBytes;
   scratch.copy = reserve(copy_panels * scratch.copy_panel_bytes);
+  if (filter.joins_phases())  // With room to read a pixel's channels as half a panel.
+    scratch.cell_sums = reserve(box_cells * filter.columns() * 4 + kPanelStepBytes);
   if (!buffered) return;
   scratch.sums = reserve(
       box_pixels * PixelWriter::PixelBytes(std::min(shape.outputs, PixelWriter::kMostChannels)));
@@ -143,9 +151,9 @@ TransposedSchedule::Unit TransposedSchedule::UnitAt(int64_t index) const {
   }
   if (!filter.is_packed()) col_piece = take(col_pieces);
   unit.group = index;
-  const int64_t panels = CeilDiv(filter.shape().outputs, kPanelWidth);
-  const Range strips = NthPiece(CeilDiv(panels, tile.panels()), col_pieces, col_piece);
-  unit.panels = {strips.begin * tile.panels(), std::min(panels, strips.end * tile.panels())};
+  const int64_t panels = CeilDiv(filter.columns(), kPanelWidth);
+  const Range strips = NthPiece(CeilDiv(panels, strip_panels()), col_pieces, col_piece);
+  unit.panels = {strips.begin * strip_panels(), std::min(panels, strips.end * strip_panels())};
   return unit;
 }
 

@@ -41,11 +41,13 @@ struct TransposedSchedule {
 
   // Offsets in a task's scratch.
   struct {
-    int64_t rows, row_groups, segments, tile_sums, panels, copy, sums;
+    int64_t rows, row_groups, segments, tile_sums, panels, copy, sums, cell_sums;
     int64_t copy_panel_bytes;
   } scratch = {};
 
  private:
+  // Units are cut between strips of so many panels.
+  int64_t strip_panels() const;
   void ChooseBoxes(const Engine& engine, const GemmCall& pixels, int shares);
   void LayOutScratch();
 };

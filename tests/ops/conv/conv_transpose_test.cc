@@ -103,6 +103,9 @@ TEST_P(ConvTransposeTest, LayersHaveTheReferencesBitsHoweverTheyAreShared) {
       {{1, 5, 4, 18}, {18, 4, 3, 1}, {.strides = kTwos, .pad_before = {4, 1}, .groups = 18}},
       {{1, 4, 5, 6}, {6, 3, 1, 3}, {.strides = kTwos, .pad_after = {3}, .groups = 3}},
       {{1, 1, 4}, {4, 1, 2}, {.dilations = {5}, .pad_before = {3}, .output_padding = {4}}},
+      {{2, 3, 4, 70},
+       {70, 4, 6, 3},
+       {.strides = {2, 3}, .pad_before = {1, 2}, .output_padding = {1, 2}}},
       {{1, 2, 3, 0}, {0, 2, 2, 5}, {.strides = kTwos}},
   };
   for (const Upsampling& layer : layers) {
@@ -131,6 +134,9 @@ TEST_P(ConvTransposeNativeTest, LargeLayersAreCutIntoBoxesAndColumns) {
            {.strides = {stride, stride, stride}, .pad_before = {1}, .groups = groups}},
           order, kF32, kF32);
     };
+    grouped({2, 30, 25, 5}, {5, 4, 4, 2}, 1, 2);  // These three join their phases.
+    grouped({1, 700, 1}, {1, 12, 1}, 1, 4);
+    grouped({1, 3, 2, 4, 6}, {6, 3, 3, 6, 4}, 1, 3);
     grouped({1, 5, 9, 270}, {270, 4, 4, 1}, 270, 2);
     grouped({2, 300, 21}, {21, 3, 2}, 7, 2);
     grouped({1, 3, 140, 8}, {8, 2, 3, 4}, 2, 3);
