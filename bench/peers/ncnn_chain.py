@@ -9,10 +9,15 @@ import array
 import functools
 import itertools
 import operator
+import os
 import tempfile
 from collections.abc import Sequence
 
-import ncnn
+# libxsmm sets this. The OpenMP library that comes with ncnn would then bind the main thread to one
+# CPU as it loads, and every contender's threads would share that.
+os.unsetenv("OMP_PROC_BIND")
+
+import ncnn  # noqa: E402
 
 VERSION = ncnn.__version__
 FLOAT_TAG = bytes(4)  # Starts a layer's weights, and says that they are f32.
