@@ -21,6 +21,7 @@ class Block(nn.Module):
             self.add_module(name, nn.Linear(20, 20))
         self.act = nn.GELU()
 
+    @torch.no_grad()
     def forward(self, x, twice=False):
         x = self.act(self.nested(x))
         for _ in range(1 + twice):

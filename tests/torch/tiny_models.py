@@ -36,6 +36,7 @@ MODELS = {
         {**_DECODER, "intermediate_size": 88, "tie_word_embeddings": True},
     ),
     "gpt2": ("GPT2LMHeadModel", {**_TOKENS, "n_embd": 64, "n_layer": 2, "n_head": 4}),
+    "cohere": ("CohereForCausalLM", _DECODER | _TOKENS),
     "qwen3": ("Qwen3ForCausalLM", _DECODER),
     "gemma2": (
         "Gemma2ForCausalLM",
@@ -60,7 +61,7 @@ MODELS = {
         {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]},
     ),
 }
-DECODERS = ("llama", "gpt2", "qwen3", "gemma2", "mixtral", "gpt_oss")
+DECODERS = ("llama", "gpt2", "qwen3", "gemma2")
 
 
 def build(name, **changes):

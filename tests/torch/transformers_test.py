@@ -5,6 +5,7 @@ import pickle
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import tiny_models
 import torch
@@ -13,6 +14,8 @@ from tiny_models import DECODERS, MODELS, inputs, trained
 from torch.testing import assert_close
 
 import kiln.torch
+from kiln import _kiln
+from kiln.torch import _rotary
 
 
 class TransformersTest(unittest.TestCase):
@@ -50,7 +53,7 @@ class TransformersTest(unittest.TestCase):
 
     def test_logits_have_the_same_bits_in_any_batch(self):
         ids = torch.randint(3, 96, (3, 13), generator=torch.Generator().manual_seed(0))
-        for name in DECODERS[:4]:
+        for name in DECODERS:
             for weights, attention in (("f32", "eager"), ("f32", None), ("q4_0", None)):
                 if (name, attention) == ("gpt2", "eager"):
                     continue  # That attention is left alone.
@@ -64,6 +67,19 @@ class TransformersTest(unittest.TestCase):
     def test_eager_attention_that_may_return_its_weights_is_left_alone(self):
         report = kiln.torch.convert(trained("gpt2", attn_implementation="eager"))
         self.assertIn("return its weights", report.left_alone["transformer.h.0.attn"])
+
+    def test_rotary_embedding_is_taken_only_where_its_bits_are_the_same(self):
+        # Cohere's pairs each element with its neighbour.
+        for name, calls in (("llama", 4), ("cohere", 0)):
+            model, given = trained(name), inputs(name)
+            kiln.torch.convert(model)
+            with mock.patch.object(_kiln, "torch_rotate", return_value=False):
+                expected = model(**given).logits
+            _rotary._rotates_halves.cache_clear()
+            model(**given)
+            with mock.patch.object(_kiln, "torch_rotate", wraps=_kiln.torch_rotate) as native:
+                self.assertTrue(torch.equal(model(**given).logits, expected))
+            self.assertEqual(native.call_count, calls)
 
     def test_generating_gives_stock_s_tokens_with_either_cache(self):
         options = {"do_sample": False, "min_new_tokens": 6, "max_new_tokens": 6}

@@ -1,4 +1,4 @@
-// kiln.torch's activations and RMS normalisation.
+// kiln.torch's activations, RMS normalisation and rotary position embedding.
 //
 // PyTorch computes an activation with one formula for whole vectors and another for the elements
 // that are left over, so a value's bits depend on where it lies in the batch. Here they don't.
@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <initializer_list>
 #include <numeric>
 
 #include "kiln/ops/frontends/python/steps.h"
@@ -123,10 +124,74 @@ nb::object TorchRmsNorm(nb::handle input, nb::handle weights, float epsilon, flo
   return call.result();
 }
 
+void RotateRow(const float* __restrict x, const float* __restrict cos, const float* __restrict sin,
+               int64_t half, float* __restrict y) {
+  constexpr int kLanes = 4;  // A fixed count, so that the compiler uses vectors.
+  const auto rotate = [&](int64_t i) {
+    y[i] = x[i] * cos[i] - x[half + i] * sin[i];
+    y[half + i] = x[half + i] * cos[half + i] + x[i] * sin[half + i];
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= half; i += kLanes) {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kLanes; ++lane) rotate(i + lane);
+  }
+  for (; i < half; ++i) rotate(i);
+}
+
+// Writes x * cos + (-x's second half, x's first half) * sin, with the roundings of PyTorch's
+// separate operations. x and out are [batch, heads, tokens, depth], and the others [batch or 1,
+// tokens, depth]. Returns false, having written nothing, for other shapes, types or strides of the
+// depth.
+bool TorchRotate(nb::handle input, nb::handle cosines, nb::handle sines, nb::handle out) {
+  TorchCall call;
+  const TensorView x = call.Read("input", input);
+  const TensorView cos = call.Read("cos", cosines);
+  const TensorView sin = call.Read("sin", sines);
+  const MutableView y = call.Writable(out);
+  const auto has_rows = [](const Layout& layout, int rank) {
+    return layout.dtype == DType::kF32 && layout.rank == rank && layout.strides[rank - 1] == 1;
+  };
+  if (!has_rows(x.layout(), 4) || !has_rows(y.layout(), 4) || !has_rows(cos.layout(), 3) ||
+      !has_rows(sin.layout(), 3) || x.layout().shape() != y.layout().shape() ||
+      cos.layout().shape() != sin.layout().shape() || x.layout().HasZeroExtent()) {
+    return false;
+  }
+  const int64_t heads = x.extent(1);
+  const int64_t tokens = x.extent(2);
+  const int64_t depth = x.extent(3);
+  if (depth % 2 != 0 || cos.extent(1) != tokens || cos.extent(2) != depth ||
+      (cos.extent(0) != 1 && cos.extent(0) != x.extent(0))) {
+    return false;
+  }
+  const auto row = [](const auto& view, std::initializer_list<int64_t> index) {
+    const int64_t offset =
+        std::inner_product(index.begin(), index.end(), view.layout().strides.begin(), int64_t{0});
+    return view.data() + offset * BytesOf(DType::kF32);
+  };
+  const auto floats = [](const std::byte* bytes) { return reinterpret_cast<const float*>(bytes); };
+  const ReleasedGil released;
+  ForEachStretch(
+      call.host(), x.extent(0) * tokens, kElementsInTask / (heads * depth) + 1, [&](Range places) {
+        for (int64_t place = places.begin; place < places.end; ++place) {
+          const int64_t batch = place / tokens;
+          const int64_t token = place % tokens;
+          const int64_t angles = cos.extent(0) == 1 ? 0 : batch;
+          for (int64_t head = 0; head < heads; ++head) {
+            RotateRow(floats(row(x, {batch, head, token})), floats(row(cos, {angles, token})),
+                      floats(row(sin, {angles, token})), depth / 2,
+                      reinterpret_cast<float*>(row(y, {batch, head, token})));
+          }
+        }
+      });
+  return true;
+}
+
 }  // namespace
 
 void DefineTorchElementwise(nb::module_& module) {
   module.def("torch_activate", TorchActivate);
+  module.def("torch_rotate", TorchRotate);
   module.def("torch_rms_norm", TorchRmsNorm);
 }
 

@@ -121,7 +121,7 @@ def _take_the_rest(model: nn.Module, report: Report) -> None:
         for target, what in fuse(module).items():
             if target in names:
                 (report.also_taken if target is module else report.fused)[names[target]] = what
-        is_taken = isinstance(module, Role) or _transformers.uses_interface(module)
+        is_taken = name in report.also_taken or _transformers.uses_interface(module)
         if not is_taken and has_own_attention(module):
             report.left_alone[name] = "it computes attention with code of its own"
 

@@ -99,11 +99,11 @@ class RmsNorm(Role, role="rms_norm"):
             return None
         random = torch.Generator().manual_seed(0)
         size = len(weight)
-        x = torch.randn(1, 3, size, generator=random, device="cpu")
+        x = torch.randn(1, 3, size, generator=random, device="cpu", dtype=torch.float32)
         # Epsilon decides the smallest row, and the offset shows up any centring.
-        x = (x + 1) * torch.tensor([[own[epsilon] ** 0.5], [1], [1000]], device="cpu")
+        x = (x + 1) * torch.tensor([[own[epsilon] ** 0.5], [1], [1000]], device="cpu").float()
         trial = object.__new__(type(module))
-        weight = torch.randn(size, generator=random, device="cpu")
+        weight = torch.randn(size, generator=random, device="cpu", dtype=torch.float32)
         vars(trial).update(own, _parameters={"weight": weight})
         y = trial.forward(x)
         for offset in (0.0, 1.0):
@@ -115,7 +115,8 @@ class RmsNorm(Role, role="rms_norm"):
     def forward(self, *args: Tensor, **named: Tensor) -> Tensor:
         (x,) = *args, *named.values()  # The classes have several names for it.
         epsilon, offset = self._kiln_detail
-        weight = self.weight
+        weight = self._parameters.get("weight")  # Module.__getattr__ is slow.
+        weight = self.weight if weight is None else weight
         is_plain = not is_dynamo_compiling() and is_plain_call(x, weight)
         is_taken = is_plain or (kiln_takes(x) and kiln_takes(weight))
         # In narrower types the classes round at different places.

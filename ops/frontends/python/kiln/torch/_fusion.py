@@ -19,7 +19,8 @@ from ._conv import Convolution
 from ._elementwise import ACTIVATION_FUNCTIONS, Activation, activate, package_and_name
 from ._linear import Linear
 from ._native import is_dynamo_compiling, is_plain_call, kiln_takes
-from ._rewriting import ATTENTION, Chain, chains_in, rewritten
+from ._rewriting import ATTENTION, ROTARY, STAND_INS, Chain, chains_in, rewritten, undecorated
+from ._rotary import apply_rotary
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
@@ -129,7 +130,12 @@ class Fused(Role, role="fused"):
     """Its detail pairs methods' names with the chains that they run as one."""
 
     _kiln_chain = staticmethod(run_chain)
-    _kiln_attention = staticmethod(scaled_dot_product_attention)
+    _kiln_rotary = staticmethod(apply_rotary)
+
+    @staticmethod
+    def _kiln_attention(function: Any, *args: Any, **options: Any) -> Any:
+        is_stock = function is nn.functional.scaled_dot_product_attention
+        return (scaled_dot_product_attention if is_stock else function)(*args, **options)
 
     @classmethod
     def _kiln_members(cls, stock: Any, detail: Any) -> dict[str, Any]:
@@ -157,7 +163,7 @@ def _methods_of(kind: type) -> dict[str, types.FunctionType]:
 
 def _resolve(module: nn.Module, method: types.FunctionType, name: str) -> Any:
     root, *attributes = name.split(".")
-    start = module if root == "self" else method.__globals__.get(root)
+    start = module if root == "self" else undecorated(method).__globals__.get(root)
     return functools.reduce(lambda owner, part: getattr(owner, part, None), attributes, start)
 
 
@@ -175,6 +181,8 @@ def _chains_to_fuse(module: nn.Module, method: Any, found: dict[nn.Module, str])
         steps = [_resolve(module, method, name) for name in chain]
         if len(steps) == 1 and steps[0] is getattr(nn.functional, ATTENTION):
             found[module] = "attention"
+            chains.append(chain)
+        elif chain == (ROTARY,) and package_and_name(type(module))[0] == "transformers":
             chains.append(chain)
         elif (fusion := _fusion_in(steps))[0] == len(steps) - 1 > 0:
             found.setdefault(steps[0], fusion[1])
@@ -198,9 +206,9 @@ def fuse(module: Any) -> dict[nn.Module, str]:
     layers = {name for name, m in module._modules.items() if isinstance(m, (Linear, Convolution))}
     detail = []
     for name, method in _methods_of(kind).items():
-        is_candidate = not {ATTENTION, *layers}.isdisjoint(method.__code__.co_names)
+        is_candidate = not {*STAND_INS, *layers}.isdisjoint(undecorated(method).__code__.co_names)
         if is_candidate and (chains := _chains_to_fuse(module, method, found)):
             detail.append((name, tuple(chains)))
-    if found:
+    if found or detail:
         assume(module, Fused, tuple(detail))
     return found

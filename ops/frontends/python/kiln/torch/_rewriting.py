@@ -8,6 +8,7 @@ A function is left alone unless its source is at hand and compiles to the code t
 """
 
 import ast
+import contextlib
 import dis
 import functools
 import inspect
@@ -17,6 +18,9 @@ from typing import Any
 # The dotted names of the callees, innermost first, with "self" for the first argument.
 Chain = tuple[str, ...]
 ATTENTION = "scaled_dot_product_attention"
+ROTARY = "apply_rotary_pos_emb"
+# For each function that Kiln may stand in for, the method that is given it and its arguments.
+STAND_INS = {ATTENTION: "_kiln_attention", ROTARY: "_kiln_rotary"}
 
 
 def _compile(definition: ast.FunctionDef, like: types.CodeType) -> types.CodeType:
@@ -34,7 +38,7 @@ def _outline(code: types.CodeType) -> list[object]:
 
 @functools.cache
 def _source_of(function: Any) -> str | None:
-    if not isinstance(function, types.FunctionType) or hasattr(function, "__wrapped__"):
+    if not isinstance(function, types.FunctionType):
         return None
     code = function.__code__
     if code.co_freevars or not code.co_argcount or {"locals", "vars"} & set(code.co_names):
@@ -116,10 +120,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         callee = self._name_of(node.func)
-        if callee and callee.rpartition(".")[2] == ATTENTION:
+        if callee and (stand_in := STAND_INS.get(callee.rpartition(".")[2])):
             self.found.append((callee,))
             if (callee,) in self._wanted:
-                node.func = self._method("_kiln_attention")
+                node.func, node.args = self._method(stand_in), [node.func, *node.args]
         links = self._links(node)
         for start in range(len(links) - 1):
             chain = tuple(str(self._name_of(link.func)) for link in links[start:])
@@ -131,9 +135,24 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def _holds(cell: types.CellType, value: object) -> bool:
+    with contextlib.suppress(ValueError):  # It is empty.
+        return cell.cell_contents is value
+    return False
+
+
+def undecorated(function: Any) -> Any:
+    """Looks through the decorators that `rewritten` can put round another function."""
+    inner = getattr(function, "__wrapped__", None)
+    cells = getattr(function, "__closure__", None) or ()
+    is_wrapper = isinstance(inner, types.FunctionType) and any(_holds(c, inner) for c in cells)
+    return undecorated(inner) if is_wrapper else function
+
+
 @functools.cache
 def chains_in(function: Any) -> list[Chain]:
-    """Every chain and every stretch of one. A call of attention counts as a chain of one."""
+    """Every chain and every stretch of one. A call with a stand-in counts as a chain of one."""
+    function = undecorated(function)
     if (source := _source_of(function)) is None:
         return []
     rewriter = _Rewriter(function.__code__, ())
@@ -142,12 +161,20 @@ def chains_in(function: Any) -> list[Chain]:
 
 
 def rewritten(function: Any, chains: tuple[Chain, ...]) -> Any:
-    """Calls self._kiln_chain(x, *callees) for each of these, or self._kiln_attention."""
-    if (source := _source_of(function)) is None:
+    """Calls self._kiln_chain(x, *callees) for each of these, or else the callee's stand-in."""
+    code, cells = function.__code__, None
+    if undecorated(function) is not function:
+        inner = rewritten(function.__wrapped__, chains)
+        cells = tuple(
+            types.CellType(inner) if _holds(cell, function.__wrapped__) else cell
+            for cell in function.__closure__
+        )
+    elif (source := _source_of(function)) is None:
         return function
-    definition = _parse(source)
-    _Rewriter(function.__code__, chains).rewrite(definition)
-    code = _compile(definition, function.__code__)
-    copy = types.FunctionType(code, function.__globals__, argdefs=function.__defaults__)
+    else:
+        definition = _parse(source)
+        _Rewriter(code, chains).rewrite(definition)
+        code = _compile(definition, code)
+    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     return functools.update_wrapper(copy, function)
