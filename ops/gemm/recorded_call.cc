@@ -13,6 +13,9 @@ namespace {
 // be only a few, or the layers of a model would each take a place in the plan cache.
 constexpr uint64_t kMostOutputs = uint64_t{128} * 128;
 constexpr uint64_t kMostDeepOutputs = 64;
+// With very little depth, it takes more.
+constexpr uint64_t kShallowDepth = 16;
+constexpr uint64_t kMostShallowOutputs = 4 * kMostOutputs;
 
 bool IsPlainMatrix(const Layout& layout) {
   return layout.rank == 2 && layout.format.kind() == TensorFormat::Kind::kDefault;
@@ -35,7 +38,8 @@ bool SmallCall::IsCandidate() const {
   const Layout& output = c.layout();
   const uint64_t outputs = static_cast<uint64_t>(output.extents[0]) * output.extents[1];
   const auto depth = static_cast<uint64_t>(a.layout().extents[1]);
-  return outputs <= (depth <= kRunDepth ? kMostOutputs : kMostDeepOutputs) &&
+  const uint64_t most = depth <= kRunDepth ? kMostOutputs : kMostDeepOutputs;
+  return outputs <= (depth <= kShallowDepth ? kMostShallowOutputs : most) &&
          depth <= uint64_t{RecordedCall::kMostSegments} * kRunDepth &&
          a.kind() == InputKind::kStrided && IsPlainMatrix(output) && IsPlainMatrix(a.layout()) &&
          IsPlainMatrix(w.layout());

@@ -124,6 +124,7 @@ struct CoreModel {
   double l2_elements_per_cycle = 6;
   // Breaks ties in favour of fewer loads.
   double cycles_per_hidden_load = 1.0 / 8;
+  double cycles_per_tile_row = 3;  // To find it, clear it and store it.
   double cycles_per_output = 1.0 / 4;
   double cycles_per_scattered_output = 2;
   double cycles_per_column_store = 1.3;  // Zen 5.

@@ -65,8 +65,10 @@ double RhsFetchCycles(const Draft& draft) {
 double ProductCycles(const Draft& draft) {
   const TileKey& tile = draft.schedule.tile;
   const double scattering = draft.problem.output_is_strided() ? ScatteringCycles(draft) : 0;
+  const double tile_rows = Real(draft.m) * Real(CeilDiv(draft.n, tile.cols));
   return draft.steps() * StepCycles(draft, tile.panels(), tile.rows) +
-         scattering * Real(draft.m) * Real(draft.n) + LhsFetchCycles(draft) + RhsFetchCycles(draft);
+         tile_rows * draft.core.cycles_per_tile_row + scattering * Real(draft.m) * Real(draft.n) +
+         LhsFetchCycles(draft) + RhsFetchCycles(draft);
 }
 
 }  // namespace kiln

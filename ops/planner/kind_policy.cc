@@ -323,8 +323,8 @@ int64_t KindPolicy::ColumnLimit(const Draft& draft) const {
     return draft.ShareOfL2(core.shared_rhs_share_of_l2) /
            std::max<int64_t>(1, draft.RhsBytes(draft.k));
   if (s.rhs != Access::kPacking) {
-    const bool cheap_sums =
-        draft.m <= core.cheap_sums_rows || (draft.quantizes_lhs() && draft.k <= s.depth_block);
+    const bool cheap_sums = draft.m <= core.cheap_sums_rows || draft.k <= core.shallow_depth ||
+                            (draft.quantizes_lhs() && draft.k <= s.depth_block);
     return cheap_sums ? core.cheap_sums_cols : std::max(least, core.usual_cols);
   }
   double share =
@@ -359,8 +359,11 @@ void KindPolicy::ChooseDepthLoop(Draft& draft) const {
 
 // Going down a strip reuses the RHS. Going across follows C's rows, and takes fewer calls.
 bool KindPolicy::RunsAcross(const Draft& draft) const {
+  const bool output_is_cached =
+      draft.m <= draft.cpu.l2_bytes / 16 / draft.n && draft.m > draft.core.few_rows;
   return draft.m <= draft.schedule.tile.rows || draft.streams_rhs_rows ||
-         (draft.k <= draft.core.shallow_depth && draft.n > draft.core.shallow_least_cols);
+         (draft.k <= draft.core.shallow_depth && draft.n > draft.core.shallow_least_cols &&
+          !output_is_cached);
 }
 
 }  // namespace kiln
