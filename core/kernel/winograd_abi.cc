@@ -96,13 +96,13 @@ class WinogradBuilder {
   }
 
   constexpr int Step(double factor, int scaled, int added = WinogradProgram::kNone) {
-    program_.steps[program_.step_count] = {static_cast<float>(factor), static_cast<int8_t>(scaled),
-                                           static_cast<int8_t>(added)};
+    program_.steps[program_.step_count] = {static_cast<float>(factor), static_cast<int16_t>(scaled),
+                                           static_cast<int16_t>(added)};
     return program_.inputs + program_.step_count++;
   }
 
   constexpr void Output(int index, int value) {
-    program_.steps[value - program_.inputs].output = static_cast<int8_t>(index);
+    program_.steps[value - program_.inputs].output = static_cast<int16_t>(index);
   }
 
   int tile_;

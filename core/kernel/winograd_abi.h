@@ -25,14 +25,14 @@ inline constexpr int kMaxWinogradSide = 8;
 // A transform of one column or row. Its inputs are the first values, and each step makes the next.
 struct WinogradProgram {
   static constexpr int kMaxValues = 40;
-  static constexpr int8_t kNone = -1;
+  static constexpr int16_t kNone = -1;
 
   // fma(factor, the value `scaled`, the value `added`). Without `added`, it is a product.
   struct Step {
     float factor;
-    int8_t scaled;
-    int8_t added;
-    int8_t output = kNone;  // Which one it is. No step reads an output.
+    int16_t scaled;
+    int16_t added;
+    int16_t output = kNone;  // Which one it is. No step reads an output.
   };
 
   int inputs = 0;

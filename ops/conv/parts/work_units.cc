@@ -85,8 +85,8 @@ absl::Status RunWorkUnits(Engine& engine, const char* call, const WorkUnits& uni
     const auto next = [&]() -> std::optional<int64_t> {
       for (; distance < tasks; distance = std::max(1, 2 * distance)) {
         auto& [stretch, taken, stolen] = left[(index + distance) % tasks];
-        if (taken.load(std::memory_order_relaxed) >= stretch.size() || taken++ >= stretch.size())
-          continue;
+        if (taken.load(std::memory_order_relaxed) >= stretch.size()) continue;
+        if (taken++ >= stretch.size()) continue;
         return distance == 0 ? stretch.begin + own++ : stretch.end - ++stolen;
       }
       return std::nullopt;
