@@ -8,6 +8,7 @@ import argparse
 import dataclasses
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,8 @@ class Contender:
     flash_attention: str
     speeds: dict[tuple[str, int], float] = dataclasses.field(default_factory=dict)
     peak_bytes: int = 0
+    # Of each round: the bytes a second that decoding read, over what memory gave just afterwards.
+    bandwidth_shares: list[float] = dataclasses.field(default_factory=list)
 
     def record(self, test: str, depth: int, tokens_a_second: float) -> None:
         self.speeds[test, depth] = max(self.speeds.get((test, depth), 0), tokens_a_second)
@@ -111,6 +114,14 @@ def run(program: str, options: str, model: Path, contender: Contender) -> tuple[
     return records, usage.ru_maxrss * 1024
 
 
+def dram_bandwidth(threads: int) -> float:
+    """In bytes a second, as `kiln bench` measures it."""
+    with tempfile.NamedTemporaryFile(suffix=".json") as saved:
+        command = [str(ROOT / "build/kiln"), "bench", "8x8x8", "--rounds=1", f"--threads={threads}"]
+        subprocess.run([*command, "--json", saved.name], check=True, capture_output=True)
+        return float(json.loads(Path(saved.name).read_text())["limits"]["dram_bytes_per_second"])
+
+
 def time_once(
     contender: Contender, model: Path, threads: int, arguments: argparse.Namespace
 ) -> None:
@@ -127,6 +138,11 @@ def time_once(
             contender.record(
                 "decode" if each["n_gen"] else "prefill", each["n_depth"], each["avg_ts"]
             )
+            # A dense model with a tied head reads all its weights for each token.
+            dense = model.name.startswith(("1b-", "smollm2-"))
+            if contender.with_kiln and dense and each["n_gen"] and not each["n_depth"]:
+                rate = each["avg_ts"] * each["model_size"]
+                contender.bandwidth_shares.append(rate / dram_bandwidth(threads))
     for depth in arguments.depths if "batch" in arguments.tests else []:
         # One prompt is copied to every sequence, which spares the time of the other seven.
         prompt, steps = max(depth, 1), tokens // 2
@@ -182,6 +198,9 @@ def main() -> None:
             for depth in arguments.depths:
                 cases = [(test, depth) for test in tests]
                 cells = [change(max(on.speeds[c], off.speeds[c]), kiln.speeds[c], 1) for c in cases]
+                if "decode" in tests and depth == 0 and kiln.bandwidth_shares:
+                    share = statistics.median(kiln.bandwidth_shares)
+                    cells[tests.index("decode")] += f", {share:.0%} of DRAM"
                 speed.append([title, str(threads), str(depth), *cells])
                 print(*speed[-1], sep=" | ", file=sys.stderr)
         if "load" in arguments.tests:
