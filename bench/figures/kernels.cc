@@ -52,7 +52,7 @@ absl::Status PrintKernelsOf(absl::string_view product, const Problem& problem, I
     if (Includes(isa, part)) server.isas.Add(part);
   }
   TileKey key =
-      ChooseSchedule(problem, SelectFamily(problem.kind, server.isas), server, /*threads=*/1).tile;
+      ChooseSchedule(problem, SelectFamily(problem.kind, server.isas), server, /*workers=*/1).tile;
   KILN_RETURN_IF_ERROR(PrintKernel(product, key));
   if (key.decoding == TileKey::Decoding::kEveryTile) return absl::OkStatus();
   key.rows = key.prefetch_lines = 0;
