@@ -203,7 +203,7 @@ absl::StatusOr<Contest> SharesContest(const absl::StatusOr<Sharable>& made) {
 std::vector<Case> ShareCases(const Context& context) {
   std::vector<Case> cases;
   if (context.info().threads > 1) return cases;
-  const auto add = [&](const char* kind, const std::string& shape, auto make) {
+  const auto add = [&](const char* kind, const std::string& shape, const auto& make) {
     cases.push_back(
         {absl::StrCat("shares/", kind, "/", shape), [=] { return SharesContest(make()); }});
   };

@@ -65,8 +65,10 @@ absl::Status RunOwnBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog* bac
 
 absl::Status StealBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog& backlog) {
   const int64_t count = blocks.size();
-  while (backlog.taken.load(std::memory_order_relaxed) < count && backlog.taken++ < count)
+  while (backlog.taken.load(std::memory_order_relaxed) < count) {
+    if (backlog.taken++ >= count) break;
     KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[count - ++backlog.stolen]));
+  }
   return absl::OkStatus();
 }
 

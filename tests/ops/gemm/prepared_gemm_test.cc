@@ -27,7 +27,7 @@ TEST_P(PreparedGemmTest, ProductsThatArePreparedOnceComposeInTheCallersScratch) 
     if (gemm.BlocksOf(0).size() == 0) {
       gemm.Prepare(call.problem(),
                    ChooseSchedule(call.problem(), engine.Family(call.kind), HostCpu(),
-                                  /*threads=*/1, {.block_cols = 32}));
+                                  /*workers=*/1, {.block_cols = 32}));
     }
     gemm.Orient(call);
     const FpModeGuard guard(/*flush_denormals=*/false);
