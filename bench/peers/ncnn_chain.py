@@ -11,7 +11,6 @@ import itertools
 import operator
 import os
 import tempfile
-from collections.abc import Sequence
 
 # libxsmm sets this. The OpenMP library that comes with ncnn would then bind the main thread to one
 # CPU as it loads, and every contender's threads would share that.
@@ -39,7 +38,7 @@ class Chain:
     def __init__(
         self,
         layer: str,
-        shape: Sequence[int],
+        shape: tuple[int, int, int],
         image: bytes,
         weights: bytes,
         method: str,
