@@ -1,14 +1,15 @@
 """Replaces a model's matrices with packed ones, and lets go of the originals."""
 
 import collections
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .. import _kiln
-from . import _heads, _memory
+from . import _memory
 from ._classes import assume
 from ._conv import Convolution
 from ._experts import _Stack
@@ -55,7 +56,7 @@ class Packer:
     def __init__(self, model: nn.Module, weights: str, head: str, fast_math: bool) -> None:
         self._model, self._fast_math = model, fast_math
         self._types = collections.defaultdict(
-            lambda: weights, dict.fromkeys(_heads.head_weights(model), head)
+            lambda: weights, dict.fromkeys(_head_weights(model), head)
         )
         self._originals: dict[int, Original] = {}
         self._packed: dict[object, _kiln.PackedWeights] = {}
@@ -64,7 +65,7 @@ class Packer:
     def convert(self, choices: dict[str, tuple[nn.Module, Choice]], report: Report) -> None:
         checkpoints = _memory.mappings_of(self._model)
         places = {(module, name) for module, choice in choices.values() for name in choice.matrices}
-        shared = _heads.shared_tensors(self._model, places)
+        shared = _shared_tensors(self._model, places)
         try:
             for name, (module, choice) in choices.items():
                 self._convert_module(name, module, choice, shared, report)
@@ -114,3 +115,42 @@ class Packer:
             report.packed_bytes += self._packed[packing].nbytes
         settings = {"_stored_kxn": stored_kxn}
         return Weight(role, self._packed[packing], tensor.shape, tensor.dtype, settings)
+
+
+def _head_weights(model: torch.nn.Module) -> set[int]:
+    """The ids of the weights of output heads, and of the tables that may serve as heads."""
+    modules = []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            modules.append(module)
+        if callable(get_head := getattr(module, "get_output_embeddings", None)):
+            with contextlib.suppress(NotImplementedError, AttributeError):
+                if isinstance(declared := get_head(), torch.nn.Module):
+                    modules += declared.modules()
+    ids = {id(module._parameters.get("weight")) for module in modules}
+    named = model.named_parameters(remove_duplicate=False)
+    ids |= {id(parameter) for name, parameter in named if _names_head(name)}
+    for group in _memory.overlapping(_memory.tensors_of(model)):
+        if not ids.isdisjoint(map(id, group)):
+            ids.update(map(id, group))
+    return ids
+
+
+def _names_head(name: str) -> bool:
+    return _kiln.is_output_head(name) or _kiln.is_token_table(name)
+
+
+def _shared_tensors(
+    model: torch.nn.Module, packed: Collection[tuple[torch.nn.Module, str]]
+) -> set[int]:
+    """The ids of the tensors whose memory the model will still use once these have been packed."""
+    shared = {
+        id(tensor)
+        for module in model.modules()
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if (module, name) not in packed
+    }
+    for group in _memory.overlapping(_memory.tensors_of(model)):
+        if len(group) > 1:
+            shared.update(map(id, group))
+    return shared
