@@ -133,6 +133,7 @@ struct CoreModel {
 
   double packing_cycles = 1.0 / 6;
   double strided_packing_cycles = 1;
+  double quantizing_cycles = 1.0 / 3;
   double extracting_cycles = 2;
   double strided_gather_cycles = 2;
   double transposing_cycles = 1.0 / 8;    // In registers.
@@ -143,8 +144,9 @@ struct CoreModel {
 
   // Threads.
 
-  // Waking a thread costs about as much as this many cycles of work. Zen 3.
-  double cycles_per_task = 6000;
+  // A task has at least this much work, since handing it to another core and hearing back takes up
+  // to 2 microseconds. Zen 5.
+  double cycles_per_task = 10000;
   // A host's share is awake already, and only has to set out. Zen 5.
   double cycles_per_share = 600;
   // For threads that have just ended one job to start and end another. Zen 5.

@@ -9,6 +9,7 @@ double CyclesPerElement(const CoreModel& core, const OperandShape& operand, Acce
                         double expanding_cycles) {
   if (GathersRows(access)) return operand.depth_stride == 1 ? 0 : core.strided_gather_cycles;
   if (!Converts(access)) return 0;
+  if (access == Access::kQuantizing) return core.quantizing_cycles;
   if (operand.form == OperandForm::kQuantizedWeights) return expanding_cycles;
   if (operand.form == OperandForm::kPanels) return core.extracting_cycles;
   const bool scattered = operand.form == OperandForm::kStrided && operand.line_stride != 1 &&

@@ -46,8 +46,10 @@ int UsefulTasks(const Draft& draft) {
   if (workers.count == 1) return 1;
   if (draft.tuning.tasks > 0) return std::min(draft.tuning.tasks, workers.count);
   const CutCosts costs = CutCostsOf(draft, /*shared_lhs=*/false);
+  // Streaming the RHS overlaps the arithmetic.
   const double work =
-      Real(draft.problem.batch) * (costs.arithmetic + LhsFetchCycles(draft) + costs.rhs);
+      Real(draft.problem.batch) *
+      (std::max(costs.arithmetic + RhsFetchCycles(draft), costs.rhs) + LhsFetchCycles(draft));
   const double least =
       workers.are_shares ? draft.core.cycles_per_share : draft.core.cycles_per_task;
   return static_cast<int>(std::clamp<double>(work / least, 1, workers.count));

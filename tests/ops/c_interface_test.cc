@@ -140,13 +140,13 @@ TEST_F(CInterfaceTest, APlanRunsOnTheHostsPoolAndOutlivesItsOtherHandles) {
   kiln_weights_destroy(weights);
   kiln_context_destroy(context);
 
-  const kiln_input a = {FromView(Make(DType::kF32, {24, 128}, {1}))};
-  const MutableView c = Make(DType::kF32, {24, 192}, {0});
+  const kiln_input a = {FromView(Make(DType::kF32, {48, 128}, {1}))};
+  const MutableView c = Make(DType::kF32, {48, 192}, {0});
   const kiln_view output = FromView(c);  // Also the operand, so that each run adds to it.
   kiln_call call = {sizeof call, &output, 1};
   std::array<char, 19> text;
   ASSERT_THAT(kiln_plan_describe(plan, &a, &output, &call, text.data(), text.size()), Succeeds());
-  EXPECT_STREQ(text.data(), "24x192x128: kernel");
+  EXPECT_STREQ(text.data(), "48x192x128: kernel");
   EXPECT_THAT(kiln_plan_describe(plan, &a, &output, nullptr, text.data(), text.size()),
               Fails(KILN_INVALID_ARGUMENT, "need 1 per-call operand"));
   ASSERT_THAT(kiln_plan_warm_up(plan, &a, &output, &call), Succeeds());

@@ -115,6 +115,8 @@ TEST_P(AllocationNativeTest, WarmWinogradConvolutionsNeitherAllocateNorCompile) 
 }
 
 TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
+  // For more threads, a small image is cut into pieces that are smaller than the caches allow.
+  const Context context({.threads = 1, .isa = GetParam()});
   for (const DType type : {kF32, kU8}) {
     for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
       const auto shape = [&](int64_t first, int64_t height, int64_t width) {
@@ -122,7 +124,7 @@ TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
                                             : std::vector<int64_t>{first, 8, height, width};
       };
       const ConvPlan plan =
-          ValueOf(PlanConv(context_, Random(type, shape(8, 3, 3)),
+          ValueOf(PlanConv(context, Random(type, shape(8, 3, 3)),
                            {.order = order, .pad_before = {1, 1}, .pad_after = {1, 1}}));
       const auto cold_bytes = [&](int64_t height) {
         Tensor image = ValueOf(Tensor::Zeros(type, shape(1, height, 128)));
@@ -133,9 +135,9 @@ TEST_P(AllocationNativeTest, AConvolutionsMemoryDoesNotGrowWithItsImage) {
         for (int i = 0; i < 2; ++i) std::jthread([&] { bytes = BytesAllocatedBy(call); }).join();
         return bytes;
       };
-      const int64_t small = cold_bytes(128);
+      const int64_t small = cold_bytes(400);
       EXPECT_GT(small, 0);
-      EXPECT_LE(cold_bytes(1280), small + small / 4) << DTypeName(type);
+      EXPECT_LE(cold_bytes(2000), small + small / 4) << DTypeName(type);
     }
   }
 }
