@@ -118,6 +118,44 @@ class ConvertTest(unittest.TestCase):
             assert_close(each(x), expected)
             assert_close(each.state_dict(), state, atol=0, rtol=0)
 
+    def test_a_convolution_follows_its_attributes_whenever_they_are_set(self) -> None:
+        x = torch.randn(2, 4, 9, 9)
+        for kind, padding, changes in (
+            (nn.Conv2d, 1, {"dilation": (2, 2), "padding": (2, 3)}),
+            (nn.Conv2d, 1, {"stride": 2, "padding": (0,)}),
+            (nn.Conv2d, 1, {"padding_mode": "circular"}),
+            (nn.Conv2d, 1, {"padding": "valid"}),
+            (nn.Conv2d, "same", {"dilation": (2, 3)}),
+            (nn.ConvTranspose2d, 1, {"stride": (2, 2), "padding": (0, 0), "output_padding": 1}),
+        ):
+            with self.subTest(kind.__name__, **changes), torch.no_grad():
+                stock = nn.Sequential(kind(4, 4, (3, 2), padding=padding), nn.ReLU())
+                before, after = copy.deepcopy(stock), copy.deepcopy(stock)
+                kiln.torch.convert(after)
+                after(x)
+                for model in (stock, before, after):
+                    for name, value in changes.items():
+                        setattr(model[0], name, value)
+                kiln.torch.convert(before)
+                for model in (before, after):
+                    assert_close(model(x), stock(x))
+                    assert_close(model[0](x), stock[0](x))
+
+    def test_a_layer_stays_an_instance_of_its_class(self) -> None:
+        for layer in (nn.Linear(2, 2), nn.Conv1d(2, 2, 1), nn.ConvTranspose3d(2, 2, 1)):
+            kind = type(layer)
+            kiln.torch.convert(layer)
+            for each in (layer, pickle.loads(pickle.dumps(layer))):
+                self.assertIsInstance(each, kind)
+                self.assertIsInstance(each, getattr(kiln.torch, kind.__name__))
+
+    def test_activations_and_norms_take_any_number_of_axes(self) -> None:
+        model, x = nn.Sequential(nn.RMSNorm(2, 1e-5), nn.SiLU()), torch.randn([2] * 8)
+        with torch.no_grad():
+            expected = model(x)
+            self.assertEqual(len(kiln.torch.convert(model).also_taken), 2)
+            assert_close(model(x), expected)
+
     def test_the_report_gives_kiln_s_share_of_the_multiplications(self) -> None:
         def model() -> nn.Module:
             return nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten(), Doubling(12, 1))

@@ -45,6 +45,15 @@ class OwnAttention(nn.Module):
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.5)
 
 
+class HeadsFirstAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.out(functional.scaled_dot_product_attention(x, x, x).view(-1, 8))
+
+
 def convolutions():
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.SiLU()
@@ -58,6 +67,12 @@ class FusionTest(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
         self.enterContext(torch.no_grad())
+
+    def test_attention_s_result_can_be_viewed_as_stock_s_can(self):
+        model, x = HeadsFirstAttention(), torch.randn(2, 3, 5, 8)
+        expected = model(x)
+        self.assertEqual(kiln.torch.convert(model).also_taken, {"": "attention"})
+        assert_close(model(x), expected)
 
     def test_only_values_that_nothing_else_sees_are_fused(self):
         stock, x = Block(), torch.randn(3, 20)

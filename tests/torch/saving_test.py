@@ -143,6 +143,35 @@ class SavingTest(unittest.TestCase):
         ):
             self.assert_refused(model, f"model.kiln is for another architecture: {difference}")
 
+    def test_settings_are_compared_if_they_change_the_result(self):
+        def encoder(**options):
+            return nn.TransformerEncoderLayer(8, 2, 8, **options)
+
+        for saved, other, difference in (
+            (encoder(), encoder(activation="gelu"), "activation is 'relu' in the file, but 'gelu'"),
+            (nn.Softmax(0), nn.Softmax(1), "dim is 0 in the file, but 1 here"),
+            (nn.Upsample(4), nn.Upsample(4, mode="bilinear"), "mode is 'nearest'"),
+            (nn.Upsample(None, (2.0, 2.0)), nn.Upsample(None, (2.0, 3.0)), "scale_factor is"),
+        ):
+            kiln.torch.save(saved, self.path)
+            self.assert_refused(other, difference)
+        kiln.torch.save(nn.Sequential(encoder(dropout=0), nn.ReLU(inplace=True)), self.path)
+        kiln.torch.load(nn.Sequential(encoder(dropout=0.5), nn.ReLU()), self.path)
+
+    def test_tensors_in_nested_containers_come_back(self):
+        def build():
+            model = nn.Identity()
+            model.tables = (torch.rand(2), {"a": [torch.rand(3), 1]}, torch.rand(4).sort())
+            model.cycle = []
+            model.cycle.append(model.cycle)
+            return model
+
+        kiln.torch.save(saved := build(), self.path)
+        with torch.device("meta"):
+            loaded = kiln.torch.load(build(), self.path)
+        assert_close(loaded.tables, saved.tables, atol=0, rtol=0)
+        self.assertIs(type(loaded.tables[2]), type(saved.tables[2]))
+
     def test_damaged_newer_and_other_files_are_refused(self):
         contents = self.path.read_bytes()
         manifest = json.loads(

@@ -36,6 +36,16 @@ MODELS = {
         {**_DECODER, "intermediate_size": 88, "tie_word_embeddings": True},
     ),
     "gpt2": ("GPT2LMHeadModel", {**_TOKENS, "n_embd": 64, "n_layer": 2, "n_head": 4}),
+    "falcon": (
+        "FalconForCausalLM",
+        {
+            **_TOKENS,
+            "hidden_size": 64,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 4,
+            "bias": True,
+        },
+    ),
     "cohere": ("CohereForCausalLM", _DECODER | _TOKENS),
     "qwen3": ("Qwen3ForCausalLM", _DECODER),
     "gemma2": (

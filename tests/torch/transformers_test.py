@@ -51,6 +51,43 @@ class TransformersTest(unittest.TestCase):
                 self.assertTrue(torch.equal(loaded(**given).logits, model(**given).logits))
                 assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
 
+    def test_another_configuration_is_refused_if_it_changes_the_result(self):
+        path = self.folder / "model.kiln"
+        for name, saved, other, difference in (
+            ("mixtral", {}, {"sliding_window": 2}, "config.sliding_window is None in the file"),
+            ("falcon", {}, {"alibi": True}, "config.alibi is False in the file, but True here"),
+            ("gpt2", {"attn_implementation": "eager"}, {}, "attn_implementation is 'eager'"),
+            ("llama", {}, {"use_cache": False, "pad_token_id": 5, "attention_dropout": 0.5}, None),
+            ("llama", {"attn_implementation": "eager"}, {}, None),
+        ):
+            with self.subTest(name, **other):
+                model, blank = trained(name, **saved), tiny_models.build(name, **other)
+                kiln.torch.convert(model)
+                kiln.torch.save(model, path)
+                if difference:
+                    self.assertRaisesRegex(ValueError, difference, kiln.torch.load, blank, path)
+                else:
+                    logits = kiln.torch.load(blank, path)(**inputs(name)).logits
+                    self.assertTrue(torch.equal(logits, model(**inputs(name)).logits))
+
+    def test_a_conv1d_stays_one_and_is_no_linear(self):
+        layer = tiny_models.transformers.Conv1D(4, 6)
+        kiln.torch.convert(layer)
+        self.assertIsInstance(layer, tiny_models.transformers.Conv1D)
+        self.assertIsInstance(layer, kiln.torch.Linear)
+        self.assertNotIsInstance(layer, torch.nn.Linear)
+
+    def test_the_vocabulary_can_grow(self):
+        for name in ("gpt2", "qwen3", "bert", "bart"):
+            with self.subTest(name):
+                model, given = trained(name), inputs(name)
+                expected = model(**given).logits
+                kiln.torch.convert(model)
+                model.resize_token_embeddings(100, mean_resizing=False)
+                logits = model(**given).logits
+                self.assertEqual(logits.shape[-1], 100)
+                assert_close(logits[..., :96], expected, atol=2e-5, rtol=1e-5)
+
     def test_logits_have_the_same_bits_in_any_batch(self):
         ids = torch.randint(3, 96, (3, 13), generator=torch.Generator().manual_seed(0))
         for name in DECODERS:

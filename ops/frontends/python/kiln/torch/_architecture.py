@@ -1,12 +1,16 @@
 """Describes a module in terms that conversion does not change, and compares such descriptions."""
 
+import contextlib
 import functools
+import json
 import re
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
 
+from . import _transformers
 from ._classes import Role, stock_class
 from ._holder import Holder
 
@@ -15,21 +19,45 @@ from ._holder import Holder
 _SETTING_NAME = re.compile(
     r"(.*_)?(heads?|head_(dim|size)|eps|epsilon|scaling|stride|dilation|padding|padding_mode|groups"
     r"|kernel_size|output_size|window|window_size|top_k|is_causal|batch_first|norm_first"
-    r"|approximate|negative_slope|add_zero_attn|nonlinearity|ceil_mode)"
+    r"|approximate|negative_slope|add_zero_attn|nonlinearity|ceil_mode|act(ivation)?(_fn)?)"
+)
+# PyTorch's `__constants__` and transformers' configurations declare settings, which are compared
+# but for these: they concern training, generation or bookkeeping, or repeat a tensor's shape.
+_IDLE_NAME = re.compile(
+    r"_.*|.*(dropout|drop_path|_loss).*|.*(drop|momentum|token_ids?|_version)|(init|mask_).*"
+    r"|output_(attentions|hidden_states|router_logits)|return_dict|use_cache|chunk_size_.*"
+    r"|dtype|architectures|auto_map|id2label|label2id|problem_type|task_specific_params"
+    r"|tokenizer_class|tie_word_embeddings|gradient_checkpointing|quantization_config"
+    r"|inplace|sparse|scale_grad_by_freq|padding_idx|(in|out)_(features|channels)"
 )
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
+ATTENTION_SETTING = "attn_implementation"
 
 
 @functools.cache
-def _is_setting(name: str) -> bool:
+def _is_setting(kind: type, name: str) -> bool:
+    if name in getattr(kind, "__constants__", ()):
+        return "Dropout" not in kind.__name__ and _IDLE_NAME.fullmatch(name) is None
     return not name.startswith("_") and _SETTING_NAME.fullmatch(name) is not None
 
 
-def _plain(value: object) -> object:
-    """As JSON would give it back, or None if it is more than numbers and text."""
-    if type(value) in (tuple, list) and all(type(each) is int for each in value):  # type: ignore
-        return [*value]  # type: ignore
-    return value if type(value) in (bool, int, float, str) else None
+def _plain(value: Any) -> object:
+    """As JSON would give it back, a function's name, or None if it is anything else."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, types.FunctionType | types.BuiltinFunctionType):
+        return value.__name__
+    with contextlib.suppress(TypeError, ValueError):
+        return json.loads(json.dumps(value))
+    return None
+
+
+def _configured(name: str, config: Any) -> Iterator[tuple[str, object]]:
+    for key, value in vars(config).items():
+        if key in config.sub_configs and hasattr(value, "sub_configs"):
+            yield from _configured(f"{name}.{key}", value)
+        elif _IDLE_NAME.fullmatch(key) is None:
+            yield f"{name}.{key}", _plain(value)
 
 
 def describe(module: Any) -> dict[str, Any]:
@@ -39,26 +67,57 @@ def describe(module: Any) -> dict[str, Any]:
             shapes[name] = None if nn.parameter.is_lazy(tensor) else [*tensor.shape]
     if isinstance(module, Holder):
         shapes |= {name: [*layer._weight_shape] for name, layer in module._packed_layers().items()}
-    own = vars(module)
-    settings = {
-        name: _plain(own[name]) for name in own.keys() - _MODULE_INTERNALS if _is_setting(name)
-    }
-    return {"class": stock_class(module).__name__, "shapes": shapes, "settings": settings}
+    own, kind = vars(module), stock_class(module)
+    names = own.keys() - _MODULE_INTERNALS
+    settings = {name: _plain(own[name]) for name in names if _is_setting(kind, name)}
+    if "config" in own and _transformers.is_model(module):
+        settings.update(_configured("config", module.config))
+    elif "config" in own and _transformers.uses_interface(module):
+        settings[ATTENTION_SETTING] = _transformers.stock_config(module)._attn_implementation
+    return {"class": kind.__name__, "shapes": shapes, "settings": settings}
 
 
-def loose_tensors(module: nn.Module) -> Iterator[tuple[str, Any, Any, Tensor]]:
-    """Those that a plain attribute holds, itself or in a list or dict: a name, the container, the
-    key in it and the tensor."""
+_Replace = Callable[[str, Tensor], Tensor]
+
+
+def _replaced(name: str, value: Any, replace: _Replace, outer: tuple[int, ...] = ()) -> Any:
+    """Changes lists and dicts in place, and makes a tuple again. `outer` ends a cycle."""
+    if isinstance(value, Tensor):
+        return replace(name, value)
+    if not isinstance(value, list | tuple | dict) or id(value) in outer:
+        return value
+    changes = {}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) not in (int, float, str):
+            new = _replaced(f"{name}[{key!r}]", item, replace, (*outer, id(value)))
+            if new is not item:
+                changes[key] = new
+    if changes and isinstance(value, tuple):
+        items = [changes.get(index, item) for index, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+    for key, new in changes.items():
+        value[key] = new  # type: ignore[index]
+    return value
+
+
+def replace_loose_tensors(module: nn.Module, replace: _Replace) -> None:
+    """Those that plain attributes hold, themselves or in lists, tuples and dicts."""
     own = vars(module)
     added = module._kiln_attributes if isinstance(module, Role) else ()
     for name in sorted(own.keys() - _MODULE_INTERNALS):
-        value = own[name]
-        if type(value) in (list, dict) and name not in added:
-            for key, item in value.items() if type(value) is dict else enumerate(value):
-                if isinstance(item, Tensor):
-                    yield f"{name}[{key!r}]", value, key, item
-        elif type(value) not in (int, bool) and isinstance(value, Tensor) and name not in added:
-            yield name, own, name, value
+        if type(own[name]) not in (int, bool) and name not in added:
+            own[name] = _replaced(name, own[name], replace)
+
+
+def loose_tensors(module: nn.Module) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {}
+
+    def note(name: str, tensor: Tensor) -> Tensor:
+        found[name] = tensor
+        return tensor
+
+    replace_loose_tensors(module, note)
+    return found
 
 
 def difference(name: str, stored: dict[str, Any], module: nn.Module) -> str | None:

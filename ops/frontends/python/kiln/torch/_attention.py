@@ -68,7 +68,9 @@ def scaled_dot_product_attention(
     ):
         y = attend(query, key, value, attn_mask, options.get("scale"), is_causal)
         if y is not None:
-            return y.transpose(1, 2)
+            # PyTorch's result has its heads where the query has them, and `view` relies on that.
+            y = y.transpose(1, 2)
+            return y.contiguous() if query.stride(1) >= query.stride(2) else y
     return functional.scaled_dot_product_attention(
         query, key, value, attn_mask, dropout_p, is_causal, **options
     )

@@ -1,8 +1,8 @@
 """Converting a module changes its class, so that its hooks and every reference to it still work.
 
-A *role* is the part of the new class that Kiln supplies. Where a role replaces one of PyTorch's
-classes exactly, as Linear does, it is the new class. Otherwise a class is derived from the role and
-the module's *stock* class, under the stock class's name.
+A *role* is the part of the new class that Kiln supplies. The module stays an instance of its
+*stock* class, since models branch on that. Where the role derives from that class, as Conv2d does,
+it is the new class. Otherwise a class is derived from both, under the stock class's name.
 """
 
 import functools
@@ -17,7 +17,7 @@ ROLES: dict[str, type["Role"]] = {}
 class Role(torch.nn.Module):
     # Files and pickles hold this, so it must never change.
     _kiln_role: ClassVar[str]
-    # The class that the role stands in for without deriving from it.
+    # The class that the role stands in for.
     _kiln_replaces: ClassVar[type | None] = None
     # What else tells classes of one role apart. JSON can hold it, with lists for its tuples.
     _kiln_detail: ClassVar[Any] = None
@@ -46,7 +46,7 @@ def is_conv1d(kind: type) -> bool:
 
 @functools.cache
 def class_for(stock: Any, role: Any, detail: Any) -> Any:
-    if stock is role._kiln_replaces or is_conv1d(stock):
+    if issubclass(role, stock):
         return role
 
     def reduce(self: Any, protocol: int) -> Any:
@@ -80,7 +80,7 @@ def stock_class(module: torch.nn.Module) -> Any:
         return type(module)
     if (stock := getattr(type(module), "_kiln_stock", None)) is not None:
         return stock
-    if module.__dict__.get("_stored_kxn"):
+    if module.__dict__.get("_stored_kxn"):  # Release 0.1.0 pickled its layers as bare roles.
         return importlib.import_module("transformers.pytorch_utils").Conv1D
     return module._kiln_replaces
 

@@ -1,6 +1,6 @@
 """What PyTorch's convolutions become."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -20,19 +20,36 @@ from ._filter import (
 from ._layer import Layer
 from ._weight import Weight
 
+# The attributes that a plan has built in.
+_GEOMETRY = ("stride", "dilation", "padding", "padding_mode", "output_padding", "groups")
 
-def _geometry_of(conv: Any, fast_math: bool) -> Geometry:
-    padding = conv._reversed_padding_repeated_twice[::-1]
-    if conv.padding_mode != "zeros":
-        padding = [0] * len(padding)
-    extra = conv.output_padding if conv.transposed else None
-    figures = (conv.stride, conv.dilation, padding[1::2], padding[::2], extra)
-    return Geometry(*figures, conv.groups, fast_math)
+
+def _for_each_axis(name: str, value: Any, axes: int) -> list[int]:
+    figures = list(value) if isinstance(value, Sequence) else [value]
+    if len(figures) not in (1, axes):
+        raise ValueError(f"{name} is {value}, but the filter has {axes} spatial axes.")
+    return figures * (axes // len(figures))
+
+
+def _geometry_of(conv: Any, weight_shape: Sequence[int], fast_math: bool) -> Geometry:
+    """From the attributes as they are now. Models change them after building a layer."""
+    taps, axes = weight_shape[2:], len(weight_shape) - 2
+    stride = _for_each_axis("stride", conv.stride, axes)
+    dilation = _for_each_axis("dilation", conv.dilation, axes)
+    if conv.padding_mode != "zeros" or conv.padding == "valid":
+        before = after = [0] * axes
+    elif conv.padding == "same":
+        totals = [dilation[axis] * (taps[axis] - 1) for axis in range(axes)]
+        before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+    else:
+        before = after = _for_each_axis("padding", conv.padding, axes)
+    extra = _for_each_axis("output_padding", conv.output_padding, axes) if conv.transposed else None
+    return Geometry(stride, dilation, before, after, extra, conv.groups, fast_math)
 
 
 def _packed_filter(conv: Any, weight: Tensor, fast_math: bool) -> Filter:
     packed, steps = Filter(weight), Steps(adds_bias=conv.bias is not None)
-    packed.plan(lambda: _geometry_of(conv, fast_math), steps, is_for_a_call=False)
+    packed.plan(lambda: _geometry_of(conv, weight.shape, fast_math), steps, is_for_a_call=False)
     return packed
 
 
@@ -52,8 +69,13 @@ class Convolution(Layer):
         packed = _packed_filter(module, weight, fast_math)
         return Weight(cls, packed, weight.shape, weight.dtype, settings)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _GEOMETRY and value != getattr(self, name):
+            self._set_packed_weight(Filter(self._stored_values()))
+        super().__setattr__(name, value)
+
     def _geometry(self, output_padding: list[int] | None = None) -> Geometry:
-        geometry = _geometry_of(self, self._fast_math)
+        geometry = _geometry_of(self, self._weight_shape, self._fast_math)
         return geometry._replace(output_padding=output_padding) if output_padding else geometry
 
     def _pack(self, weight: Tensor) -> Filter:
@@ -156,15 +178,8 @@ class TransposedConvolution(Convolution):
         if output_size is None:
             return self._call(input, self.bias)
         axes = len(self.stride)
-        padding = torch.nn.ConvTranspose2d._output_padding(
-            self,
-            input,
-            output_size,
-            self.stride,
-            self.padding,
-            self.kernel_size,
-            axes,
-            self.dilation,
+        padding = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, axes, self.dilation
         )
         return self._call(input, self.bias, list(padding))
 
@@ -172,37 +187,37 @@ class TransposedConvolution(Convolution):
 # Saved models name these classes, so they must not name this module.
 
 
-class Conv1d(Convolution, role="conv1d"):
+class Conv1d(Convolution, torch.nn.Conv1d, role="conv1d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.Conv1d
     _STOCK_FUNCTION = functional.conv1d
 
 
-class Conv2d(Convolution, role="conv2d"):
+class Conv2d(Convolution, torch.nn.Conv2d, role="conv2d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.Conv2d
     _STOCK_FUNCTION = functional.conv2d
 
 
-class Conv3d(Convolution, role="conv3d"):
+class Conv3d(Convolution, torch.nn.Conv3d, role="conv3d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.Conv3d
     _STOCK_FUNCTION = functional.conv3d
 
 
-class ConvTranspose1d(TransposedConvolution, role="conv_transpose1d"):
+class ConvTranspose1d(TransposedConvolution, torch.nn.ConvTranspose1d, role="conv_transpose1d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.ConvTranspose1d
     _STOCK_FUNCTION = functional.conv_transpose1d
 
 
-class ConvTranspose2d(TransposedConvolution, role="conv_transpose2d"):
+class ConvTranspose2d(TransposedConvolution, torch.nn.ConvTranspose2d, role="conv_transpose2d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.ConvTranspose2d
     _STOCK_FUNCTION = functional.conv_transpose2d
 
 
-class ConvTranspose3d(TransposedConvolution, role="conv_transpose3d"):
+class ConvTranspose3d(TransposedConvolution, torch.nn.ConvTranspose3d, role="conv_transpose3d"):
     __module__ = "kiln.torch"
     _kiln_replaces = torch.nn.ConvTranspose3d
     _STOCK_FUNCTION = functional.conv_transpose3d

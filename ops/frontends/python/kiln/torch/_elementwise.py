@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from .. import _kiln
 from ._classes import Role
-from ._native import is_dynamo_compiling, is_plain_call, kiln_takes
+from ._native import MOST_AXES, is_dynamo_compiling, is_plain_call, kiln_takes
 
 # By package and name, so that nothing need be imported.
 _ACTIVATION_CLASSES = {
@@ -118,7 +118,7 @@ class RmsNorm(Role, role="rms_norm"):
         weight = self._parameters.get("weight")  # Module.__getattr__ is slow.
         weight = self.weight if weight is None else weight
         is_plain = not is_dynamo_compiling() and is_plain_call(x, weight)
-        is_taken = is_plain or (kiln_takes(x) and kiln_takes(weight))
+        is_taken = x.dim() <= MOST_AXES if is_plain else kiln_takes(x) and kiln_takes(weight)
         # In narrower types the classes round at different places.
         if not is_taken or x.dtype is not torch.float32 or weight.dtype is not torch.float32:
             return super().forward(x)

@@ -155,7 +155,9 @@ class Layer(WeightKeeper):
     def weight(self) -> Tensor:
         if is_dynamo_compiling():  # Models mostly want its type, and then this is dead code.
             return torch.ops.kiln.layer_weight(self._key, self._weight_shape, self._weight_dtype)
-        return ReadOnlyWeight(self, self._weight_shape, dtype=self._weight_dtype)
+        # A tied table may have been resized since the last call.
+        shape = self._weight_shape if self._original is None else self._original.tensor.shape
+        return ReadOnlyWeight(self, shape, dtype=self._weight_dtype)
 
     def _values(self) -> Tensor:
         with _disable_current_modes():

@@ -81,7 +81,8 @@ class Linear(Matrix, role="linear"):
     """What a torch.nn.Linear or a transformers Conv1D becomes. `packed` holds its weights, KxN."""
 
     __module__ = "kiln.torch"  # Saved models name the class, so they must not name this module.
-    _kiln_replaces = torch.nn.Linear
+    _kiln_replaces = torch.nn.Linear  # It can't derive from this, which a Conv1D is not.
+    __repr__ = torch.nn.Module.__repr__  # Conv1D's would hide the packed weight.
 
     def forward(self, input: Tensor) -> Tensor:
         if is_dynamo_compiling() or not is_plain_call(input):

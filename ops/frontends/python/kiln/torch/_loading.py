@@ -122,7 +122,7 @@ def _check_fit(name: str, record: dict[str, Any], module: nn.Module) -> None:
         (key, t) for key, t in module._buffers.items() if key not in record.get("buffers", ())
     ]
     loose = _architecture.loose_tensors(module)
-    unsaved += [(key, t) for key, _, _, t in loose if key not in record.get("loose", ())]
+    unsaved += [(key, t) for key, t in loose.items() if key not in record.get("loose", ())]
     for key, tensor in unsaved:
         if tensor is not None and tensor.is_meta:
             path = f"{name}.{key}".lstrip(".")
@@ -157,9 +157,8 @@ def _fill(module: Any, contents: _Contents) -> list[Any]:
     record, own = contents.record, vars(module)
     if isinstance(module, Role):
         resign(module)
-    loose = contents.tensors["loose"]
-    for name, container, key, _ in list(_architecture.loose_tensors(module)) if loose else ():
-        container[key] = loose.get(name, container[key])
+    if loose := contents.tensors["loose"]:
+        _architecture.replace_loose_tensors(module, loose.get)
     own.update((name, loose[name]) for name in loose if name in own and own[name] is None)
     module._parameters.update(contents.tensors["parameters"])
     buffers = contents.tensors["buffers"]

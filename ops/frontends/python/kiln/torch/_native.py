@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from .. import _contexts, _kiln
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+MOST_AXES = 7
 
 # Every forward calls these. The first must come first, since Dynamo can't follow a native call.
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -65,6 +66,7 @@ def kiln_takes(tensor: object) -> bool:
         and tensor.dtype in FLOATS
         and tensor.layout == torch.strided
         and not tensor.is_nested
+        and tensor.dim() <= MOST_AXES
         and not has_tangent(tensor)
     )
 

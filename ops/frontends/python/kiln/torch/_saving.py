@@ -97,7 +97,7 @@ class _Writer:
         held = {
             "parameters": module._parameters,
             "buffers": module._buffers,
-            "loose": {key: tensor for key, _, _, tensor in _architecture.loose_tensors(module)},
+            "loose": _architecture.loose_tensors(module),
         }
         for field, tensors in held.items():
             if names := {
@@ -112,6 +112,7 @@ class _Writer:
             record["order"] = module._state_order()
         if replaced := _transformers.replaced_attention(module):
             record["attention"] = replaced
+            del record["settings"][_architecture.ATTENTION_SETTING]  # Kiln's runs in its place.
         if type(module).get_extra_state is not nn.Module.get_extra_state:
             state = io.BytesIO()
             torch.save(module.get_extra_state(), state)

@@ -8,6 +8,7 @@ from torch import nn
 
 from ._classes import Role, is_conv1d
 from ._conv import CONVOLUTIONS
+from ._elementwise import package_and_name
 from ._embedding import Embedding
 from ._experts import DenseExperts, Experts, _Stack
 from ._layer import Layer
@@ -34,6 +35,12 @@ def _role_and_base(kind: type) -> tuple[Any, Any]:
     return None, None
 
 
+def _changes_forward(kind: type, base: type) -> bool:
+    if package_and_name(kind) == ("transformers", "FalconLinear"):  # It adds its bias separately.
+        return False
+    return any(getattr(kind, name, None) is not getattr(base, name, None) for name in _FORWARDS)
+
+
 def _layer_choice(module: nn.Module) -> Choice | str | None:
     kind = type(module)
     role, base = _role_and_base(kind)
@@ -42,7 +49,7 @@ def _layer_choice(module: nn.Module) -> Choice | str | None:
     if role is Embedding:  # It takes the place of the base's forward, which a subclass may call.
         if module.max_norm is not None:
             return "it renormalises the rows that it looks up"
-    elif any(getattr(kind, name, None) is not getattr(base, name, None) for name in _FORWARDS):
+    elif _changes_forward(kind, base):
         return f"{kind.__name__} is a subclass with a forward of its own"
     own_names = {*dir(role), *role._kiln_attributes} - {*dir(base), "weight"}
     used = {name for name in (*vars(kind), *vars(module), *module._modules) if name[:2] != "__"}

@@ -125,8 +125,12 @@ def replaced_attention(module: torch.nn.Module) -> str | None:
     return str(module.config._replaced) if is_on else None
 
 
+def stock_config(module: Any) -> Any:
+    return module.config._config if isinstance(module.config, _AttentionConfig) else module.config
+
+
 def set_attention(module: Any, on_kiln: bool) -> None:
-    config = module.config._config if isinstance(module.config, _AttentionConfig) else module.config
+    config = stock_config(module)
     vars(module)["config"] = (
         _AttentionConfig(config, config._attn_implementation) if on_kiln else config
     )

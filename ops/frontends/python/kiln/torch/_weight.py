@@ -132,11 +132,13 @@ class WeightKeeper(Holder):
 
     def _prepare_store(self, weight: Tensor, original: Original | None) -> Callable[[], None]:
         """Packs it, or raises. The result makes it the weight of this layer and its twins."""
-        if weight.shape != self._weight_shape:
+        layers = self._twins or [self]
+        # An embedding's table may get another number of rows, as when a vocabulary grows.
+        fixed = 1 if any(isinstance(layer, torch.nn.Embedding) for layer in layers) else 0
+        if weight.shape[fixed:] != self._weight_shape[fixed:]:
             raise ValueError(f"its shape is {[*weight.shape]}, not {[*self._weight_shape]}.")
         _check_runnable(weight)
         values = weight.float() if weight.dtype is float64 else weight
-        layers = self._twins or [self]
         packers = {layer._packing(): layer for layer in layers}
         packed = {packing: layer._pack(values) for packing, layer in packers.items()}
 
@@ -144,6 +146,7 @@ class WeightKeeper(Holder):
             for layer in layers:
                 layer._set_packed_weight(packed[layer._packing()])
                 layer._weight_dtype, layer._cast_weight = weight.dtype, None
+                layer._weight_shape = weight.shape
             self._hold_original(original)
 
         return store
