@@ -322,6 +322,7 @@ absl::Status GemmCall::Finish(absl::Span<const TensorView> operands) {
   rhs.lines = columns.extent;
   for (int i = 0; i < epilogue.matrix_count; ++i) {
     MatrixShape& shape = epilogue.matrices[i];
+    matrices_[i].data = OrNowhere(matrices_[i].data);
     matrices_[i].row_bytes = rows.strides[kFirstMatrix + i];
     matrices_[i].col_bytes = columns.strides[kFirstMatrix + i];
     if (row_col_terms[i] != RowColTerm::kNone) {

@@ -26,6 +26,11 @@ CodeMappings& Code() {
   return *code;
 }
 
+bool IsResident(void* page) {
+  unsigned char resident = 0;
+  return mincore(page, 1, &resident) == 0 && resident != 0;
+}
+
 // Moves whatever is mapped there to addresses that stay taken.
 void SetAside(void* address, size_t bytes) {
   const size_t page = sysconf(_SC_PAGESIZE);
@@ -34,7 +39,7 @@ void SetAside(void* address, size_t bytes) {
   // One move cannot span mappings.
   for (size_t done = 0; done < bytes; done += page) {
     char* const from = static_cast<char*>(address) + done;
-    if (unsigned char resident = 0; mincore(from, page, &resident) == 0 && resident != 0)
+    if (IsResident(from))
       syscall(SYS_mremap, from, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, aside + done);
   }
 }
@@ -45,7 +50,8 @@ void SetAside(void* address, size_t bytes) {
 extern "C" int mprotect(void* address, size_t bytes, int protection) noexcept {
   constexpr std::array<uint8_t, 4> kSttilecfg = {0xC4, 0xE2, 0x79, 0x49};
   auto* next = static_cast<uint8_t*>(address);
-  uint8_t* const end = (protection & PROT_EXEC) != 0 ? next + bytes : next;
+  // A range that is only reserved holds no code, and cannot be read.
+  uint8_t* const end = (protection & PROT_EXEC) != 0 && IsResident(address) ? next + bytes : next;
   while ((next = std::search(next, end, kSttilecfg.begin(), kSttilecfg.end())) != end)
     next[2] |= 0x80;
   return static_cast<int>(syscall(SYS_mprotect, address, bytes, protection));

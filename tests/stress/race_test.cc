@@ -40,7 +40,7 @@ class CountingPool final : public Executor {
 // A layer of ones that is just large enough to be shared among threads.
 class RaceLayerTest : public testing::Test {
  protected:
-  static constexpr int64_t kM = 24, kN = 256, kK = 256;
+  static constexpr int64_t kM = 24, kN = 1024, kK = 256;
 
   MatMulPlan PlanOn(const Context& context, WeightType type) const {
     return ValueOf(
@@ -64,7 +64,7 @@ TEST_F(RaceLayerTest, CallersShareAPlanAndAPoolWholeInSharesAndInGroups) {
     const MatMulPlan plan = PlanOn(Context({.executor = &pool_, .isa = isa}), type);
     pool_.dispatches = 0;
     OnThreads(2, [&](int) { ExpectSums([&](auto& c) { return plan.Run(a(), c); }); });
-    EXPECT_EQ(pool_.dispatches, 2);
+    EXPECT_GE(pool_.dispatches, 2);  // Converting A together takes one more for each call.
     ExpectSums([&](auto& c) {
       OnThreads(3, [&](int i) { EXPECT_THAT(plan.Run(a(), c, {}, {i, 3}), IsOk()); });
       return absl::OkStatus();
