@@ -143,14 +143,14 @@ class WinogradGenerator {
       const Vec added = adds ? Vec{*values[step.added]} : Vec{};
       const bool accumulates = adds && !IsSumOrDifference(step);
       // The result takes over the register of an operand that nothing else reads.
+      const bool frees_added = adds && last_use[step.added] == i;
+      const bool reuses = frees_added || (!accumulates && last_use[step.scaled] == i);
+      std::optional<ScopedVec>& source = values[frees_added ? step.added : step.scaled];
+      ScopedVec taken = reuses ? std::move(*source) : e_.TakeVec();
+      if (reuses) source.reset();
+      const Vec d = taken;
       std::optional<ScopedVec>& result = values[program_.inputs + i];
-      if (adds && last_use[step.added] == i)
-        result.swap(values[step.added]);
-      else if (!accumulates && last_use[step.scaled] == i)
-        result.swap(values[step.scaled]);
-      else
-        result = e_.TakeVec();
-      const Vec d = *result;
+      result.emplace(std::move(taken));
       if (accumulates) {
         if (d != added) e_.Lanewise(LaneOp::kCopy, d, d, added);
         e_.Lanewise(LaneOp::kAddProductF32, d, scaled, Factor(step.factor));
