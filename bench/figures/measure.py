@@ -63,7 +63,9 @@ def table_of(script: str, *arguments: object) -> str:
     command = [f"{ROOT}/.deps/torch/bin/python", "-B", f"{ROOT}/bench/figures/{script}"]
     command += map(str, arguments)
     paths = f"{BUILD / 'python'}:{ROOT / '.deps/peers/tract'}"
-    return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, text=True)
+    # Such a variable would hold PyTorch's BLAS to another CPU's kernels.
+    inherited = {name: value for name, value in os.environ.items() if "OPENBLAS" not in name}
+    return subprocess.check_output(command, env=inherited | {"PYTHONPATH": paths}, text=True)
 
 
 def main() -> int:
