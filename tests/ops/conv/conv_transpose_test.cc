@@ -126,7 +126,7 @@ TEST_P(ConvTransposeNativeTest, LargeLayersAreCutIntoBoxesAndColumns) {
                         kF32);
   }
   for (const ChannelOrder order : {ChannelOrder::kLast, ChannelOrder::kFirst}) {
-    const auto grouped = [&](std::vector<int64_t> image, std::vector<int64_t> filter,
+    const auto grouped = [&](const std::vector<int64_t>& image, const std::vector<int64_t>& filter,
                              int64_t groups, int64_t stride) {
       ExpectReferenceBits(
           {image,

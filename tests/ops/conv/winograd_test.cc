@@ -3,6 +3,7 @@
 #include <deque>
 #include <thread>
 
+#include "absl/strings/str_format.h"
 #include "kiln/bench/check/reference.h"
 #include "kiln/bench/check/seeded_problem.h"
 #include "kiln/kiln_c.h"
