@@ -9,8 +9,7 @@ constexpr CoreModel kGenericModel;
 constexpr CoreModel kZen5Model = {
     // Its prefetcher follows the stride of a strip that is read in place, even from L3.
     .in_place_share_of_l2 = 4,
-    .in_place_cached_rows = 400,
-    .streamed_rows_at_once = 16,
+    .in_place_rows_per_panel = 40,
     .streamed_rows_vectors = 4,
     // It reads memory faster from one stream, prefetched far ahead, than from two.
     .one_row_panels = 0,

@@ -28,9 +28,10 @@ struct CoreModel {
   int64_t in_place_span_in_l1s = 4;
   // or if it is an RHS that at most this many tiles of rows read.
   int64_t in_place_rhs_tiles = 2;
-  // An RHS that spans at most this share of L2 is worth it for this many rows. Estimated.
+  // An RHS that spans at most this share of L2 is worth it for this many rows, times the panels of
+  // the usual tile. Estimated.
   double in_place_share_of_l2 = 1;
-  int64_t in_place_cached_rows = 64;
+  int64_t in_place_rows_per_panel = 16;
   // A large RHS of at least this many columns is then read a few rows at a time, end to end,
   int64_t streamed_rows_least_cols = 256;
   int64_t streamed_rows_at_once = 8;

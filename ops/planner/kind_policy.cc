@@ -55,7 +55,7 @@ bool IsCompact(const Draft& draft, const OperandShape& operand) {
 
 // Whether all its depths fall in a few sets of the caches.
 bool Aliases(const Draft& draft, const OperandShape& operand) {
-  return operand.depth_stride % draft.core.aliasing_stride == 0;
+  return operand.depth_stride % (draft.core.aliasing_stride / 2) == 0;
 }
 
 // Each step of an f32 microkernel takes one value of each row, so it can follow any strides.
@@ -94,8 +94,9 @@ class F32Policy final : public KindPolicy {
     const bool few_tiles =
         draft.m <= draft.core.in_place_rhs_tiles * family.max_rows[family.panels - 1];
     const bool cached = SpanBytes(draft, rhs) <= draft.ShareOfL2(draft.core.in_place_share_of_l2);
-    const bool few_rereads =
-        cached && draft.m <= draft.core.in_place_cached_rows && !Aliases(draft, rhs);
+    const bool few_rereads = cached &&
+                             draft.m <= draft.core.in_place_rows_per_panel * family.panels &&
+                             !Aliases(draft, rhs);
     if (HasContiguousRows(draft) && !draft.problem.dots &&
         (IsCompact(draft, rhs) || few_tiles || few_rereads)) {
       ReadRhsInPlace(draft, BLayout::kRows);

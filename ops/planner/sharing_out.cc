@@ -150,7 +150,9 @@ void CutBlocksForStealing(Draft& draft) {
     const int64_t cols =
         EvenPiece(draft.task_cols, s.block_cols / 2 + d.unit_cols / 2, d.unit_cols);
     const bool may_cut_rows = rows < s.block_rows && draft.tuning.block_rows <= 0;
-    const bool may_cut_cols = cols < s.block_cols && draft.tuning.block_cols <= 0;
+    // Memory serves rows of the RHS well only in long stretches.
+    const bool may_cut_cols =
+        cols < s.block_cols && draft.tuning.block_cols <= 0 && !draft.streams_rhs_rows;
     const double by_rows = may_cut_rows ? cycles(rows, s.block_cols) : 2 * most_cycles;
     const double by_cols = may_cut_cols ? cycles(s.block_rows, cols) : 2 * most_cycles;
     if (std::min(by_rows, by_cols) > most_cycles) break;
