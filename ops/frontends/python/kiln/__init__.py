@@ -44,7 +44,7 @@ __version__ = _kiln.version
 
 
 def __getattr__(name: str) -> _typing.Any:
-    # PyTorch is optional and slow to import, so kiln.torch waits until it is used.
-    if name == "torch":
-        return _importlib.import_module(".torch", __name__)
+    # The engines are optional and slow to import, so their modules wait until they are used.
+    if name in ("onnxruntime", "torch"):
+        return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
