@@ -17,7 +17,7 @@ set(ops_may_include "kiln/(core|jit|storage|ops)/|kiln/kiln(_c)?\\.h")
 # The plug-in for llama.cpp is a program's use of the library, and no part of it.
 set(may_call_system "^(core/platform|ops/frontends/llama)/")
 # Any other header that ends in .h is the operating system's.
-set(portable_headers "^(kiln|absl|asmjit|nanobind)/|^(stddef|stdint|cxxabi|[a-z]+intrin)\\.h$")
+set(portable_headers "^(kiln|absl|asmjit|nanobind)/|^(stddef|stdint|cxxabi|onnxruntime_[a-z]+_api|[a-z]+intrin)\\.h$")
 set(system_headers_of_cxx "^(csignal|filesystem|fstream)$")
 # These need no header of the system's, or come with one of the C++ library's.
 set(system_calls "[^A-Za-z_.](pthread_[a-z_]+|sched_[a-z]+|(secure_)?getenv|getpid|syscall|sysconf|fopen)\\(")

@@ -1,0 +1,100 @@
+#include "kiln/ops/frontends/onnxruntime/layer.h"
+
+#include <algorithm>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+
+namespace kiln::ort {
+namespace {
+
+bool IsAmong(const auto& list, const auto* item) {
+  return std::ranges::find(list, item) != list.end();
+}
+
+// ONNX Runtime refuses all of a provider's nodes if one group has a path that leaves it and
+// comes back.
+bool FeedsItself(const Layer& layer) {
+  const int first = std::ranges::min(layer.nodes, {}, &Node::position)->position;
+  const int last = std::ranges::max(layer.nodes, {}, &Node::position)->position;
+  std::vector<bool> is_reached(last - first + 1);
+  std::vector<const Node*> pending = layer.nodes;
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    const bool is_outside = !IsAmong(layer.nodes, node);
+    for (const Value* output : node->outputs) {
+      if (output == nullptr) continue;
+      for (const Node* next : output->consumers) {
+        if (IsAmong(layer.nodes, next)) {
+          if (is_outside) return true;
+        } else if (next->position < last && !is_reached[next->position - first]) {
+          is_reached[next->position - first] = true;
+          pending.push_back(next);
+        }
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+int Layer::AddInput(const Value& value) {
+  inputs.push_back(&value);
+  return static_cast<int>(inputs.size()) - 1;
+}
+
+int Layer::AddOutput(const Value& value) {
+  outputs.push_back(&value);
+  return static_cast<int>(outputs.size()) - 1;
+}
+
+PackedWeights Session::PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
+                                absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack) {
+  std::string key(manner);
+  for (const Value* value : constants) {
+    if (value == nullptr) continue;
+    // Two branches may give one name to different constants, so the bytes count too.
+    const Array array = value->constant();
+    const std::string_view bytes(array.as<const char>(), array.bytes());
+    absl::StrAppend(&key, " ", value->name, " ", array.type, ShapeText(array.shape),
+                    absl::HashOf(bytes));
+  }
+  const auto found = packed_.find(key);
+  if (found != packed_.end()) return found->second;
+  return packed_.emplace(key, Check(pack())).first->second;
+}
+
+const Node* Search::SoleConsumer(const Value& value, std::string_view op) const {
+  if (value.is_graph_output || value.consumers.size() != 1) return nullptr;
+  const Node* node = value.consumers[0];
+  return IsFree(*node) && (op.empty() || node->op == op) ? node : nullptr;
+}
+
+const Node* Search::ExclusiveProducer(const Value& value, std::string_view op) const {
+  if (value.is_graph_output || value.consumers.size() != 1) return nullptr;
+  const Node* node = value.producer;
+  return node != nullptr && IsFree(*node) && node->op == op ? node : nullptr;
+}
+
+void Search::Take(const Layer& layer) {
+  const auto is_inside = [&](const Node* node) { return IsAmong(layer.nodes, node); };
+  for (const Node* node : layer.nodes) {
+    Require(IsFree(*node), "another layer has one of its nodes");
+    for (const Value* output : node->outputs) {
+      if (output == nullptr || IsAmong(layer.outputs, output)) continue;
+      Require(!output->is_graph_output && std::ranges::all_of(output->consumers, is_inside),
+              "a value in the midst of it is read elsewhere");
+    }
+  }
+  for (const Value* input : layer.inputs) {
+    Require(!is_inside(input->producer) && std::ranges::any_of(input->consumers, is_inside),
+            "it needs a value that is not among its nodes' inputs");
+    if (input->is_constant) input->constant().bytes();  // Throws for a type that cannot be copied.
+  }
+  Require(!FeedsItself(layer), "one of its inputs depends on one of its outputs");
+  for (const Node* node : layer.nodes) is_taken_[node->position] = true;
+}
+
+}  // namespace kiln::ort

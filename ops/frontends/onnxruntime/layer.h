@@ -1,0 +1,95 @@
+#ifndef KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYER_H_
+#define KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYER_H_
+
+// A layer is some nodes that run as one kernel, such as Conv, Add and Relu. ONNX Runtime fuses
+// nothing that a provider has claimed, so each layer does its own fusing. It becomes one node of
+// the session's graph, and ONNX Runtime allocates what passes between layers.
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kiln/kiln.h"
+#include "kiln/ops/frontends/onnxruntime/call.h"
+#include "kiln/ops/frontends/onnxruntime/errors.h"
+#include "kiln/ops/frontends/onnxruntime/graph.h"
+
+namespace kiln::ort {
+
+// A layer that handles images takes each input and output in either order of memory.
+enum class Images : uint8_t {
+  kNone,
+  kConvolution,
+  // These are taken only to keep images channels last.
+  kBetween,   // After one convolution and before another.
+  kReducing,  // After a convolution. Its output is so small that the order hardly matters.
+};
+
+struct Layer {
+  // Each returns the number by which the kernel's Call knows the value. A constant is copied.
+  int AddInput(const Value& value);
+  int AddOutput(const Value& value);
+
+  std::vector<const Node*> nodes;
+  std::vector<const Value*> inputs;
+  std::vector<const Value*> outputs;
+  Images images = Images::kNone;
+  Kernel kernel;
+};
+
+// What the layers of one session have in common.
+class Session {
+ public:
+  Session(const ContextOptions& options, bool fast_math)
+      : context_(options), fast_math_(fast_math) {}
+
+  // It has no threads: Call::Share brings ONNX Runtime's.
+  const Context& context() const { return context_; }
+  bool fast_math() const { return fast_math_; }
+  ThreadCount& threads() { return threads_; }
+
+  // What `pack` gave for these constants and this `manner`, so that a weight that several nodes or
+  // branches use is held once.
+  PackedWeights PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
+                         absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack);
+
+ private:
+  Context context_;
+  bool fast_math_;
+  ThreadCount threads_;
+  std::map<std::string, PackedWeights> packed_;
+};
+
+// The search of one graph for layers.
+class Search {
+ public:
+  Search(Session& session, const Graph& graph)
+      : session_(session), is_taken_(graph.nodes().size()) {}
+
+  Session& session() const { return session_; }
+  bool IsFree(const Node& node) const { return !node.op.empty() && !is_taken_[node.position]; }
+
+  // The one node that reads a value, if no layer has it and the value is not the graph's output.
+  // With `op`, it must also be of that operator.
+  const Node* SoleConsumer(const Value& value, std::string_view op = "") const;
+  // The node that makes a value, if it is of `op`, no layer has it, and the value has one use.
+  const Node* ExclusiveProducer(const Value& value, std::string_view op) const;
+
+  // Marks the layer's nodes. Throws unless they are free, and can become one node.
+  void Take(const Layer& layer);
+
+ private:
+  Session& session_;
+  std::vector<bool> is_taken_;
+};
+
+// Makes the layer that starts from a free node, with its weights packed, or throws the reason why
+// the node is better left to ONNX Runtime.
+using Matcher = Layer (*)(const Search& search, const Node& node);
+
+}  // namespace kiln::ort
+
+#endif  // KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYER_H_

@@ -1,0 +1,57 @@
+#ifndef KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_FUSION_H_
+#define KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_FUSION_H_
+
+#include <deque>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "kiln/kiln.h"
+#include "kiln/ops/frontends/onnxruntime/layer.h"
+#include "kiln/ops/frontends/onnxruntime/layers/fused_output.h"
+
+namespace kiln::ort {
+
+// Turns the elementwise nodes that follow a product or a convolution into its epilogue: biases,
+// scales, residuals, gates and activations.
+class Fusion {
+ public:
+  // The layer's first output is the result so far, which has this many channels. Both the layer and
+  // this object must live until a plan has copied the epilogue.
+  Fusion(const Search& search, Layer& layer, ResultKind kind, int64_t channels);
+
+  // For the steps that the layer's own nodes call for. They come before Extend.
+  Epilogue& epilogue() { return epilogue_; }
+  // A number or a vector if the value is a constant that varies only by channel, and else a slot
+  // that each run fills. It broadcasts against the result as in NumPy.
+  Operand OperandFor(const Value& value);
+  // One f32, or one for each channel.
+  Operand PerChannel(const std::vector<double>& values);
+  // The activation that one of Microsoft's fused operators names, with its alpha and beta.
+  void AddNamedActivation(std::string_view name, float alpha, float beta);
+
+  // Moves as many of the following nodes into the layer as it can, and its output past them.
+  void Extend();
+
+  const FusedOutput& output() const { return output_; }
+
+ private:
+  const Value& result() const { return *layer_.outputs[0]; }
+  bool VariesOnlyByChannel(const Value& value) const;
+  bool CanMeet(const Value& operand) const;
+  bool AddArithmetic(const Node& node);
+  bool AddActivation(const Node& node);
+  bool AddBatchNormalization(const Node& node);
+  bool AddReshape(const Node& node);
+
+  const Search& search_;
+  Layer& layer_;
+  int64_t channels_;
+  Epilogue epilogue_;
+  FusedOutput output_;
+  std::deque<std::vector<float>> vectors_;
+};
+
+}  // namespace kiln::ort
+
+#endif  // KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_FUSION_H_

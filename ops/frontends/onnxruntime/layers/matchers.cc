@@ -1,0 +1,19 @@
+#include "kiln/ops/frontends/onnxruntime/layers/matchers.h"
+
+namespace kiln::ort {
+
+absl::Span<const MatcherRow> Matchers() {
+  static constexpr MatcherRow kRows[] = {
+      // Products of floats.
+      {"MatMul", MatchMatMul},
+      {"Gemm", MatchMatMul},
+      {"com.microsoft.FusedMatMul", MatchMatMul},
+      {"com.microsoft.FusedGemm", MatchMatMul},
+
+      // Convolutions of floats.
+      {"Conv", MatchConv},
+  };
+  return kRows;
+}
+
+}  // namespace kiln::ort

@@ -1,0 +1,29 @@
+#ifndef KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_MATCHERS_H_
+#define KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_MATCHERS_H_
+
+// The table of what Kiln takes. A new kind of layer is a file in this folder and a row there.
+
+#include <string_view>
+
+#include "absl/types/span.h"
+#include "kiln/ops/frontends/onnxruntime/layer.h"
+
+namespace kiln::ort {
+
+struct MatcherRow {
+  std::string_view op;  // Of the node that the layer is found from.
+  Matcher match;
+  // Whether users expect the node to be taken, so that the log should say why it was not.
+  bool explains = true;
+};
+
+// Earlier rows have the first pick of a graph's nodes.
+absl::Span<const MatcherRow> Matchers();
+
+Layer MatchMatMul(const Search& search, const Node& node);
+
+Layer MatchConv(const Search& search, const Node& node);
+
+}  // namespace kiln::ort
+
+#endif  // KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_MATCHERS_H_

@@ -1,0 +1,101 @@
+#include "kiln/ops/frontends/onnxruntime/provider.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "kiln/ops/frontends/onnxruntime/fused_node.h"
+#include "kiln/ops/frontends/onnxruntime/selection.h"
+
+namespace kiln::ort {
+namespace {
+
+// ONNX Runtime files a provider's options among the session's, after a prefix.
+bool ReadFastMath(const OrtSessionOptions* options) {
+  OrtKeyValuePairs* entries = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
+  const std::string prefix = absl::StrCat("ep.", absl::AsciiStrToLower(kProviderName), ".");
+  bool fast_math = false;
+  for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (!absl::StartsWith(key, prefix)) continue;
+    const std::string name = key.substr(prefix.size());
+    if (name != "fast_math")
+      throw std::runtime_error(absl::StrCat("there is no option \"", name, "\", only fast_math."));
+    if (!absl::SimpleAtob(value, &fast_math))
+      throw std::runtime_error(absl::StrCat("fast_math is \"", value, "\"; set it to 0 or 1."));
+  }
+  return fast_math;
+}
+
+bool FlushesDenormals(const OrtSessionOptions* options) {
+  return Ort::ConstSessionOptions(options).GetConfigEntryOrDefault("session.set_denormal_as_zero",
+                                                                   "0") == "1";
+}
+
+std::string Summary(const Layer& layer, const Selection& selection) {
+  const auto op = [](std::string* text, const Node* node) { text->append(node->op); };
+  const Value* output = layer.outputs[0];
+  return absl::StrCat(absl::StrJoin(layer.nodes, "+", op), " -> \"", output->name, "\"",
+                      selection.channels_last.contains(output) ? ", channels last" : "");
+}
+
+}  // namespace
+
+Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
+    : OrtEp{.ort_version_supported = ORT_API_VERSION},
+      logger_(logger),
+      session_({.threads = 1, .flush_denormals = FlushesDenormals(options)},
+               ReadFastMath(options)) {
+  Check(session_.context().status());
+  GetName = [](const OrtEp*) noexcept { return +kProviderName; };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
+    return Guarded([&] { static_cast<Provider*>(self)->Claim(graph, claims); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph**, const OrtNode** fused, size_t count,
+               OrtNodeComputeInfo** nodes, OrtNode**) noexcept {
+    return Guarded([&] {
+      for (size_t i = 0; i < count; ++i) nodes[i] = static_cast<Provider*>(self)->Bind(fused[i]);
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo**, size_t) noexcept {};
+}
+
+Provider::~Provider() = default;
+
+void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
+  claimed_.clear();
+  const Graph graph(offered);
+  const Selection selection = Select(session_, graph);
+  const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
+  size_t taken = 0;
+  for (const Layer& layer : selection.layers) {
+    const auto fused = std::make_shared<FusedNode>(layer, selection.channels_last, session_);
+    for (const Value* output : layer.outputs) claimed_[output->name] = fused;
+    std::vector<const OrtNode*> nodes;
+    for (const Node* node : layer.nodes) nodes.push_back(node->handle);
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(),
+                                                                        nodes.size(), &fusion));
+    Log(absl::StrCat("Kiln takes ", Summary(layer, selection)));
+    taken += nodes.size();
+  }
+  for (const std::string& refusal : selection.refusals) Log(absl::StrCat("Kiln leaves ", refusal));
+  Log(absl::StrCat("Kiln ", Version(), " runs ", taken, " of ", graph.nodes().size(), " nodes, as ",
+                   selection.layers.size(), " layers, with ",
+                   IsaName(session_.context().info().isa),
+                   session_.fast_math() ? " and fast_math" : ""));
+}
+
+OrtNodeComputeInfo* Provider::Bind(const OrtNode* fused) {
+  const Ort::ConstNode node(fused);
+  compiled_.push_back(claimed_.at(node.GetOutputs().at(0).GetName()));
+  compiled_.back()->Bind(fused);
+  return compiled_.back().get();
+}
+
+void Provider::Log(const std::string& message) const {
+  ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str());
+}
+
+}  // namespace kiln::ort

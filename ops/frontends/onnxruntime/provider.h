@@ -1,0 +1,51 @@
+#ifndef KILN_OPS_FRONTENDS_ONNXRUNTIME_PROVIDER_H_
+#define KILN_OPS_FRONTENDS_ONNXRUNTIME_PROVIDER_H_
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kiln/ops/frontends/onnxruntime/layer.h"
+#include "onnxruntime_cxx_api.h"
+
+namespace kiln::ort {
+
+inline constexpr char kProviderName[] = "KilnExecutionProvider";
+
+// For the functions that ONNX Runtime calls, which no exception may leave.
+OrtStatus* Guarded(const auto& function) noexcept {
+  try {
+    function();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return Ort::GetApi().CreateStatus(ORT_FAIL, absl::StrCat("Kiln: ", error.what()).c_str());
+  }
+}
+
+class FusedNode;
+
+// Kiln in one session. ONNX Runtime offers it each graph and then has it compile what it claimed.
+// Weights are packed at the offer, so a node that Kiln turns out to refuse is never claimed.
+class Provider : public OrtEp {
+ public:
+  Provider(const OrtSessionOptions* options, const OrtLogger* logger);
+  ~Provider();
+
+ private:
+  void Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims);
+  OrtNodeComputeInfo* Bind(const OrtNode* fused);
+  void Log(const std::string& message) const;
+
+  Ort::Logger logger_;
+  Session session_;
+  // Those of the latest offer, by the name of each output.
+  std::map<std::string, std::shared_ptr<FusedNode>> claimed_;
+  std::vector<std::shared_ptr<FusedNode>> compiled_;
+};
+
+}  // namespace kiln::ort
+
+#endif  // KILN_OPS_FRONTENDS_ONNXRUNTIME_PROVIDER_H_
