@@ -23,6 +23,10 @@ DType DTypeFor(ElementType type) {
     case kUint8:
     case kBool:
       return DType::kU8;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4:
+      return DType::kI4;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4:
+      return DType::kU4;
     default:
       throw std::runtime_error(absl::StrCat("Kiln lacks ONNX's element type ", type));
   }
@@ -56,7 +60,9 @@ std::string ShapeText(absl::Span<const int64_t> shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ","), "]");
 }
 
-int64_t Array::bytes() const { return size() * (type == kInt64 ? 8 : BytesOf(DTypeFor(type))); }
+int64_t Array::bytes() const {
+  return CeilDiv(size() * (type == kInt64 ? 64 : BitsOf(DTypeFor(type))), 8);
+}
 
 MutableView Array::view(int least_rank) const {
   const Shape extents = Padded(shape, least_rank);

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/hash/hash.h"
-#include "absl/strings/str_cat.h"
-
 namespace kiln::ort {
 namespace {
 
@@ -48,22 +45,6 @@ int Layer::AddInput(const Value& value) {
 int Layer::AddOutput(const Value& value) {
   outputs.push_back(&value);
   return static_cast<int>(outputs.size()) - 1;
-}
-
-PackedWeights Session::PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
-                                absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack) {
-  std::string key(manner);
-  for (const Value* value : constants) {
-    if (value == nullptr) continue;
-    // Two branches may give one name to different constants, so the bytes count too.
-    const Array array = value->constant();
-    const std::string_view bytes(array.as<const char>(), array.bytes());
-    absl::StrAppend(&key, " ", value->name, " ", array.type, ShapeText(array.shape),
-                    absl::HashOf(bytes));
-  }
-  const auto found = packed_.find(key);
-  if (found != packed_.end()) return found->second;
-  return packed_.emplace(key, Check(pack())).first->second;
 }
 
 const Node* Search::SoleConsumer(const Value& value, std::string_view op) const {

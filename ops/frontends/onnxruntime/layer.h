@@ -5,17 +5,14 @@
 // nothing that a provider has claimed, so each layer does its own fusing. It becomes one node of
 // the session's graph, and ONNX Runtime allocates what passes between layers.
 
-#include <functional>
-#include <map>
-#include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "kiln/kiln.h"
 #include "kiln/ops/frontends/onnxruntime/call.h"
 #include "kiln/ops/frontends/onnxruntime/errors.h"
 #include "kiln/ops/frontends/onnxruntime/graph.h"
+#include "kiln/ops/frontends/onnxruntime/session.h"
 
 namespace kiln::ort {
 
@@ -38,29 +35,6 @@ struct Layer {
   std::vector<const Value*> outputs;
   Images images = Images::kNone;
   Kernel kernel;
-};
-
-// What the layers of one session have in common.
-class Session {
- public:
-  Session(const ContextOptions& options, bool fast_math)
-      : context_(options), fast_math_(fast_math) {}
-
-  // It has no threads: Call::Share brings ONNX Runtime's.
-  const Context& context() const { return context_; }
-  bool fast_math() const { return fast_math_; }
-  ThreadCount& threads() { return threads_; }
-
-  // What `pack` gave for these constants and this `manner`, so that a weight that several nodes or
-  // branches use is held once.
-  PackedWeights PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
-                         absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack);
-
- private:
-  Context context_;
-  bool fast_math_;
-  ThreadCount threads_;
-  std::map<std::string, PackedWeights> packed_;
 };
 
 // The search of one graph for layers.

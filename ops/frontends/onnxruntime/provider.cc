@@ -1,38 +1,11 @@
 #include "kiln/ops/frontends/onnxruntime/provider.h"
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "kiln/ops/frontends/onnxruntime/fused_node.h"
 #include "kiln/ops/frontends/onnxruntime/selection.h"
 
 namespace kiln::ort {
 namespace {
-
-// ONNX Runtime files a provider's options among the session's, after a prefix.
-bool ReadFastMath(const OrtSessionOptions* options) {
-  OrtKeyValuePairs* entries = nullptr;
-  Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
-  const std::string prefix = absl::StrCat("ep.", absl::AsciiStrToLower(kProviderName), ".");
-  bool fast_math = false;
-  for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
-    if (!absl::StartsWith(key, prefix)) continue;
-    const std::string name = key.substr(prefix.size());
-    if (name != "fast_math")
-      throw std::runtime_error(absl::StrCat("there is no option \"", name, "\", only fast_math."));
-    if (!absl::SimpleAtob(value, &fast_math))
-      throw std::runtime_error(absl::StrCat("fast_math is \"", value, "\"; set it to 0 or 1."));
-  }
-  return fast_math;
-}
-
-bool FlushesDenormals(const OrtSessionOptions* options) {
-  return Ort::ConstSessionOptions(options).GetConfigEntryOrDefault("session.set_denormal_as_zero",
-                                                                   "0") == "1";
-}
 
 std::string Summary(const Layer& layer, const Selection& selection) {
   const auto op = [](std::string* text, const Node* node) { text->append(node->op); };
@@ -44,11 +17,7 @@ std::string Summary(const Layer& layer, const Selection& selection) {
 }  // namespace
 
 Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
-    : OrtEp{.ort_version_supported = ORT_API_VERSION},
-      logger_(logger),
-      session_({.threads = 1, .flush_denormals = FlushesDenormals(options)},
-               ReadFastMath(options)) {
-  Check(session_.context().status());
+    : OrtEp{.ort_version_supported = ORT_API_VERSION}, logger_(logger), session_(options) {
   GetName = [](const OrtEp*) noexcept { return +kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     return Guarded([&] { static_cast<Provider*>(self)->Claim(graph, claims); });

@@ -13,8 +13,6 @@
 
 namespace kiln::ort {
 
-inline constexpr char kProviderName[] = "KilnExecutionProvider";
-
 // For the functions that ONNX Runtime calls, which no exception may leave.
 OrtStatus* Guarded(const auto& function) noexcept {
   try {

@@ -4,6 +4,10 @@ namespace kiln::ort {
 
 absl::Span<const MatcherRow> Matchers() {
   static constexpr MatcherRow kRows[] = {
+      // Products with block-quantised weights.
+      {"com.microsoft.MatMulNBits", MatchMatMulNBits},
+      {"MatMul", MatchDequantizedBlocks, /*explains=*/false},
+
       // Products of floats.
       {"MatMul", MatchMatMul},
       {"Gemm", MatchMatMul},

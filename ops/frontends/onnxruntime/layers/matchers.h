@@ -21,6 +21,8 @@ struct MatcherRow {
 absl::Span<const MatcherRow> Matchers();
 
 Layer MatchMatMul(const Search& search, const Node& node);
+Layer MatchMatMulNBits(const Search& search, const Node& node);
+Layer MatchDequantizedBlocks(const Search& search, const Node& node);
 
 Layer MatchConv(const Search& search, const Node& node);
 

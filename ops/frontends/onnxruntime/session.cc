@@ -1,0 +1,59 @@
+#include "kiln/ops/frontends/onnxruntime/session.h"
+
+#include "absl/hash/hash.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/ops/frontends/onnxruntime/errors.h"
+#include "onnxruntime_cxx_api.h"
+
+namespace kiln::ort {
+namespace {
+
+std::unordered_map<std::string, std::string> SettingsOf(const OrtSessionOptions* options) {
+  OrtKeyValuePairs* entries = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
+  return Ort::KeyValuePairs(entries).GetKeyValuePairs();
+}
+
+}  // namespace
+
+Session::Session(const OrtSessionOptions* options)
+    : settings_(SettingsOf(options)),
+      context_(
+          {.threads = 1, .flush_denormals = Setting("session.set_denormal_as_zero", "0") == "1"}) {
+  Check(context_.status());
+  // ONNX Runtime files a provider's options among the session's, after a prefix.
+  const std::string prefix = absl::StrCat("ep.", absl::AsciiStrToLower(kProviderName), ".");
+  for (const auto& [key, value] : settings_) {
+    if (!key.starts_with(prefix)) continue;
+    const std::string name = key.substr(prefix.size());
+    if (name != "fast_math")
+      throw std::runtime_error(absl::StrCat("there is no option \"", name, "\", only fast_math."));
+    if (!absl::SimpleAtob(value, &fast_math_))
+      throw std::runtime_error(absl::StrCat("fast_math is \"", value, "\"; set it to 0 or 1."));
+  }
+}
+
+std::string Session::Setting(const std::string& key, const std::string& otherwise) const {
+  const auto found = settings_.find(key);
+  return found == settings_.end() ? otherwise : found->second;
+}
+
+PackedWeights Session::PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
+                                absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack) {
+  std::string key(manner);
+  for (const Value* value : constants) {
+    if (value == nullptr) continue;
+    // Two branches may give one name to different constants, so the bytes count too.
+    const Array array = value->constant();
+    const std::string_view bytes(array.as<const char>(), array.bytes());
+    absl::StrAppend(&key, " ", value->name, " ", array.type, ShapeText(array.shape),
+                    absl::HashOf(bytes));
+  }
+  const auto found = packed_.find(key);
+  if (found != packed_.end()) return found->second;
+  return packed_.emplace(key, Check(pack())).first->second;
+}
+
+}  // namespace kiln::ort
