@@ -14,6 +14,12 @@ add_executable(kiln_kernels EXCLUDE_FROM_ALL figures/kernels.cc)
 set_target_properties(kiln_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(kiln_kernels PRIVATE kiln)
 
+# Preloading this holds ONNX Runtime to AVX2.
+add_library(kiln_cpuid_mask MODULE EXCLUDE_FROM_ALL suites/cpuid_mask.cc)
+set_target_properties(kiln_cpuid_mask PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_include_directories(kiln_cpuid_mask PRIVATE ${KILN_INCLUDE_DIR})
+target_compile_definitions(kiln_cpuid_mask PRIVATE KILN_START_SECTION=".init_array")
+
 # kiln_bench races the peers. It is a target wherever bench/install-peers has run.
 set(peers ${PROJECT_SOURCE_DIR}/.deps/peers)
 if(CMAKE_CROSSCOMPILING OR NOT EXISTS ${peers}/conda/include/dnnl.hpp)
@@ -42,6 +48,7 @@ target_link_libraries(kiln_bench PRIVATE
   dnnl gomp openblas xsmm ${CMAKE_DL_LIBS} XNNPACK pthreadpool ggml-cpu ggml-base :libonnxruntime.so.1)
 
 target_compile_definitions(kiln_bench PRIVATE KILN_PEERS_DIRECTORY="${peers}"
+                                              KILN_START_SECTION=".preinit_array"
                                               KILN_PEER_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}/peers")
 # These two don't know their own versions.
 foreach(peer xnnpack gemmlowp)

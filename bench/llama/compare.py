@@ -22,6 +22,7 @@ import random_model
 import smollm2
 from architecture import Shape
 from installation import LLAMA, MODELS, ROOT, environment
+from tables import markdown
 
 SHAPES = {
     "1b": Shape(16, 2048, 8192, heads=32, kv_heads=8, vocabulary=128_256),
@@ -175,11 +176,6 @@ def time_loading(model: Path, rounds: int) -> list[tuple[float, int]]:
     return [min(results[False]), min(results[True])]
 
 
-def markdown(rows: list[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |\n" for row in rows]
-    return "".join([lines[0], "|---" * len(rows[0]) + "|\n", *lines[1:]])
-
-
 def change(stock: float, kiln: float, digits: int) -> str:
     return f"{stock:.{digits}f} → {kiln:.{digits}f} ({kiln / stock:.2f}x)"
 
@@ -219,9 +215,11 @@ def main() -> None:
     tables = {}
     if len(speed) > 1:
         name = "llama-speed" if arguments.depths == [0] else "llama-depths"
-        tables[name] = f"Tokens a second, stock → Kiln, on {machine}:\n\n{markdown(speed)}"
+        tables[name] = (
+            f"Tokens a second, stock → Kiln, on {machine}:\n\n{markdown(speed[0], speed[1:])}"
+        )
     if len(loading) > 1:
-        tables["llama-loading"] = markdown(loading)
+        tables["llama-loading"] = markdown(loading[0], loading[1:])
     print(*tables.values(), sep="\n")
     if arguments.write_docs:
         manual = ROOT / "docs/frontends/llama-cpp.md"

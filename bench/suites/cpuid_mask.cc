@@ -60,8 +60,9 @@ void MaskIfAsked(int /*argc*/, char** /*argv*/, char** environment) {
   }
 }
 
-// This runs before the constructors of shared libraries, some of which detect the CPU.
-[[gnu::used, gnu::section(".preinit_array")]] constexpr auto kAtStart = MaskIfAsked;
+// In a program, this runs before the constructors of shared libraries, some of which detect the
+// CPU. A preloaded library cannot be so early, but is in time for all that Python imports.
+[[gnu::used, gnu::section(KILN_START_SECTION)]] constexpr auto kAtStart = MaskIfAsked;
 
 }  // namespace
 

@@ -1,69 +1,21 @@
-"""Builds small models, and runs them on stock ONNX Runtime with Kiln and without."""
+"""Runs small models on stock ONNX Runtime with Kiln and without."""
 
 import contextlib
 import os
 import re
+import sys
 import tempfile
 import unittest
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 
 import kiln.onnxruntime
 
-
-class Model:
-    """A graph that is written a node at a time. Values are known by their names."""
-
-    def __init__(self, opset=17, dtype=np.float32, seed=0):
-        self.opset = opset
-        self.dtype = dtype
-        self.rng = np.random.default_rng(seed)
-        self.nodes, self.inputs, self.initializers = [], [], []
-        self.feeds = {}
-
-    def random(self, *shape, scale=1.0):
-        return np.asarray(scale * self.rng.standard_normal(shape), self.dtype)
-
-    def input(self, value, shape="fixed"):
-        """`value` is an array or the shape of a random one. `shape` is what the model declares:
-        "fixed", "free" for unknown extents, None for an unknown rank, or a list."""
-        value = value if isinstance(value, np.ndarray) else self.random(*value)
-        name = f"input{len(self.inputs)}"
-        if shape == "fixed":
-            shape = value.shape
-        elif shape == "free":
-            shape = [f"{name}_{axis}" for axis in range(value.ndim)]
-        element = helper.np_dtype_to_tensor_dtype(value.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, element, shape))
-        self.feeds[name] = value
-        return name
-
-    def constant(self, value):
-        """Python's floats take the model's type, and its integers int64."""
-        if not isinstance(value, np.ndarray | np.generic):
-            value = np.asarray(value)
-            value = value.astype(self.dtype) if value.dtype.kind == "f" else value
-        name = f"constant{len(self.initializers)}"
-        self.initializers.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def op(self, op, *inputs, outputs=1, **attributes):
-        """An input that is neither a name nor None is a constant. `op` may start with a domain."""
-        domain, _, op = op.rpartition(".")
-        names = [x if isinstance(x, str) else "" if x is None else self.constant(x) for x in inputs]
-        name = f"{op}{len(self.nodes)}"
-        results = [f"{name}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(op, names, results, name, domain=domain, **attributes))
-        return results[0] if outputs == 1 else results
-
-    def finish(self, *outputs):
-        results = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.initializers)
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+sys.path.append(str(Path(__file__).parents[3] / "bench/onnxruntime"))
+from builder import Model as Model  # noqa: E402
 
 
 @contextlib.contextmanager
