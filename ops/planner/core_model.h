@@ -42,8 +42,7 @@ struct CoreModel {
 
   int one_row_panels = 4;  // Zero treats one row as it does a few.
   int few_rows_panels = 2;
-  // If true, one tile of rows reads a single panel, unless its sums would then be too few to hide
-  // their latency.
+  // If true, one tile of rows reads a single panel of integers.
   bool prefers_one_stream = false;
   // In bytes. A tile that mostly waits for memory prefetches just ahead of itself. Zero leaves it
   // to prefetch the next strip, as a busier tile does.

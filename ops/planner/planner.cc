@@ -41,11 +41,10 @@ int FastestPanels(const Draft& draft, int most) {
 int PanelsForStreaming(const Draft& draft) {
   const CoreModel& core = draft.core;
   if (draft.regime == Regime::kOneRow && core.one_row_panels > 0) return core.one_row_panels;
-  // One panel of 16-bit floats has too few sums to hide the latency of their products.
+  // One panel of floats has too few sums to hide the latency of their products. On Zen 5, two are
+  // up to 12% slower for f32 from memory, and 1.4x to 2x faster from a cache.
   const bool one_stream = core.prefers_one_stream && !draft.schedule.columns_outermost &&
-                          draft.m <= draft.family.max_rows[0] &&
-                          draft.schedule.tile.b_stored == DType::kF32 &&
-                          draft.family.b_type != DType::kBF16;
+                          draft.m <= draft.family.max_rows[0] && !IsFloat(draft.family.b_type);
   return FastestPanels(draft, one_stream ? 1 : core.few_rows_panels);
 }
 
