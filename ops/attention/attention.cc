@@ -4,6 +4,7 @@
 #include <new>
 #include <vector>
 
+#include "absl/hash/hash.h"
 #include "kiln/core/base/out_of_memory.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/thread_state.h"
@@ -13,6 +14,8 @@
 #include "kiln/ops/gemm/placeholders.h"
 #include "kiln/ops/runtime/engine.h"
 #include "kiln/ops/runtime/resource_checks.h"
+#include "kiln/ops/runtime/scratch.h"
+#include "kiln/ops/runtime/verbose.h"
 #include "kiln/storage/tensor/blob.h"
 
 namespace kiln {
@@ -22,9 +25,8 @@ AttentionSchedule ScheduleOn(const Engine& engine, const AttentionCall& call, in
   return {call, engine.Family(ProductKind::kF32), shares > 0 ? shares : engine.threads()};
 }
 
-// With room to align it.
 int64_t AttentionBytes(const AttentionSchedule& schedule, int shares) {
-  return Blob::kDefaultAlignment + (shares > 0 ? 1 : schedule.tasks) * schedule.scratch.bytes;
+  return kScratchAlignment + (shares > 0 ? 1 : schedule.tasks) * schedule.scratch.bytes;
 }
 
 // Neighbouring units take nearly as long, and a causal mask shortens them steadily. So they are
@@ -57,18 +59,18 @@ absl::Status Attention(const Context& context, const AttentionInputs& inputs,
                         AttentionCall::Of(inputs, output, options, /*query_only=*/false));
   if (call.empty()) return absl::OkStatus();
   const AttentionSchedule schedule = ScheduleOn(engine, call, resources.shares);
+  // Not for each number of keys, which would be a line for every token.
+  ReportPlanIfNew(engine,
+                  absl::HashOf(call.heads, call.kv_heads, call.queries, call.depth, schedule.tasks),
+                  [&] { return schedule.Describe(call); });
 
   const int64_t bytes = AttentionBytes(schedule, resources.shares);
   const Borrowed<Blob> own;
-  std::byte* scratch = resources.scratch.data();
-  if (scratch == nullptr) {
-    // A cache grows by a key at a time, and should seldom make this allocate.
-    if (own->size() < bytes) KILN_RETURN_IF_ERROR(own->Ensure(bytes + bytes / 2));
-    scratch = own->data();
-  } else {
-    KILN_RETURN_IF_ERROR(CheckScratch("Attention", resources, bytes));
-    scratch += -reinterpret_cast<uintptr_t>(scratch) % Blob::kDefaultAlignment;
-  }
+  // A cache grows by a key at a time, and should seldom make this allocate.
+  if (resources.scratch.data() == nullptr && own->size() < bytes)
+    KILN_RETURN_IF_ERROR(own->Ensure(bytes + bytes / 2));
+  std::byte* scratch = nullptr;
+  KILN_RETURN_IF_ERROR(FindScratch("Attention", resources, bytes, *own, scratch));
 
   if (resources.share >= schedule.tasks) return absl::OkStatus();
   std::atomic<int64_t> next = 0;

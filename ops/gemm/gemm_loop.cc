@@ -30,8 +30,8 @@ GemmLoop::GemmLoop(const GemmCall& call, const PreparedGemm& gemm, KernelProvide
       query_only_(query_only),
       lhs_(call.lhs),
       rhs_(call.rhs) {
-  args_.segments = Scratch<Segment>(layout_.segments);
-  args_.decoded = Scratch(layout_.decoded);
+  args_.segments = scratch_.At<Segment>(layout_.segments);
+  args_.decoded = scratch_.At(layout_.decoded);
   args_.open_run_bytes = layout_.open_run_bytes;
   args_.prefetch_offset = args_.prefetch_turn_bytes = args_.prefetch_tile_bytes = 0;
 }
@@ -42,7 +42,7 @@ void GemmLoop::Locate(int64_t product) {
 }
 
 RowTerms GemmLoop::RowTermsOf(Range block_rows) const {
-  if (shared_ == nullptr) return {call_, schedule_, block_rows, Scratch(layout_.row_terms)};
+  if (shared_ == nullptr) return {call_, schedule_, block_rows, scratch_.At(layout_.row_terms)};
   return {call_,
           schedule_,
           {0, lhs_.lines},
@@ -78,13 +78,13 @@ absl::Status GemmLoop::RunFirstRows(Range& rows, Range cols) {
   block_first_row_ = rows.begin;
 
   const RowTerms row_terms = RowTermsOf(rows);
-  const ColumnTerms col_terms(call_, schedule_, Scratch(layout_.col_terms));
+  const ColumnTerms col_terms(call_, schedule_, scratch_.At(layout_.col_terms));
   if (TraitsOf(call_.kind).row_col_terms && !query_only_) {
     if (shared_ == nullptr) row_terms.Begin(lhs_, rows, args_.matrices);
     row_terms.Supply(args_.matrices);
     col_terms.Begin(rhs_, cols, args_.matrices);
   }
-  const PanelTarget rhs_scratch = {Scratch(layout_.rhs.offset), layout_.rhs.size.panel_bytes};
+  const PanelTarget rhs_scratch = {scratch_.At(layout_.rhs.offset), layout_.rhs.size.panel_bytes};
 
   depth_ = {};
   do {  // Even with no depth, the epilogue runs.
@@ -118,7 +118,7 @@ absl::Status GemmLoop::FetchLhs(Range rows, const RowTerms& terms) {
   const PanelTarget scratch =
       shared_ != nullptr
           ? SharedLhsAt(rows.begin, depth_.begin)
-          : terms.For({Scratch(layout_.lhs.offset), layout_.lhs.size.panel_bytes}, rows.begin);
+          : terms.For({scratch_.At(layout_.lhs.offset), layout_.lhs.size.panel_bytes}, rows.begin);
   KILN_RETURN_IF_ERROR(OperandReader::For(schedule_.lhs)
                            .Fetch(lhs_, {rows, depth_, schedule_.lhs_format, schedule_.tile},
                                   {scratch, kernels_, query_only_, shared_ != nullptr}, a_));
@@ -134,11 +134,11 @@ void GemmLoop::RunChunk(Range rows, Range cols) {
   RowLocator::Group all_rows = {0, 0, rows.size()};
   absl::Span<RowLocator::Group> groups(&all_rows, 1);
   if (a_.locator != nullptr) {
-    auto* const first = Scratch<RowLocator::Group>(layout_.row_groups);
+    auto* const first = scratch_.At<RowLocator::Group>(layout_.row_groups);
     groups = absl::MakeSpan(
         first,
         a_.locator->SortLines({lhs_.origin + rows.begin, lhs_.origin + rows.end}, lhs_.origin,
-                              Scratch<GatheredRow>(layout_.gathered_rows), first));
+                              scratch_.At<GatheredRow>(layout_.gathered_rows), first));
   }
   chunk_first_row_ = rows.begin;
   // Every group takes a strip while it is in cache.
@@ -147,7 +147,7 @@ void GemmLoop::RunChunk(Range rows, Range cols) {
     for (const RowLocator::Group& group : groups) {
       if (col == cols.begin || groups.size() > 1) {
         ListSegments(tile, depth_, lhs_.depth, a_, b_, group.pattern,
-                     Scratch<Segment>(layout_.segments));
+                     scratch_.At<Segment>(layout_.segments));
       }
       if (tile.decoding == TileKey::Decoding::kFromScratch) DecodeStrip();
       RunRows(group.first, group.count);
@@ -161,7 +161,7 @@ void GemmLoop::BeginStrip(int64_t col, Range rows, Range cols) {
   strips_ = schedule_.tile.across ? (cols.end - col) / strip_cols_ : 1;
   args_.col = col;
   args_.b = b_.data + panel * args_.b_panel_bytes;
-  strip_sums_ = Scratch(layout_.sums);
+  strip_sums_ = scratch_.At(layout_.sums);
   if (layout_.sums_outlive_call) {
     strip_sums_ += 4 * (panel * kPanelWidth * schedule_.block_rows +
                         (rows.begin - block_first_row_) * RoundUp(strip_cols_, kPanelWidth));
@@ -243,7 +243,7 @@ void GemmLoop::RunTiles(int64_t rows, int64_t tiles, int64_t first, const std::b
   for (int64_t call = 0; call < (across ? tiles : 1); ++call, first += rows) {
     args_.a = a + call * a_tile_bytes;
     args_.row = chunk_first_row_ + first;
-    args_.gathered = Scratch<GatheredRow>(layout_.gathered_rows) + first;
+    args_.gathered = scratch_.At<GatheredRow>(layout_.gathered_rows) + first;
     args_.sums = strip_sums_ + first * sums_row_bytes;
     if (kernel.has_epilogue)
       kernel.function(&args_);

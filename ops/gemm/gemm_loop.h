@@ -11,6 +11,7 @@
 #include "kiln/ops/gemm/operand_reader.h"
 #include "kiln/ops/gemm/prepared_gemm.h"
 #include "kiln/ops/gemm/row_col_terms.h"
+#include "kiln/ops/runtime/scratch.h"
 
 namespace kiln {
 
@@ -50,17 +51,12 @@ class GemmLoop {
   const TileKernel& KernelOf(int64_t rows);
   void AimPrefetch(Range strip, Range cols, int64_t rows);
 
-  template <typename T = std::byte>
-  T* Scratch(int64_t offset) const {
-    return reinterpret_cast<T*>(scratch_ + offset);
-  }
-
   const GemmCall& call_;
   const PreparedGemm& gemm_;
   const Schedule& schedule_;
   const ScratchLayout& layout_;
   KernelProvider& kernels_;
-  std::byte* scratch_;
+  TaskScratch scratch_;
   bool query_only_;
   RecordedCall* recording_ = nullptr;
   std::byte* shared_ = nullptr;

@@ -1,9 +1,8 @@
 #include "kiln/ops/gemm/plan_cache.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "kiln/core/platform/environment.h"
 #include "kiln/ops/planner/planner.h"
+#include "kiln/ops/runtime/verbose.h"
 #include "kiln/ops/tuning/tuning_table.h"
 
 namespace kiln {
@@ -55,8 +54,7 @@ PlanCache::Entry& PlanCache::Find(Engine& engine, const Problem& problem, Thread
   entry.problem = problem;
   entry.recording.Forget();
   PrepareOn(engine, problem, {threading.workers, epoch == 0}, entry.gemm);
-  if (IsSwitchedOn("KILN_VERBOSE") && !engine.tunings().trial())
-    absl::FPrintF(stderr, "kiln: %s\n", Summarize(engine, problem, threading, entry.gemm));
+  ReportPlan(engine, [&] { return Summarize(engine, problem, threading, entry.gemm); });
   return found(entry);
 }
 

@@ -1,7 +1,6 @@
-// Runs a prepared product's tasks. Each takes the blocks of its own region from the front, and when
-// they run out, takes the others' from the back. So a fast core helps a slow one, and yet a thread
-// reads the same weights in every call, in order. None ever waits for another, and the depth is
-// never split between two. A host's shares cannot see each other, so each keeps to its own region.
+// Runs a prepared product's tasks. Each has the blocks of a region, and then steals from the
+// others. The depth is never split between two. A host's shares cannot see each other, so each
+// keeps to its own region.
 //
 // An LHS that several tasks would each convert is converted once, in a dispatch of its own.
 
@@ -10,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
+#include <optional>
 
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/thread_state.h"
@@ -17,24 +17,19 @@
 #include "kiln/ops/gemm/gemm_loop.h"
 #include "kiln/ops/gemm/plan_cache.h"
 #include "kiln/ops/runtime/resource_checks.h"
+#include "kiln/ops/runtime/scratch.h"
+#include "kiln/ops/runtime/work_stealing.h"
 #include "kiln/storage/tensor/blob.h"
 
 namespace kiln {
 namespace {
 
-// How many of a region's blocks have been taken, and how many of those by other tasks. The first is
-// always its own task's, which so sets out without waiting for this line.
-struct alignas(kCacheLineBytes) Backlog {
-  std::atomic<int64_t> taken = 1;
-  std::atomic<int64_t> stolen = 0;
-};
-
 // A share is one task. A whole call has the scratch of all its tasks, their backlogs, and then any
 // shared LHS. There is room to align either.
 int64_t ScratchBytes(const PreparedGemm& gemm, int shares) {
   const ScratchLayout& layout = gemm.scratch();
-  if (shares > 0) return Blob::kDefaultAlignment + layout.bytes;
-  return Blob::kDefaultAlignment +
+  if (shares > 0) return kScratchAlignment + layout.bytes;
+  return kScratchAlignment +
          gemm.schedule().division.tasks * (layout.bytes + int64_t{sizeof(Backlog)}) +
          layout.shared.bytes;
 }
@@ -51,23 +46,6 @@ absl::Status ConvertPieces(GemmLoop& loop, const Schedule& schedule, int64_t m,
   for (int64_t piece = next++; piece < batch * pieces; piece = next++) {
     const int64_t first = piece % pieces * rows;
     KILN_RETURN_IF_ERROR(loop.ConvertSharedLhs(piece / pieces, {first, std::min(m, first + rows)}));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status RunOwnBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog* backlog) {
-  for (int64_t i = 0; i < blocks.size(); ++i) {
-    if (backlog != nullptr && i > 0 && backlog->taken++ >= blocks.size()) break;
-    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[i]));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status StealBlocks(GemmLoop& loop, const TaskBlocks& blocks, Backlog& backlog) {
-  const int64_t count = blocks.size();
-  while (backlog.taken.load(std::memory_order_relaxed) < count) {
-    if (backlog.taken++ >= count) break;
-    KILN_RETURN_IF_ERROR(loop.RunBlock(blocks[count - ++backlog.stolen]));
   }
   return absl::OkStatus();
 }
@@ -92,13 +70,10 @@ absl::Status RunOnThreads(Engine& engine, const GemmCall& call, const PreparedGe
         [&](GemmLoop& loop, int) { return ConvertPieces(loop, schedule, call.lhs.lines, next); }));
   }
   return dispatch([&](GemmLoop& loop, int task) {
-    KILN_RETURN_IF_ERROR(
-        RunOwnBlocks(loop, gemm.BlocksOf(task), schedule.steals ? &backlogs[task] : nullptr));
-    // Looking at every other task's backlog would take longer than a small product does.
-    for (int i = 1; i < tasks && schedule.steals; i *= 2) {
-      const int owner = (task + i) % tasks;
-      KILN_RETURN_IF_ERROR(StealBlocks(loop, gemm.BlocksOf(owner), backlogs[owner]));
-    }
+    WorkStealer blocks(schedule.steals ? backlogs : nullptr, tasks, task,
+                       [&](int owner) { return gemm.BlocksOf(owner); });
+    while (const std::optional<OutputBlock> block = blocks.Next())
+      KILN_RETURN_IF_ERROR(loop.RunBlock(*block));
     return absl::OkStatus();
   });
 }
@@ -125,15 +100,9 @@ absl::Status RunGemm(Engine& engine, GemmCall& call, const Resources& resources,
   const PreparedGemm& gemm = entry.gemm;
   gemm.Orient(call);
 
-  const int64_t bytes = ScratchBytes(gemm, resources.shares);
-  std::byte* scratch = resources.scratch.data();
-  if (scratch == nullptr) {
-    KILN_RETURN_IF_ERROR(cache->scratch().Ensure(bytes));
-    scratch = cache->scratch().data();
-  } else {
-    KILN_RETURN_IF_ERROR(CheckScratch(call.name(), resources, bytes));
-    scratch += -reinterpret_cast<uintptr_t>(scratch) % Blob::kDefaultAlignment;
-  }
+  std::byte* scratch = nullptr;
+  KILN_RETURN_IF_ERROR(FindScratch(call.name(), resources, ScratchBytes(gemm, resources.shares),
+                                   cache->scratch(), scratch));
 
   const int tasks = gemm.schedule().division.tasks;
   if (resources.share >= tasks) return absl::OkStatus();

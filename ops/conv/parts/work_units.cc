@@ -1,13 +1,13 @@
 #include "kiln/ops/conv/parts/work_units.h"
 
-#include <atomic>
 #include <cmath>
 #include <new>
 
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/thread_state.h"
 #include "kiln/ops/gemm/plan_cache.h"
-#include "kiln/ops/runtime/resource_checks.h"
+#include "kiln/ops/runtime/scratch.h"
+#include "kiln/ops/runtime/work_stealing.h"
 
 namespace kiln {
 namespace {
@@ -17,12 +17,9 @@ constexpr double kMultiplicationsPerTask = 1 << 18;
 // Threads differ in speed, so the others wait for about this much of the slowest one's last unit.
 constexpr double kIdleShareOfUnit = 0.1;
 
-// A task's stretch of the units. It takes them from the front, and other tasks from the back, so a
-// thread has much the same ones in every call.
-struct alignas(kCacheLineBytes) UnitsLeft {
-  Range stretch;
-  std::atomic<int64_t> taken = 0;
-  std::atomic<int64_t> stolen = 0;
+// A task's list for WorkStealer.
+struct UnitStretch : Range {
+  int64_t operator[](int64_t index) const { return begin + index; }
 };
 
 }  // namespace
@@ -55,43 +52,27 @@ WorkGrid::Cut WorkGrid::CutFor(const Engine& engine, int shares) const {
   return best;
 }
 
-// With room to align it.
 int64_t WorkUnits::ScratchBytes(int shares) const {
-  return kCacheLineBytes + (shares > 0 ? 1 : tasks) * (task_bytes + int64_t{sizeof(UnitsLeft)});
+  return kScratchAlignment + (shares > 0 ? 1 : tasks) * (task_bytes + int64_t{sizeof(Backlog)});
 }
 
 absl::Status RunWorkUnits(Engine& engine, const char* call, const WorkUnits& units,
                           const Resources& resources,
                           absl::FunctionRef<absl::Status(NextUnit, std::byte*)> task) {
-  const int64_t bytes = units.ScratchBytes(resources.shares);
   const Borrowed<PlanCache> cache;  // The scratch of products, which is likely to be in cache.
-  std::byte* scratch = resources.scratch.data();
-  if (scratch == nullptr) {
-    KILN_RETURN_IF_ERROR(cache->scratch().Ensure(bytes));
-    scratch = cache->scratch().data();
-  } else {
-    KILN_RETURN_IF_ERROR(CheckScratch(call, resources, bytes));
-    scratch += -reinterpret_cast<uintptr_t>(scratch) % kCacheLineBytes;
-  }
+  std::byte* scratch = nullptr;
+  KILN_RETURN_IF_ERROR(FindScratch(call, resources, units.ScratchBytes(resources.shares),
+                                   cache->scratch(), scratch));
   if (resources.share >= units.tasks) return absl::OkStatus();
 
   const int tasks = resources.shares > 0 ? 1 : units.tasks;
-  auto* const left = reinterpret_cast<UnitsLeft*>(scratch + tasks * units.task_bytes);
-  for (int i = 0; i < tasks; ++i)
-    new (&left[i]) UnitsLeft{NthPiece(units.count, units.tasks, resources.share + i)};
+  auto* const backlogs = reinterpret_cast<Backlog*>(scratch + tasks * units.task_bytes);
+  for (int i = 0; i < tasks; ++i) new (&backlogs[i]) Backlog;
   return engine.RunTasks(tasks, [&](int index) {
-    int64_t own = 0;
-    int distance = 0;  // It doubles, since looking at every other task would take too long.
-    const auto next = [&]() -> std::optional<int64_t> {
-      for (; distance < tasks; distance = std::max(1, 2 * distance)) {
-        auto& [stretch, taken, stolen] = left[(index + distance) % tasks];
-        if (taken.load(std::memory_order_relaxed) >= stretch.size()) continue;
-        if (taken++ >= stretch.size()) continue;
-        return distance == 0 ? stretch.begin + own++ : stretch.end - ++stolen;
-      }
-      return std::nullopt;
-    };
-    return task(next, scratch + index * units.task_bytes);
+    WorkStealer work(backlogs, tasks, index, [&](int owner) {
+      return UnitStretch{NthPiece(units.count, units.tasks, resources.share + owner)};
+    });
+    return task([&] { return work.Next(); }, scratch + index * units.task_bytes);
   });
 }
 

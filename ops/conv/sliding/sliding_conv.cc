@@ -1,22 +1,17 @@
 #include "kiln/ops/conv/sliding/sliding_conv.h"
 
-#include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "kiln/core/base/status_macros.h"
-#include "kiln/core/platform/environment.h"
 #include "kiln/jit/runtime/kernel_lister.h"
 #include "kiln/ops/conv/parts/work_units.h"
 #include "kiln/ops/conv/sliding/sliding_loop.h"
 #include "kiln/ops/conv/sliding/sliding_schedule.h"
-#include "kiln/ops/gemm/plan_cache.h"
 #include "kiln/ops/runtime/resource_checks.h"
-#include "kiln/ops/tuning/tuning_table.h"
+#include "kiln/ops/runtime/verbose.h"
 #include "kiln/storage/tensor/blob.h"
 
 namespace kiln {
@@ -41,25 +36,16 @@ std::string SummarizeSliding(const Engine& engine, const SlidingCall& call,
   return absl::StrCat(schedule.Describe(call), " ISA: ", engine.isa().reason);
 }
 
-// Each call plans anew, so for KILN_VERBOSE a thread remembers which schedules it has had lately.
-void ReportIfNew(const Engine& engine, const SlidingCall& call, const SlidingSchedule& schedule) {
-  constinit thread_local std::array<size_t, PlanCache::kCapacity> recent = {};
-  constinit thread_local size_t count = 0;
-  const size_t hash = absl::HashOf(engine.id(), schedule.extents, schedule.piece, call.filter.depth,
-                                   schedule.tasks, schedule.scratch_bytes);
-  if (std::ranges::find(recent, hash) != recent.end()) return;
-  recent[count++ % recent.size()] = hash;
-  if (IsSwitchedOn("KILN_VERBOSE") && !engine.tunings().trial())
-    absl::FPrintF(stderr, "kiln: %s\n", SummarizeSliding(engine, call, schedule));
-}
-
 }  // namespace
 
 absl::Status RunSliding(Engine& engine, const SlidingCall& call, const Resources& resources) {
   KILN_RETURN_IF_ERROR(CheckShare("Conv", resources.share, resources.shares));
   if (call.empty()) return absl::OkStatus();
   const SlidingSchedule schedule = ScheduleSliding(engine, call, resources.shares);
-  ReportIfNew(engine, call, schedule);
+  ReportPlanIfNew(engine,
+                  absl::HashOf(schedule.extents, schedule.piece, call.filter.depth, schedule.tasks,
+                               schedule.scratch_bytes),
+                  [&] { return SummarizeSliding(engine, call, schedule); });
   const WorkUnits parts = PartsOf(schedule, resources.shares);
   const auto find = [&](const SlidingKey& key) { return engine.cache().FindSliding(key); };
   return RunWorkUnits(engine, "Conv", parts, resources, [&](NextUnit next, std::byte* scratch) {

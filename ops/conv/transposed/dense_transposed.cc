@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/hash/hash.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/tensor/element.h"
 #include "kiln/ops/conv/transposed/transposed_loop.h"
+#include "kiln/ops/runtime/verbose.h"
 
 namespace kiln {
 namespace {
@@ -114,6 +116,8 @@ absl::Status DenseTransposed::Unpack(const MutableView& filter) const {
 absl::Status DenseTransposed::Run(const TransposedCall& call, const Resources& resources) const {
   Engine& engine = EngineOf(context_);
   const TransposedSchedule schedule(engine, *this, call, resources.shares);
+  ReportPlanIfNew(engine, absl::HashOf(schedule.cells, schedule.boxes, schedule.units.task_bytes),
+                  [&] { return schedule.Describe(engine).summary; });
   return RunWorkUnits(engine, kConvTransposeName, schedule.units, resources,
                       [&](NextUnit next, std::byte* scratch) {
                         TransposedLoop loop(*this, call, schedule, engine.cache(), scratch);

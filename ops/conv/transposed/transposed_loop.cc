@@ -25,14 +25,14 @@ TransposedLoop::TransposedLoop(const DenseTransposed& filter, const TransposedCa
   if (schedule.buffered) writer_.emplace(pixels_, schedule.tile.kernel_family(), kernels);
   args_.b_panel_bytes = filter.panel_bytes();
   args_.b_step_bytes = kPanelStepBytes;
-  args_.segments = Scratch<Segment>(schedule.scratch.segments);
-  args_.sums = Scratch(schedule.scratch.tile_sums);
+  args_.segments = scratch_.At<Segment>(schedule.scratch.segments);
+  args_.sums = scratch_.At(schedule.scratch.tile_sums);
 }
 
 void TransposedLoop::Run(int64_t unit_index) {
   const TransposedSchedule::Unit last = std::exchange(unit_, schedule_.UnitAt(unit_index));
   if (unit_.group != last.group || unit_.panels != last.panels)
-    panels_ = filter_.Panels(unit_.group, unit_.panels, Scratch(schedule_.scratch.panels));
+    panels_ = filter_.Panels(unit_.group, unit_.panels, scratch_.At(schedule_.scratch.panels));
   if (unit_.group != last.group || unit_.box_index != last.box_index) FetchInput();
 
   int64_t first_pixel = 0;
@@ -55,7 +55,8 @@ void TransposedLoop::Run(int64_t unit_index) {
   }
   for (int64_t col = cols.begin; col < cols.end; col += PixelWriter::kMostChannels) {
     const Range some = {col, std::min(cols.end, col + PixelWriter::kMostChannels)};
-    args_.matrices[0] = {Scratch(schedule_.scratch.sums), PixelWriter::PixelBytes(some.size()), 4};
+    args_.matrices[0] = {scratch_.At(schedule_.scratch.sums), PixelWriter::PixelBytes(some.size()),
+                         4};
     first_col_ = -col;
     RunPhases(some);
     WriteSums({group_begin + some.begin, group_begin + some.end});
@@ -76,7 +77,8 @@ void TransposedLoop::FetchInput() {
             .channel_stride = 1};
   Position strides = input.strides;
   if (const int width = schedule_.copy_width; width > 0) {
-    const PanelTarget copy = {Scratch(schedule_.scratch.copy), schedule_.scratch.copy_panel_bytes};
+    const PanelTarget copy = {scratch_.At(schedule_.scratch.copy),
+                              schedule_.scratch.copy_panel_bytes};
     input.Copy(box, channels, width, copy, Packer(kernels_));
     image_.data = copy.data;
     if (width < shape_.channels) image_.panels = {width, copy.panel_bytes};
@@ -136,14 +138,14 @@ void TransposedLoop::RunJoinedPhases() {
   }
   const int64_t phase_bytes = shape_.outputs * 4;
   const int64_t cell_bytes = filter_.columns() * 4;
-  std::byte* const cells = Scratch(schedule_.scratch.cell_sums);
+  std::byte* const cells = scratch_.At(schedule_.scratch.cell_sums);
   args_.matrices[0] = {cells, cell_bytes, 4};
   Multiply(geometry, nullptr, shape_.most_taps() * shape_.channels, panels_,
            {0, filter_.columns()});
 
   const auto& [z_cells, y_cells, x_cells] = geometry.windows;
   const Position& size = schedule_.cell_size;
-  std::byte* pixel = Scratch(schedule_.scratch.sums);
+  std::byte* pixel = scratch_.At(schedule_.scratch.sums);
   for (int64_t image = 0; image < geometry.images; ++image) {
     for (int64_t z = positions[0].begin; z < positions[0].end; ++z) {
       for (int64_t y = positions[1].begin; y < positions[1].end; ++y) {
@@ -172,8 +174,8 @@ void TransposedLoop::Multiply(const ImagePatches::Geometry& geometry, const Posi
   lhs.step_bytes = args_.a_step_bytes = lhs.locator->step_bytes();
   FetchedBlock rhs;
   rhs.step_bytes = kPanelStepBytes;
-  auto* const rows = Scratch<GatheredRow>(schedule_.scratch.rows);
-  auto* const groups = Scratch<RowLocator::Group>(schedule_.scratch.row_groups);
+  auto* const rows = scratch_.At<GatheredRow>(schedule_.scratch.rows);
+  auto* const groups = scratch_.At<RowLocator::Group>(schedule_.scratch.row_groups);
   const int64_t group_count = lhs.locator->SortLines({0, patches.lines()}, 0, rows, groups);
   if (first != nullptr) PlaceRows(geometry, *first, patches.lines());
 
@@ -185,7 +187,7 @@ void TransposedLoop::Multiply(const ImagePatches::Geometry& geometry, const Posi
     for (const RowLocator::Group& group : absl::MakeSpan(groups, group_count)) {
       if (col == cols.begin || group_count > 1) {
         ListSegments(tile, {0, depth}, depth, lhs, rhs, group.pattern,
-                     Scratch<Segment>(schedule_.scratch.segments));
+                     scratch_.At<Segment>(schedule_.scratch.segments));
       }
       args_.gathered = rows + group.first;
       tiles_.RunStrip(group.count, std::min<int64_t>(tile.cols, cols.end - col), args_);
@@ -200,7 +202,7 @@ void TransposedLoop::PlaceRows(const ImagePatches::Geometry& phase, const Positi
   const Position& steps = schedule_.cell_size;
   Range line;  // The positions that share the last one's line along x.
   int64_t line_row = 0;
-  for (GatheredRow& row : absl::MakeSpan(Scratch<GatheredRow>(schedule_.scratch.rows), count)) {
+  for (GatheredRow& row : absl::MakeSpan(scratch_.At<GatheredRow>(schedule_.scratch.rows), count)) {
     if (!line.Contains(row.row)) {
       const int64_t index = row.row / x.output;
       const int64_t plane = index / y.output;
@@ -224,8 +226,9 @@ void TransposedLoop::WriteSums(Range channels) {
     int64_t pixel = 0;
     for (int i = 0; i < 4; ++i)
       pixel = pixel * extents[i] + box[i].begin + row / row_pitches_[i] % box[i].size();
-    writer_->Write(Scratch(schedule_.scratch.sums) + row * PixelWriter::PixelBytes(channels.size()),
-                   {pixel, pixel + stretch}, channels);
+    writer_->Write(
+        scratch_.At(schedule_.scratch.sums) + row * PixelWriter::PixelBytes(channels.size()),
+        {pixel, pixel + stretch}, channels);
   }
 }
 

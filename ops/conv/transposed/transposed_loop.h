@@ -10,6 +10,7 @@
 #include "kiln/ops/conv/parts/pixel_writer.h"
 #include "kiln/ops/conv/parts/tile_runner.h"
 #include "kiln/ops/conv/transposed/transposed_schedule.h"
+#include "kiln/ops/runtime/scratch.h"
 
 namespace kiln {
 
@@ -36,17 +37,12 @@ class TransposedLoop {
   void PlaceRows(const ImagePatches::Geometry& phase, const Position& first, int64_t count);
   void WriteSums(Range channels);
 
-  template <typename T = std::byte>
-  T* Scratch(int64_t offset) const {
-    return reinterpret_cast<T*>(scratch_ + offset);
-  }
-
   const DenseTransposed& filter_;
   const TransposedShape& shape_;
   const GemmCall& pixels_;
   const TransposedSchedule& schedule_;
   KernelCache& kernels_;
-  std::byte* scratch_;
+  TaskScratch scratch_;
   TileRunner tiles_;
   std::optional<PixelWriter> writer_;
 

@@ -1,16 +1,21 @@
 #include "kiln/ops/conv/winograd/winograd_conv.h"
 
+#include "absl/hash/hash.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/base/string_printf.h"
 #include "kiln/jit/runtime/kernel_lister.h"
 #include "kiln/ops/conv/winograd/winograd_loop.h"
 #include "kiln/ops/runtime/resource_checks.h"
+#include "kiln/ops/runtime/verbose.h"
 
 namespace kiln {
 
 absl::Status RunWinograd(Engine& engine, const WinogradCall& call, const Resources& resources) {
   KILN_RETURN_IF_ERROR(CheckShare(call.pixels.name(), resources.share, resources.shares));
   const WinogradSchedule schedule(engine, call, resources.shares);
+  ReportPlanIfNew(engine,
+                  absl::HashOf(call.image.extents, schedule.units.count, schedule.units.task_bytes),
+                  [&] { return DescribeWinograd(engine, call).summary; });
   const std::byte* planes = nullptr;
   if (call.store != nullptr) {
     KILN_ASSIGN_OR_RETURN(planes, call.store->Find(engine, call.filter));
