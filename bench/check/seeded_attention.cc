@@ -1,5 +1,3 @@
-#include "kiln/bench/check/seeded_attention.h"
-
 #include <array>
 #include <cmath>
 #include <limits>
@@ -7,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "kiln/bench/check/attention_reference.h"
 #include "kiln/bench/check/reference.h"
+#include "kiln/bench/check/seeded_problem.h"
 #include "kiln/core/tensor/element.h"
 
 namespace kiln {
@@ -145,18 +144,21 @@ std::vector<uint32_t> BitsOfFourAxes(const TensorView& view) {
 
 }  // namespace
 
-SeededProblem::Outcome RunSeededAttention(SeededValues& random, const Context& context,
-                                          int64_t max_work) {
+SeededProblem::Outcome SeededProblem::RunAttention(SeededValues& random,
+                                                   const Context& context) const {
   AttentionDraw draw(random, max_work);
   const DType type = draw.FloatType();
   const MutableView output = draw.Output(type);
   const MutableView expected = draw.Output(type);
   const auto shares = static_cast<int>(random.OneIn(3) ? random.Size(40) : 0);
-  absl::Status status;
-  for (int share = 0; share < std::max(shares, 1); ++share)
-    status.Update(Attention(context, draw.inputs, output, draw.options, {share, shares}));
+  const absl::Status status = invoke([&] {
+    absl::Status all;
+    for (int share = 0; share < std::max(shares, 1); ++share)
+      all.Update(Attention(context, draw.inputs, output, draw.options, {share, shares}));
+    return all;
+  });
   ReferenceAttention(draw.inputs, expected, draw.options);
-  SeededProblem::Outcome outcome = {status, BitsOfFourAxes(output)};
+  Outcome outcome = {status, BitsOfFourAxes(output)};
   if (status.ok() && outcome.output != BitsOfFourAxes(expected)) {
     const absl::StatusOr<Description> how =
         DescribeAttention(context, draw.inputs, output, draw.options);

@@ -180,23 +180,7 @@ class Draw {
     const MutableView output =
         Output(options.epilogue, !integer_,
                *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);
-    const bool prepacked = r_.OneIn(2);
-    const std::string description = StringPrintf(
-        "conv %s; channels %s, %d groups, strides %s, dilations %s, padding %s",
-        Describe(input, filter, output, prepacked, options.epilogue),
-        axes.channel == 1 ? "first" : "last", options.groups, absl::StrJoin(options.strides, ","),
-        absl::StrJoin(options.dilations, ","), absl::StrJoin(options.pad_before, ","));
-    std::optional<ConvPlan> plan;
-    return Compare(
-        problem_, output, description,
-        [&](const MutableView& expected) { ReferenceConv(input, filter, expected, options); },
-        [&]() -> absl::Status {
-          if (!prepacked) return kiln::Conv(context_, input, filter, output, options);
-          if (!plan) {
-            KILN_ASSIGN_OR_RETURN(plan, PlanConv(context_, filter, options));
-          }
-          return plan->Run(input, output);
-        });
+    return CompareConv("conv", input, filter, output, options, ReferenceConv, kiln::Conv, PlanConv);
   }
 
   Outcome ConvTranspose() {
@@ -237,25 +221,8 @@ class Draw {
     const MutableView output =
         Output(options.epilogue, !integer_,
                *ConvTransposeOutputShape(input.layout(), filter.layout(), options), outputs);
-    const bool prepacked = r_.OneIn(2);
-    const std::string description = StringPrintf(
-        "transposed conv %s; channels %s, %d groups, strides %s, dilations %s, padding %s",
-        Describe(input, filter, output, prepacked, options.epilogue),
-        axes.channel == 1 ? "first" : "last", options.groups, absl::StrJoin(options.strides, ","),
-        absl::StrJoin(options.dilations, ","), absl::StrJoin(options.pad_before, ","));
-    std::optional<ConvTransposePlan> plan;
-    return Compare(
-        problem_, output, description,
-        [&](const MutableView& expected) {
-          ReferenceConvTranspose(input, filter, expected, options);
-        },
-        [&]() -> absl::Status {
-          if (!prepacked) return kiln::ConvTranspose(context_, input, filter, output, options);
-          if (!plan) {
-            KILN_ASSIGN_OR_RETURN(plan, PlanConvTranspose(context_, filter, options));
-          }
-          return plan->Run(input, output);
-        });
+    return CompareConv("transposed conv", input, filter, output, options, ReferenceConvTranspose,
+                       kiln::ConvTranspose, PlanConvTranspose);
   }
 
   // Whole tiles of some size, less a row or a column, so that each variant is chosen often.
@@ -294,26 +261,33 @@ class Draw {
     const MutableView output =
         Output(options.epilogue, /*is_float=*/true,
                *ConvOutputShape(input.layout(), filter.layout(), options), kernel[0]);
-    const bool prepacked = r_.OneIn(2);
-    const std::string description =
-        StringPrintf("fast_math conv %s; channels %s, %d groups, padding %s",
-                     Describe(input, filter, output, prepacked, options.epilogue),
-                     axes.channel == 1 ? "first" : "last", options.groups,
-                     absl::StrJoin(options.pad_before, ","));
-    std::optional<ConvPlan> plan;
-    return Compare(
-        problem_, output, description,
-        [&](const MutableView& expected) { ReferenceConv(input, filter, expected, options); },
-        [&]() -> absl::Status {
-          if (!prepacked) return kiln::Conv(context_, input, filter, output, options);
-          if (!plan) {
-            KILN_ASSIGN_OR_RETURN(plan, PlanConv(context_, filter, options));
-          }
-          return plan->Run(input, output);
-        });
+    return CompareConv("fast_math conv", input, filter, output, options, ReferenceConv, kiln::Conv,
+                       PlanConv);
   }
 
  private:
+  // Draws whether to run it in one shot or through a plan.
+  Outcome CompareConv(const char* name, const TensorView& input, const TensorView& filter,
+                      const MutableView& output, const auto& options, auto reference, auto one_shot,
+                      auto make_plan) {
+    const bool prepacked = r_.OneIn(2);
+    const std::string description =
+        StringPrintf("%s %s; channels %s, %d groups, strides %s, dilations %s, padding %s", name,
+                     Describe(input, filter, output, prepacked, options.epilogue),
+                     options.order == ChannelOrder::kFirst ? "first" : "last", options.groups,
+                     absl::StrJoin(options.strides, ","), absl::StrJoin(options.dilations, ","),
+                     absl::StrJoin(options.pad_before, ","));
+    decltype(make_plan(context_, filter, options)) plan;
+    return Compare(
+        problem_, output, description,
+        [&](const MutableView& expected) { reference(input, filter, expected, options); },
+        [&] {
+          if (!prepacked) return one_shot(context_, input, filter, output, options, {});
+          if (!plan.ok()) plan = make_plan(context_, filter, options);
+          return plan.ok() ? plan->Run(input, output) : plan.status();
+        });
+  }
+
   static std::string Describe(const TensorView& a, const TensorView& w, const TensorView& c,
                               bool prepacked, const Epilogue& epilogue) {
     return StringPrintf("%s x %s%s -> %s, %d epilogue steps", a.layout().ToString(),

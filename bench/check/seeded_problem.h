@@ -41,6 +41,8 @@ struct SeededProblem {
   Outcome RunTransposed(SeededValues& random, const Context& context) const;
   // The same for a 3x3 convolution with fast_math, of the kind kF32.
   Outcome RunWinograd(SeededValues& random, const Context& context) const;
+  // The same for an attention, with its mask and options, of the kind kF32.
+  Outcome RunAttention(SeededValues& random, const Context& context) const;
 };
 
 }  // namespace kiln

@@ -3,7 +3,6 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
-#include "kiln/bench/check/seeded_attention.h"
 #include "kiln/bench/check/seeded_problem.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/ops/runtime/engine.h"
@@ -34,13 +33,14 @@ uint64_t CheckFamily(const KernelFamily& family, int threads, bool seven_bit,
   const int products = kProblems + (family.kind == ProductKind::kF32 ? kSlidingProblems : 0);
   for (; result.problems < products + attentions; ++result.problems) {
     const SeededProblem::Outcome outcome =
-        result.problems < products ? SeededProblem{.kind = family.kind,
-                                                   .max_work = kMaxWork,
-                                                   .seven_bit = seven_bit,
-                                                   .number = result.problems,
-                                                   .sliding = result.problems >= kProblems}
-                                         .Run(random, context)
-                                   : RunSeededAttention(random, context, 2 * kMaxWork);
+        result.problems < products
+            ? SeededProblem{.kind = family.kind,
+                            .max_work = kMaxWork,
+                            .seven_bit = seven_bit,
+                            .number = result.problems,
+                            .sliding = result.problems >= kProblems}
+                  .Run(random, context)
+            : SeededProblem{family.kind, 2 * kMaxWork}.RunAttention(random, context);
     if (result.failure.empty()) result.failure = std::string(outcome.status.message());
     for (const uint32_t bits : outcome.output) hash = Mix(hash, bits);
     memory.clear();

@@ -64,6 +64,18 @@ class CArguments {
     return view;
   }
 
+  // Of i32 from -1 to count - 1, but for the odd wrong one.
+  kiln_view Indices(const std::vector<int64_t>& extents, int count) {
+    kiln_view view = View(KILN_I32, extents);
+    const kiln_view plain = kiln_tensor(view.data, KILN_I32, std::ssize(extents), extents.data());
+    if (view.data == nullptr || std::memcmp(&view, &plain, sizeof view) != 0 ||
+        std::ranges::min(extents) <= 0)
+      return view;
+    for (int64_t i = 0; i < extents[0] * view.strides[0]; ++i)
+      static_cast<int32_t*>(view.data)[i] = Mostly((Below(count + 1) + 1) % (count + 1) - 1);
+    return view;
+  }
+
   kiln_operand Operand(int32_t dtype, int64_t size, double scalar) {
     const int kind = Below(8);
     if (kind == 1) return {.view = View(dtype, {size})};

@@ -5,60 +5,13 @@
 #include <filesystem>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kiln/core/format/weight_format.h"
-#include "kiln/tests/fuzz/c_arguments.h"
+#include "kiln/tests/fuzz/c_checks.h"
 #include "kiln/tests/fuzz/targets.h"
 
 namespace kiln::fuzz {
 namespace {
-
-template <typename T, void (*kDestroy)(T*)>
-struct Handle {
-  Handle() = default;
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { kDestroy(pointer); }
-  T* pointer = nullptr;
-};
-using WeightsHandle = Handle<kiln_weights, kiln_weights_destroy>;
-using PlanHandle = Handle<kiln_plan, kiln_plan_destroy>;
-
-bool Succeeds(kiln_status status) {
-  Require(status == KILN_OK || status == KILN_INVALID_ARGUMENT || status == KILN_OUT_OF_MEMORY ||
-              status == KILN_UNSUPPORTED || status == KILN_NOT_FOUND,
-          kiln_last_error());
-  Require(status == KILN_OK || absl::StartsWith(kiln_last_error(), "kiln_"), "no message");
-  return status == KILN_OK;
-}
-
-// After a wrong argument, the output's first byte must be as it was.
-template <typename Run>
-void RunInto(const kiln_view& output, Run run) {
-  const auto first_byte = [&] {
-    const bool has_one = output.data != nullptr && output.dtype >= 0 && output.dtype <= KILN_U8 &&
-                         output.rank > 0 && output.rank <= KILN_MAX_RANK &&
-                         *std::min_element(output.extents, output.extents + output.rank) > 0;
-    return has_one ? *static_cast<const char*>(output.data) : 0;
-  };
-  const int before = first_byte();
-  const kiln_status status = run();
-  Require(Succeeds(status) || status != KILN_INVALID_ARGUMENT || first_byte() == before,
-          "a refused call wrote its output");
-}
-
-// The sanitizers see into the portable kernels, and guard pages watch the others.
-const kiln_context* AnyContext(CArguments& draw) {
-  const auto create = [](const char* isa) {
-    const kiln_context_options options = {.size = sizeof options, .threads = 2, .isa = isa};
-    kiln_context* context = nullptr;
-    Require(Succeeds(kiln_context_create(&options, &context)), kiln_last_error());
-    return context;
-  };
-  static const std::array contexts = {create(nullptr), create("portable")};
-  return contexts[draw.Below(2)];
-}
 
 struct Types {
   int32_t a, w, c;
@@ -114,11 +67,16 @@ void Pack(CArguments& draw, const kiln_context* context, const kiln_view& w, int
     case 1:
       Succeeds(kiln_weights_wrap(n, k, &options, weights));
       break;
-    case 2:
-      Succeeds(kiln_pack_blocks(context, bytes(18 * blocks), n, k, &options, weights));
+    case 2: {
+      size_t size = 18 * blocks;
+      Succeeds(kiln_block_bytes(options.type, n, k, &size));
+      Succeeds(kiln_pack_blocks(context, bytes(size), n, k, &options, weights));
       break;
+    }
     default:
-      const std::array parts = {bytes(16 * blocks), bytes(4 * blocks),
+      const absl::string_view type = absl::NullSafeStringView(options.type);
+      const uint64_t bits = type == "nbits2" ? 2 : type == "nbits8" ? 8 : 4;
+      const std::array parts = {bytes(4 * bits * blocks), bytes(4 * blocks),
                                 bytes(draw.Below(3) * static_cast<uint64_t>(n))};
       Succeeds(kiln_pack_nbits(context, parts[0], parts[1], parts[2], n, k, &options, weights));
   }
@@ -128,11 +86,22 @@ void SaveAndLoad(CArguments& draw, const kiln_weights* weights) {
   const auto name = [&] { return draw.MostlyNotNull(std::array{"w", "v", ""}[draw.Below(3)]); };
   const auto path = std::filesystem::temp_directory_path() / absl::StrCat("kiln-fuzz-", getpid());
   const kiln_named_weights entries[] = {{name(), weights}, {name(), draw.MostlyNotNull(weights)}};
-  Succeeds(
-      kiln_file_save(draw.MostlyNotNull(path.c_str()), draw.MostlyNotNull(entries), draw.Below(3)));
+  const kiln_named_bytes attached = {name(), {draw.MostlyNotNull("bytes"), 5}};
+  const char* const target = draw.MostlyNotNull(path.c_str());
+  const kiln_named_weights* const list = draw.MostlyNotNull(entries);
+  const size_t count = draw.Below(3);
+  Succeeds(draw.Below(2) == 0 ? kiln_file_save(target, list, count)
+                              : kiln_file_save_with_attachments(target, list, count,
+                                                                draw.MostlyNotNull(&attached), 1));
   Handle<kiln_file, kiln_file_destroy> file;
-  Succeeds(kiln_file_open(draw.MostlyNotNull(path.c_str()), draw.MostlyNotNull(&file.pointer)));
+  const kiln_file_options options = {draw.Size<kiln_file_options>(), draw.Mostly(0)};
+  Succeeds(draw.Below(2) == 0 ? kiln_file_open(target, draw.MostlyNotNull(&file.pointer))
+                              : kiln_file_open_with_options(target, &options, &file.pointer));
   std::filesystem::remove(path);
+  Handle<kiln_attachment, kiln_attachment_destroy> attachment;
+  const char* const first = kiln_file_attachment_name(file.pointer, draw.Mostly<size_t>(0));
+  if (Succeeds(kiln_file_map_attachment(file.pointer, first, &attachment.pointer)))
+    Require(kiln_attachment_bytes(attachment.pointer).size == 5, "an attachment changed");
   Succeeds(kiln_file_verify(file.pointer, kiln_file_name(file.pointer, draw.Mostly<size_t>(0))));
   WeightsHandle whole;
   Succeeds(kiln_file_get(file.pointer, name(), draw.MostlyNotNull(&whole.pointer)));
@@ -203,40 +172,56 @@ void Multiply(CArguments& draw, const kiln_context* context) {
   RunInto(c, [&] { return kiln_matmul(context, draw.MostlyNotNull(&a), &w, &c, &options, &call); });
 }
 
-void Convolve(CArguments& draw, const kiln_context* context) {
+enum class ConvMethod : uint8_t { kPlain, kWinograd, kTransposed };
+
+void Convolve(CArguments& draw, const kiln_context* context, ConvMethod method) {
+  const bool winograd = method == ConvMethod::kWinograd;
+  const bool transposed = method == ConvMethod::kTransposed;
   const Types types = AnyTypes(draw);
   const int64_t groups = 1 + draw.Below(3);
-  const int64_t group_channels = 1 + draw.Below(4);
-  const int64_t n = groups * (1 + draw.Below(6));
+  // Winograd's method and the dense transposed one are only for wider groups.
+  const int64_t widening = winograd ? 8 : transposed ? 1 + 4 * draw.Below(2) : 1;
+  const int64_t group_channels = widening * (1 + draw.Below(4));
+  const int64_t n = groups * widening * (1 + draw.Below(6));
   auto options = draw.WithEpilogue<kiln_conv_options>(n);
   options.groups = draw.Mostly(groups);
   options.channels_first = draw.Below(2);
   std::vector<int64_t> image = {draw.Mostly<int64_t>(1)};
   std::vector<int64_t> taps = {draw.Mostly(n)};
-  for (int axis = 0, axes = 1 + draw.Below(3); axis < axes; ++axis) {
-    image.push_back(draw.Mostly<int64_t>(3 + draw.Below(4)));
-    taps.push_back(draw.Mostly<int64_t>(1 + draw.Below(3)));
-    for (int64_t* field :
-         {options.strides, options.dilations, options.pad_before, options.pad_after})
+  options.fast_math = winograd;
+  for (int axis = 0, axes = winograd ? 2 : 1 + draw.Below(3); axis < axes; ++axis) {
+    image.push_back(draw.Mostly<int64_t>(3 + draw.Below(winograd ? 24 : 4)));
+    taps.push_back(draw.Mostly<int64_t>(winograd ? 3 : 1 + draw.Below(3)));
+    for (int64_t* field : {options.strides, options.dilations})
+      field[axis] = draw.Mostly<int64_t>(winograd ? 1 : draw.Below(3));
+    for (int64_t* field : {options.pad_before, options.pad_after})
       field[axis] = draw.Mostly<int64_t>(draw.Below(3));
+    if (transposed) options.output_padding[axis] = draw.Mostly<int64_t>(draw.Below(2));
   }
   const int64_t channel_axis = options.channels_first != 0 ? 1 : std::ssize(image);
   image.insert(image.begin() + channel_axis, groups * group_channels);
-  taps.insert(taps.begin() + channel_axis, group_channels);
+  taps.insert(taps.begin() + channel_axis, transposed ? n / groups : group_channels);
+  if (transposed && taps[0] == n) taps[0] = groups * group_channels;
   const kiln_input input = {draw.View(types.a, image)};
   const kiln_view filter = draw.View(types.w, taps);
   std::vector<int64_t> extents(KILN_MAX_RANK);
-  Succeeds(kiln_conv_output_shape(&input.view, &filter, &options, extents.data()));
+  Succeeds((transposed ? kiln_conv_transpose_output_shape : kiln_conv_output_shape)(
+      &input.view, &filter, &options, extents.data()));
   extents.resize(image.size());
   const kiln_view output = draw.View(types.c, extents);
   const kiln_call call = draw.Call(n);
-  size_t bytes = 0;
-  Succeeds(
-      kiln_conv_scratch_bytes(context, &input.view, &filter, &output, &options, &call, &bytes));
-  RunInto(output,
-          [&] { return kiln_conv(context, &input.view, &filter, &output, &options, &call); });
+  kiln_call one_shot = call;
+  LendExactScratch(draw, one_shot, [&](size_t* bytes) {
+    return (transposed ? kiln_conv_transpose_scratch_bytes : kiln_conv_scratch_bytes)(
+        context, &input.view, &filter, &output, &options, &call, bytes);
+  });
+  RunInto(output, [&] {
+    return (transposed ? kiln_conv_transpose : kiln_conv)(context, &input.view, &filter, &output,
+                                                          &options, &one_shot);
+  });
   PlanHandle plan;
-  Succeeds(kiln_plan_conv(context, &filter, &options, &plan.pointer));
+  Succeeds((transposed ? kiln_plan_conv_transpose : kiln_plan_conv)(context, &filter, &options,
+                                                                    &plan.pointer));
   RunPlan(draw, plan.pointer, input, output, call);
 }
 
@@ -273,7 +258,15 @@ void CCalls(absl::string_view bytes) {
   CArguments draw(bytes);
   const int kind = draw.Below(8);
   if (kind == 7) return Configure(draw);
-  (kind < 5 ? Multiply : Convolve)(draw, AnyContext(draw));
+  const kiln_context* context = AnyContext(draw);
+  if (kind < 5) return Multiply(draw, context);
+  Convolve(draw, context, ConvMethod::kPlain);
+}
+
+void CConvMethods(absl::string_view bytes) {
+  CArguments draw(bytes);
+  const ConvMethod method = draw.Below(3) == 0 ? ConvMethod::kWinograd : ConvMethod::kTransposed;
+  Convolve(draw, AnyContext(draw), method);
 }
 
 }  // namespace kiln::fuzz

@@ -5,16 +5,21 @@
 
 #include <algorithm>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "kiln/bench/check/seeded_problem.h"
 #include "kiln/bench/cli/checkpoint/checkpoint.h"
 #include "kiln/bench/cli/checkpoint/checkpoint_files.h"
+#include "kiln/bench/cli/checkpoint/checkpoint_matrices.h"
 #include "kiln/bench/cli/checkpoint/gguf_model.h"
+#include "kiln/bench/cli/checkpoint/quantized_checkpoint.h"
 #include "kiln/bench/cli/files/npy.h"
 #include "kiln/bench/cli/files/safetensors.h"
 #include "kiln/bench/cli/files/shape_list.h"
@@ -102,6 +107,40 @@ void Npy(absl::string_view bytes) { UseArray(cli::ReadNpy(FileOf(bytes)), bytes.
 
 void Safetensors(absl::string_view bytes) {
   UseArray(cli::ReadSafetensor(FileOf(bytes), "w"), bytes.size());
+}
+
+// Mutated bytes would seldom keep a header's shapes and offsets in step. So each line of the input
+// is a tensor's name, type and extents, and the file is made from those.
+void CheckpointLayers(absl::string_view bytes) {
+  nlohmann::json header = nlohmann::json::object();
+  uint64_t size = 0;
+  for (const absl::string_view line : absl::StrSplit(bytes, '\n')) {
+    const std::vector<std::string> words = absl::StrSplit(line, ' ');
+    if (words.size() < 2 || header.contains(words[0])) continue;
+    std::vector<uint32_t> shape(words.size() - 2);
+    uint64_t length = absl::EndsWith(words[1], "8") ? 1 : absl::EndsWith(words[1], "16") ? 2 : 4;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (!absl::SimpleAtoi(words[i + 2], &shape[i])) return;
+      if ((length *= shape[i]) > 1 << 14) return;
+    }
+    header[words[0]] = {
+        {"dtype", words[1]}, {"shape", shape}, {"data_offsets", {size, size + length}}};
+    size += length;
+  }
+  const std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  const uint64_t text_bytes = text.size();
+  const std::string file =
+      std::string(reinterpret_cast<const char*>(&text_bytes), 8) + text + std::string(size, '\0');
+  const absl::StatusOr<cli::Checkpoint> checkpoint = cli::Checkpoint::Open({FileOf(file)});
+  if (!Accepted(checkpoint) || !cli::CheckUnquantized(*checkpoint, {}).ok()) return;
+  const cli::WeightOrders orders(*checkpoint);
+  for (const auto& [name, tensor] : checkpoint->tensors) {
+    for (const cli::CheckpointMatrix& matrix : cli::MatricesOf(*checkpoint, orders, name)) {
+      const absl::StatusOr<cli::Array> array = cli::ReadArray(tensor.file, matrix.stored);
+      Require(array.ok(), array.status().message());
+      UseArray(array, tensor.bytes);
+    }
+  }
 }
 
 void Gguf(absl::string_view bytes) {

@@ -10,7 +10,11 @@ namespace {
 using Target = void (*)(absl::string_view);
 
 Target ChosenTarget() {
-  const std::map<absl::string_view, Target> targets = {{"c_calls", CCalls},
+  const std::map<absl::string_view, Target> targets = {{"c_attention", CAttention},
+                                                       {"c_calls", CCalls},
+                                                       {"c_conv_methods", CConvMethods},
+                                                       {"c_experts", CExperts},
+                                                       {"checkpoint", CheckpointLayers},
                                                        {"gguf", Gguf},
                                                        {"model_config", ModelConfig},
                                                        {"npy", Npy},

@@ -12,6 +12,7 @@ namespace kiln::fuzz {
 
 void Npy(absl::string_view bytes);
 void Safetensors(absl::string_view bytes);
+void CheckpointLayers(absl::string_view bytes);
 void Gguf(absl::string_view bytes);
 void ShardIndex(absl::string_view bytes);
 void ModelConfig(absl::string_view bytes);
@@ -21,6 +22,9 @@ void ShapeList(absl::string_view bytes);
 void SavedRun(absl::string_view bytes);
 void SerialisedFormat(absl::string_view bytes);
 void CCalls(absl::string_view bytes);
+void CConvMethods(absl::string_view bytes);
+void CAttention(absl::string_view bytes);
+void CExperts(absl::string_view bytes);
 
 inline void Require(bool holds, absl::string_view otherwise) {
   if (holds) return;

@@ -64,6 +64,36 @@ TEST_F(HugeOperandTest, AsAAsWAndAsAnImage) {
                        3 * 16);
 }
 
+TEST_F(HugeOperandTest, AsTheImageOfEachOtherConvolutionAndAsACache) {
+  // Only the first and the last line are read, as the two images of a batch or as two heads.
+  constexpr int64_t kApart = (kLong - 1) * kShort / 4;
+  std::fill_n(reinterpret_cast<float*>(last_line_), kShort / 4, 3);
+  const TensorView images = {huge_,
+                             Layout::Strided(DType::kF32, {2, 8, 8, 16}, {kApart, 128, 16, 1})};
+  const std::vector<float> floats(4096, 1);
+  const auto ones = [&](absl::Span<const int64_t> shape) { return ViewNd(floats.data(), shape); };
+  const auto expect_in_the_second = [&](absl::Span<const int64_t> shape, float sum, auto run) {
+    std::vector<float> y(*Layout::Strided(DType::kF32, shape, {}).ElementCount(), -1);
+    ASSERT_THAT(run(ViewNd(y.data(), shape)), IsOk());
+    for (size_t i = 0; i < y.size(); ++i) ASSERT_NEAR(y[i], i < y.size() / 2 ? 0 : sum, 0.01) << i;
+  };
+  expect_in_the_second({2, 6, 6, 16}, 3 * 144, [&](const MutableView& y) {
+    return Conv(context_, images, ones({16, 3, 3, 16}), y, {.fast_math = true});
+  });
+  expect_in_the_second({2, 6, 6, 16}, 3 * 9, [&](const MutableView& y) {
+    return Conv(context_, images, ones({16, 3, 3, 1}), y, {.groups = 16});
+  });
+  for (const int64_t groups : {1, 16}) {
+    expect_in_the_second({2, 16, 16, 16}, groups == 1 ? 3 * 16 : 3, [&](const MutableView& y) {
+      return ConvTranspose(context_, images, ones({16, 2, 2, 16 / groups}), y,
+                           {.strides = {2, 2}, .groups = groups});
+    });
+  }
+  expect_in_the_second({2, 8, 1, 16}, 3, [&](const MutableView& y) {
+    return Attention(context_, {ones({2, 8, 1, 16}), images, images}, y);
+  });
+}
+
 TEST_F(HugeOperandTest, AsPackedWeights) {
   const WeightFormat format = {WeightType::kQ4_0};
   constexpr int64_t kColumns = kLong * 32 / 18 / 16 * 16;  // As many as fit.

@@ -50,6 +50,13 @@ void MultiplyOnes(const char* stage, int size) {
   const kiln_matmul_group group = {
       .plan = plan, .input = input, .output = kiln_matrix(c.data(), KILN_F32, size, size)};
   check(kiln_matmul_groups(&group, 1, nullptr) == KILN_OK, "kiln_matmul_groups");
+  const std::vector<int32_t> zeros(size);
+  const kiln_view ids = kiln_matrix(zeros.data(), KILN_I32, size, 1);
+  const int64_t routed_shape[] = {size, 1, size};
+  const kiln_view routed = kiln_tensor(c.data(), KILN_F32, 3, routed_shape);
+  check(
+      kiln_matmul_experts(nullptr, &input, &weights, 1, &ids, &routed, nullptr, nullptr) == KILN_OK,
+      "kiln_matmul_experts");
   kiln_plan_destroy(plan);
   kiln_weights_destroy(weights);
 
@@ -59,6 +66,14 @@ void MultiplyOnes(const char* stage, int size) {
   const kiln_view filter = kiln_tensor(ones.data(), KILN_F32, 4, filter_shape);
   const kiln_view output = kiln_tensor(c.data(), KILN_F32, 4, image_shape);
   check(kiln_conv(nullptr, &image, &filter, &output, nullptr, nullptr) == KILN_OK, "kiln_conv");
+  check(kiln_conv_transpose(nullptr, &image, &filter, &output, nullptr, nullptr) == KILN_OK,
+        "kiln_conv_transpose");
+
+  const std::vector<float> sizes(ones.size(), static_cast<float>(size));
+  const kiln_attention_inputs heads = {input.view, input.view,
+                                       kiln_matrix(sizes.data(), KILN_F32, size, size)};
+  check(kiln_attention(nullptr, &heads, &group.output, nullptr, nullptr) == KILN_OK,
+        "kiln_attention");
 }
 
 void UseKiln(const char* stage) {

@@ -90,6 +90,63 @@ TEST_F(RaceLayerTest, OneThreadRecordsAndTunesWhileAnotherCalls) {
   EXPECT_EQ(ValueOf(Tune(context, StopRecording(context), {.seconds = 0.3})).size(), 1);
 }
 
+TEST_F(RaceLayerTest, SharesQuantiseRowsTogetherAndCallersRouteThemToExperts) {
+  for (const Isa isa : {Isa::kPortable, Context::Default().info().isa}) {
+    const Context context({.executor = &pool_, .isa = isa});
+    const PackedWeights w = PlanOn(context, WeightType::kQ5_K).weights();
+    std::vector<std::byte> memory(
+        ValueOf(QuantizedActivations::Bytes(context, w.weight_format(), kM, kK)));
+    const QuantizedActivations rows = ValueOf(
+        QuantizedActivations::Wrap(context, w.weight_format(), kM, kK, absl::MakeSpan(memory)));
+    OnThreads(3, [&](int i) { EXPECT_THAT(rows.Quantize(context, a(), {i, 3}), IsOk()); });
+    std::vector<int32_t> ids(kM);
+    for (int i = 0; i < kM; ++i) ids[i] = i % 3;
+    const auto route = [&](const MutableView& c, const Resources& resources) {
+      return MatMulExperts(context, rows, {&w, &w, &w}, View(ids.data(), kM, 1),
+                           {c.data(), Layout::Strided(c.dtype(), {kM, 1, kN}, {})}, {}, resources);
+    };
+    OnThreads(2, [&](int) { ExpectSums([&](auto& c) { return route(c, {}); }); });
+    ExpectSums([&](auto& c) {
+      OnThreads(3, [&](int i) { EXPECT_THAT(route(c, {i, 3}), IsOk()); });
+      return absl::OkStatus();
+    });
+  }
+}
+
+// Each operation has just enough work for several tasks. Every output is a sum of ones.
+TEST_F(RaceLayerTest, CallersShareTheFirstRunsOfConvolutionsAndAttention) {
+  const auto ones = [&](absl::Span<const int64_t> shape) { return ViewNd(ones_.data(), shape); };
+  const auto race = [&](absl::Span<const int64_t> shape, float sum, auto run) {
+    pool_.dispatches = 0;
+    OnThreads(3, [&](int) {
+      std::vector<float> y(*Layout::Strided(DType::kF32, shape, {}).ElementCount());
+      EXPECT_THAT(run(ViewNd(y.data(), shape)), IsOk());
+      EXPECT_THAT(y, testing::Each(testing::FloatNear(sum, sum / 1000)));
+    });
+    EXPECT_GE(pool_.dispatches, 3) << "for the sum " << sum;
+  };
+  for (const Isa isa : {Isa::kPortable, Context::Default().info().isa}) {
+    const Context context({.executor = &pool_, .isa = isa});
+    const TensorView image = ones({1, 50, 50, 32});
+    const auto convolve = [&](const auto& plan, absl::Span<const int64_t> shape, float sum) {
+      race(shape, sum, [&](const MutableView& y) { return plan.Run(image, y); });
+    };
+    // Whichever caller comes first transforms this filter.
+    convolve(ValueOf(PlanConv(context, ones({32, 3, 3, 32}), {.fast_math = true})), {1, 48, 48, 32},
+             288);
+    convolve(ValueOf(PlanConv(context, ones({32, 5, 5, 1}), {.groups = 32})), {1, 46, 46, 32}, 25);
+    convolve(ValueOf(PlanConvTranspose(context, ones({32, 2, 2, 16}), {.strides = {2, 2}})),
+             {1, 100, 100, 16}, 32);
+    convolve(
+        ValueOf(PlanConvTranspose(context, ones({32, 2, 2, 4}), {.strides = {2, 2}, .groups = 8})),
+        {1, 100, 100, 32}, 4);
+    const AttentionPlan attention = ValueOf(PlanAttention(context, {.causal = true}));
+    const TensorView heads = ones({4, 96, 32});
+    race({4, 96, 32}, 1,
+         [&](const MutableView& y) { return attention.Run({heads, heads, heads}, y); });
+  }
+}
+
 TEST(RaceTest, WorkersHandOverTheirWritesWhetherSpinningOrAsleep) {
   for (int life = 0; life < 10; ++life) {
     ThreadPool pool(4);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kiln/bench/check/attention_reference.h"
-#include "kiln/bench/check/seeded_attention.h"
+#include "kiln/bench/check/seeded_problem.h"
 #include "kiln/kiln.h"
 #include "kiln/tests/support/counted_allocations.h"
 #include "kiln/tests/support/fixtures.h"
@@ -25,8 +25,8 @@ void RunGuardedAttention(const Context& context, int count, int64_t max_work) {
     return memory.emplace_back(bytes, problem % 3 == 0 ? kBefore : kAfter).data();
   });
   for (; problem < count; ++problem) {
-    ASSERT_THAT(RunSeededAttention(random, context, max_work).status, IsOk())
-        << "problem " << problem;
+    const SeededProblem seeded = {ProductKind::kF32, max_work};
+    ASSERT_THAT(seeded.RunAttention(random, context).status, IsOk()) << "problem " << problem;
     memory.clear();
   }
   EXPECT_EQ(context.cache_stats().failures, 0);

@@ -83,7 +83,26 @@ TEST_F(OutOfMemoryNativeTest, AnyAllocationMayFailWithoutALeakOrHarmToTheContext
     const auto failure = status == KILN_OUT_OF_MEMORY ? kResourceExhausted : kInternal;
     return absl::Status(status == KILN_OK ? kOk : failure, "");
   };
+  const MutableView pixels = Make(kF32, {1, 1, 6, 288}, {1}),
+                    taps = Make(kF32, {288, 1, 2, 4}, {1});
+  const MutableView upsampled = Make(kF32, {1, 1, 12, 4});
+  const auto transposed = [&](const Context& context) {
+    const absl::StatusOr<ConvTransposePlan> plan =
+        PlanConvTranspose(context, taps, {.strides = {1, 2}});
+    return plan.ok() ? plan->Run(pixels, upsampled) : plan.status();
+  };
+  const MutableView keys = Make(kF32, {1, 4, 8}, {1}), values = Make(kF32, {1, 4, 8}, {288});
+  const MutableView attended = Make(kF32, {1, 4, 8});
+  const MutableView ids = Make(kI32, {24, 1}, {0}), routed = Make(kF32, {24, 1, 24});
+  const auto experts = [&](const Context& context) -> absl::Status {
+    KILN_ASSIGN_OR_RETURN(const PackedWeights expert, PackWeights(context, ones.Transposed()));
+    return MatMulExperts(context, ones, {&expert}, ids, routed);
+  };
   const std::pair<ContextJob, MutableView> jobs[] = {
+      {transposed, upsampled},
+      {[&](const Context& context) { return Attention(context, {keys, keys, values}, attended); },
+       attended},
+      {experts, routed},
       {[&](const Context& context) { return MatMul(context, ones, ones.Transposed(), c); }, c},
       {[&](const Context& context) { return Multiply(context, true, ones, ones.Transposed(), c); },
        c},
