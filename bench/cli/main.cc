@@ -120,6 +120,8 @@ constexpr const char* kShapeHelp =
     "MxNxK, BATCHxMxNxK, a convolution: HxWxIN-OUT-kFILTER[sSTRIDE][gGROUPS][t][f], or attention: "
     "QUERIESxKEYSxDEPTH-hHEADS[kvHEADS]";
 constexpr const char* kOneShotHelp = "W is packed in every call, not beforehand";
+constexpr const char* kFastMathHelp =
+    "Allow Winograd's method for convolutions, and the CPU's bf16 instructions for bf16 weights";
 constexpr const char* kHtmlHelp = "Write a report with plots to this file";
 
 std::string TypeHelp() { return bench::ProductTypeNames() + " (default: f32)"; }
@@ -134,6 +136,7 @@ void AddDump(Program& program) {
   command.add_flag("--one-shot", arguments->one_shot, kOneShotHelp);
   command.add_flag("--transpose-w", arguments->transpose_w,
                    "The same, from a W that is stored NxK");
+  command.add_flag("--fast-math", arguments->fast_math, kFastMathHelp);
   command.footer(kDumpExamples);
 }
 
@@ -154,7 +157,7 @@ void AddChoiceOptions(CLI::App& command, WorkloadChoice& choice) {
       ->transform(WholeNumber(std::numeric_limits<int>::max()));
   command.add_flag("--cold", choice.cold, "The weights come from DRAM, as in a large model");
   command.add_flag("--one-shot", choice.one_shot, kOneShotHelp);
-  command.add_flag("--fast-math", choice.fast_math, "Convolutions may use Winograd's method");
+  command.add_flag("--fast-math", choice.fast_math, kFastMathHelp);
 }
 
 void AddBench(Program& program) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
 #include "kiln/core/base/out_of_memory.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/thread_state.h"
@@ -23,6 +24,11 @@ namespace {
 
 AttentionSchedule ScheduleOn(const Engine& engine, const AttentionCall& call, int shares) {
   return {call, engine.Family(ProductKind::kF32), shares > 0 ? shares : engine.threads()};
+}
+
+std::string SummarizeAttention(const Engine& engine, const AttentionCall& call,
+                               const AttentionSchedule& schedule) {
+  return absl::StrCat("Attention of ", schedule.Describe(call), " ISA: ", engine.isa().reason);
 }
 
 int64_t AttentionBytes(const AttentionSchedule& schedule, int shares) {
@@ -62,7 +68,7 @@ absl::Status Attention(const Context& context, const AttentionInputs& inputs,
   // Not for each number of keys, which would be a line for every token.
   ReportPlanIfNew(engine,
                   absl::HashOf(call.heads, call.kv_heads, call.queries, call.depth, schedule.tasks),
-                  [&] { return schedule.Describe(call); });
+                  [&] { return SummarizeAttention(engine, call, schedule); });
 
   const int64_t bytes = AttentionBytes(schedule, resources.shares);
   const Borrowed<Blob> own;
@@ -110,7 +116,7 @@ absl::StatusOr<Description> DescribeAttention(const Context& context, const Atte
   const AttentionSchedule schedule = ScheduleOn(EngineOf(context), call, /*shares=*/0);
   KernelLister lister(EngineOf(context).isa().isa);
   AttentionKernels(call, schedule, lister).FindFor(schedule.largest);
-  return Description{schedule.Describe(call), lister.listing()};
+  return Description{SummarizeAttention(EngineOf(context), call, schedule), lister.listing()};
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
 }

@@ -55,6 +55,7 @@ class ExpertProducts {
  public:
   explicit ExpertProducts(const ExpertCall& call)
       : call_(call), most_rows_(std::min(call.routes(), kExpertBlockRows)) {
+    options_.fast_math = call.options.fast_math;
     if (!call.options.quantize_activations) options_.quantization.quantize_activations = false;
     const Layout& a = call.a.layout();
     if (call.a.kind() == InputKind::kQuantized) {

@@ -18,6 +18,7 @@ namespace kiln {
 struct ExpertOptions {
   // Whether a float A is quantised to meet block-quantised weights.
   bool quantize_activations = true;
+  bool fast_math = false;  // As for MatMul.
 };
 
 // One layer of a mixture of experts, with the tokens in their own order:

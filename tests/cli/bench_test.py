@@ -75,12 +75,23 @@ class BenchTest(ProgramTest):
         self.write("a.csv", b"1,2,3")
         for arguments, note in {
             "8x8x4-4-k3 --one-shot": "--one-shot does not apply to convolutions",
-            "4x4x4 --fast-math": "--fast-math applies only to convolutions",
+            "4x4x4 --fast-math": "--fast-math applies only to convolutions and to products with "
+            "bf16 weights",
             "8x8x4-4-k3 --rows=2": "--rows does not apply to convolutions",
             "--csv=a.csv --rows=2": "a.csv: --rows does not apply to it",
         }.items():
             notes = self.succeed("bench", "--list", *arguments.split()).stderr
             self.assertEqual(notes, f"kiln: note: {note}\n")
+
+    def test_fast_math_applies_to_bf16_weights_as_in_the_library(self) -> None:
+        options = ["--type=bf16", "--fast-math"]
+        self.assertEqual(self.cases("16x64x64", *options), ["16x64x64 bf16 hot fast-math"])
+        self.succeed("bench", "16x64x64", "--rounds=1", *options)
+        plans = {self.succeed("dump", "16x64x64", *options[:count]).stdout for count in (1, 2)}
+        if re.search(r"avx512bf16|amx", self.succeed("info").stdout):
+            self.assertEqual(len(plans), 2)
+        plan = self.succeed("dump", "28x28x32-32-k3", "--fast-math").stdout
+        self.assertIn("Winograd", plan)
 
     def test_numbers_are_decimal(self) -> None:
         self.assertEqual(self.cases("1x010x8", "--rows=010"), ["10x10x8 f32 hot"])

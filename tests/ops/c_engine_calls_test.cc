@@ -1,8 +1,12 @@
 // The C functions that an inference engine needs beside plain products.
 
+#include <unistd.h>
+
 #include <array>
+#include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "kiln/kiln.h"
 #include "kiln/kiln_c.h"
 #include "kiln/ops/frontends/c/boundary.h"
@@ -86,6 +90,31 @@ TEST_F(CEngineCallsTest, BlocksAndColumnsComeBackOut) {
   ASSERT_EQ(kiln_weights_unpack_columns(&w, &column, 1, &output), KILN_OK);
   EXPECT_TRUE(Holds(row, Elements(ValueOf(all.Indexed(0, column)))));
   EXPECT_EQ(kiln_weights_unpack_columns(&w, nullptr, 1, &output), KILN_INVALID_ARGUMENT);
+}
+
+TEST_F(CEngineCallsTest, AttachmentsLieBesideTheWeightsAndOutliveTheirFile) {
+  const std::string path = absl::StrCat(testing::TempDir(), "kiln-c-attachments-", getpid());
+  const kiln_weights w = Packed(WeightType::kQ8_0);
+  const kiln_named_weights entry = {"w", &w};
+  const auto save = [&](const kiln_named_bytes& one) {
+    return kiln_file_save_with_attachments(path.c_str(), &entry, 1, &one, 1);
+  };
+  EXPECT_EQ(save({"w", {"abc", 3}}), KILN_INVALID_ARGUMENT);
+  EXPECT_EQ(save({"bias", {nullptr, 3}}), KILN_INVALID_ARGUMENT);
+  ASSERT_EQ(save({"bias", {"abc", 3}}), KILN_OK);
+  kiln_file* file = nullptr;
+  ASSERT_EQ(kiln_file_open(path.c_str(), &file), KILN_OK);
+  unlink(path.c_str());
+  EXPECT_STREQ(kiln_file_name(file, 0), "w");
+  EXPECT_STREQ(kiln_file_attachment_name(file, 0), "bias");
+  EXPECT_EQ(kiln_file_attachment_name(file, 1), nullptr);
+  kiln_attachment* bias = nullptr;
+  EXPECT_EQ(kiln_file_map_attachment(file, "scale", &bias), KILN_NOT_FOUND);
+  ASSERT_EQ(kiln_file_map_attachment(file, "bias", &bias), KILN_OK);
+  kiln_file_destroy(file);
+  const kiln_bytes bytes = kiln_attachment_bytes(bias);
+  EXPECT_EQ(std::string(static_cast<const char*>(bytes.data), bytes.size), "abc");
+  kiln_attachment_destroy(bias);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ import kiln
 
 MATRIX = np.ones((32, 32), np.int8)
 PACKED = kiln.pack(MATRIX)
+BLOCKS = kiln.pack(MATRIX, "q4_0")
 IMAGE = np.ones((1, 4, 4, 1), np.int8)
 
 # No parameter takes any of these.
@@ -55,6 +56,7 @@ class ArgumentsTest(unittest.TestCase):
         self.valid: dict[str, dict[str, Any]] = {
             "matmul": {"a": MATRIX, "w": PACKED},
             "matmul_groups": {"groups": [(MATRIX, PACKED)]},
+            "matmul_experts": {"a": MATRIX.astype("f4"), "experts": [BLOCKS], "ids": [[0]] * 32},
             "conv": {"a": IMAGE, "w": IMAGE},
             "plan_conv": {"w": IMAGE},
             "conv_transpose": {"a": IMAGE, "w": IMAGE},
@@ -65,6 +67,9 @@ class ArgumentsTest(unittest.TestCase):
             "pack_nbits": {"codes": bytes(16), "scales": np.ones(1, "f4"), "n": 1, "k": 32},
             "save": {"path": path, "weights": {"w": PACKED}},
             "load": {"path": path},
+            "load_attachments": {"path": path},
+            "unpack_columns": {"weights": BLOCKS, "columns": [1]},
+            "export_blocks": {"weights": BLOCKS},
             "tune": {"problems": [(1, 16, 32, "f32")], "seconds": 0.01},
             "info": {},
             "record": {},

@@ -33,6 +33,7 @@ struct DumpArguments {
   std::string type = "f32";
   bool one_shot = false;
   bool transpose_w = false;  // Implies one_shot.
+  bool fast_math = false;
 };
 
 struct PackArguments {

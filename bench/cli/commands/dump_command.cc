@@ -1,6 +1,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/commands/commands.h"
+#include "kiln/bench/cli/messages.h"
 #include "kiln/bench/cli/workload/workload.h"
 #include "kiln/core/base/status_macros.h"
 #include "kiln/storage/tensor/tensor.h"
@@ -13,7 +14,7 @@ absl::StatusOr<Description> DescribeLayer(const Context& context, const Workload
   const bench::ProductType& type = workload.type;
   if (std::holds_alternative<bench::MatMulShape>(workload.shape)) {
     KILN_ASSIGN_OR_RETURN(const NullOperands operands, NullOperandsOf(workload, transpose_w));
-    return DescribeMatMul(context, operands.a, operands.w, operands.c, type.options());
+    return DescribeMatMul(context, operands.a, operands.w, operands.c, workload.ProductOptions());
   }
   const auto* conv = std::get_if<bench::ConvShape>(&workload.shape);
   if (transpose_w) {
@@ -50,6 +51,7 @@ absl::Status RunDump(const Context& context, const DumpArguments& arguments) {
   Workload workload = {.one_shot = arguments.one_shot || arguments.transpose_w};
   KILN_ASSIGN_OR_RETURN(workload.shape, ParseAnyShape(arguments.shape));
   KILN_ASSIGN_OR_RETURN(workload.type, bench::ParseProductType(arguments.type));
+  if (arguments.fast_math && !workload.AllowFastMath()) Note(kFastMathNote);
   KILN_ASSIGN_OR_RETURN(const Description description,
                         DescribeLayer(context, workload, arguments.transpose_w));
   absl::PrintF("%s\n\n%s", absl::StripTrailingAsciiWhitespace(description.summary),

@@ -29,7 +29,7 @@ absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
                                  conv->options());
   }
   KILN_ASSIGN_OR_RETURN(const NullOperands operands, NullOperandsOf(workload));
-  return TuningProblem::OfMatMul(operands.a, operands.w, operands.c, type.options());
+  return TuningProblem::OfMatMul(operands.a, operands.w, operands.c, workload.ProductOptions());
 }
 
 Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {

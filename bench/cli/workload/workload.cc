@@ -36,7 +36,8 @@ Elements ElementsOf(const AnyShape& shape) {
 std::string NameWith(const Workload& workload, const std::string& shape) {
   return absl::StrCat(workload.label, workload.label.empty() ? "" : " ", shape, " ",
                       workload.type.name, workload.cold ? " cold" : " hot",
-                      workload.IsOneShot() ? " one-shot" : "");
+                      workload.IsOneShot() ? " one-shot" : "",
+                      workload.fast_math ? " fast-math" : "");
 }
 
 }  // namespace
@@ -48,6 +49,21 @@ absl::StatusOr<AnyShape> ParseAnyShape(absl::string_view text) {
     return bench::ParseConvShape(text);
   }
   return bench::ParseMatMulShape(text);
+}
+
+bool Workload::AllowFastMath() {
+  if (auto* conv = std::get_if<ConvShape>(&shape)) {
+    conv->fast_math = true;
+    return true;
+  }
+  fast_math = std::holds_alternative<MatMulShape>(shape) && type.w == DType::kBF16;
+  return fast_math;
+}
+
+MatMulOptions Workload::ProductOptions() const {
+  MatMulOptions options = type.options();
+  options.fast_math = fast_math;
+  return options;
 }
 
 std::string Workload::Name() const {

@@ -26,6 +26,11 @@ struct Workload {
   bench::ProductType type = bench::kProductTypes[0];
   bool cold = false;
   bool one_shot = false;
+  bool fast_math = false;  // Of a product. A convolution's is part of its shape.
+
+  // Sets fast_math, if it can matter to a case of this kind, and returns whether it can.
+  bool AllowFastMath();
+  MatMulOptions ProductOptions() const;
 
   // Such as "gpt2/qkv 16x2304x768 q4_0 cold". Saved runs are matched by it.
   std::string Name() const;
@@ -37,6 +42,9 @@ struct Workload {
   // Whether it is of a kind that can be timed, and this machine has the memory for that.
   absl::Status Validate() const;
 };
+
+inline constexpr const char* kFastMathNote =
+    "--fast-math applies only to convolutions and to products with bf16 weights";
 
 // The operands of a product without their elements, which is enough to plan or tune it.
 struct NullOperands {

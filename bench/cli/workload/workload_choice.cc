@@ -89,10 +89,7 @@ absl::StatusOr<std::vector<Workload>> ChosenWorkloads(const Context& context,
     KILN_ASSIGN_OR_RETURN(defaults.type, bench::ParseProductType(type));
     KILN_ASSIGN_OR_RETURN(std::vector<Workload> workloads, Collect(choice, defaults, notes));
     for (Workload& workload : workloads) {
-      if (auto* conv = std::get_if<bench::ConvShape>(&workload.shape))
-        conv->fast_math |= choice.fast_math;
-      else if (choice.fast_math)
-        notes.insert("--fast-math applies only to convolutions");
+      if (choice.fast_math && !workload.AllowFastMath()) notes.insert(kFastMathNote);
       KILN_RETURN_IF_ERROR(About(workload.Name(), workload.Validate()));
       KILN_RETURN_IF_ERROR(About(workload.Name(), CheckDepth(context, workload)));
       if (workload.cold && !workload.CanBeCold()) {

@@ -51,7 +51,8 @@ absl::StatusOr<Job> Prepare(const Workload& workload, const Context& context) {
                         bench::LayerWeights::Make(workload.type, shape.n, shape.k, workload.cold,
                                                   KilnEncoder(context, workload.type)));
   const auto problem = std::make_shared<bench::LayerProblem>(weights, shape.m);
-  return Job{ContestOn(problem), [=](const Context& on) { return KilnLayer(on, *problem); },
+  return Job{ContestOn(problem),
+             [=](const Context& on) { return KilnLayer(on, *problem, workload.ProductOptions()); },
              [=] { return PackLayer(context, *weights).status(); }};
 }
 

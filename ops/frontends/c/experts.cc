@@ -18,7 +18,8 @@ absl::Status WithExperts(const kiln_input& a, const kiln_weights* const* experts
   list->clear();
   for (const kiln_weights* expert : absl::MakeSpan(experts, count))
     list->push_back(expert != nullptr ? &expert->weights : nullptr);
-  return use(input, *list, ExpertOptions{given.quantize_activations >= 0}, resources);
+  return use(input, *list, ExpertOptions{given.quantize_activations >= 0, given.fast_math != 0},
+             resources);
 }
 
 }  // namespace

@@ -15,8 +15,8 @@
 //
 // Options. Set `size` to the struct's sizeof and zero what you don't use: zero is every field's
 // default, and a NULL pointer gives them all. Later releases add fields only at the end, and
-// only to structs that have a `size`. Flags and enumerations are int32_t, and any flag but zero is
-// on.
+// only to structs that have a `size`. Flags and enumerations are int32_t. A flag that is off by
+// default is on unless it is zero, and any other is turned off by a negative value.
 
 #include <stddef.h>
 #include <stdint.h>
@@ -196,6 +196,13 @@ typedef struct kiln_named_weights {
   const kiln_weights* weights;
 } kiln_named_weights;
 
+// An attachment: bytes that lie beside the weights, such as a model's other tensors. The two share
+// one set of names.
+typedef struct kiln_named_bytes {
+  const char* name;
+  kiln_bytes bytes;
+} kiln_named_bytes;
+
 typedef struct kiln_file_options {
   size_t size;
   // Whether getting weights checks them against their checksum: no if negative, and otherwise yes.
@@ -205,13 +212,19 @@ typedef struct kiln_file_options {
 // The file appears whole or not at all. A read-only one is refused.
 KILN_API kiln_status kiln_file_save(const char* path, const kiln_named_weights* entries,
                                     size_t count);
+KILN_API kiln_status kiln_file_save_with_attachments(const char* path,
+                                                     const kiln_named_weights* entries,
+                                                     size_t count,
+                                                     const kiln_named_bytes* attachments,
+                                                     size_t attachment_count);
 // Maps the file and checks its index. The weights are checked when they are first asked for.
 KILN_API kiln_status kiln_file_open(const char* path, kiln_file** file);
 KILN_API kiln_status kiln_file_open_with_options(const char* path, const kiln_file_options* options,
                                                  kiln_file** file);
-// NULL past the last. It lives as long as `file`.
+// These two give NULL past the last. A name lives as long as `file`.
 KILN_API const char* kiln_file_name(const kiln_file* file, size_t index);
-// These three give KILN_NOT_FOUND for a name that the file lacks, and KILN_DAMAGED for weights that
+KILN_API const char* kiln_file_attachment_name(const kiln_file* file, size_t index);
+// These three give KILN_NOT_FOUND for a name that the file lacks, and KILN_DAMAGED for data that
 // fail their checksum.
 KILN_API kiln_status kiln_file_get(const kiln_file* file, const char* name, kiln_weights** weights);
 // Maps only these columns. Each end is a multiple of 16, or N.
@@ -219,6 +232,15 @@ KILN_API kiln_status kiln_file_get_columns(const kiln_file* file, const char* na
                                            int64_t end, kiln_weights** weights);
 KILN_API kiln_status kiln_file_verify(const kiln_file* file, const char* name);
 KILN_API void kiln_file_destroy(kiln_file* file);
+
+typedef struct kiln_attachment kiln_attachment;
+
+// It checks and fails as kiln_file_get does.
+KILN_API kiln_status kiln_file_map_attachment(const kiln_file* file, const char* name,
+                                              kiln_attachment** attachment);
+// They are aligned to 64 bytes, and live as long as the attachment.
+KILN_API kiln_bytes kiln_attachment_bytes(const kiln_attachment* attachment);
+KILN_API void kiln_attachment_destroy(kiln_attachment* attachment);
 
 // ---- Inputs
 
@@ -319,7 +341,7 @@ typedef struct kiln_conv_options {
   kiln_operand a_zero_point;
   kiln_operand w_zero_point;
   // The rest is new in 0.2. This lets 3x3 filters of floats at stride 1 use Winograd's method,
-  // which rounds differently.
+  // which rounds differently. Other convolutions, transposed ones among them, ignore it.
   int32_t fast_math;
   int64_t output_padding[3];  // Only for a transposed convolution.
 } kiln_conv_options;
@@ -427,6 +449,7 @@ KILN_API kiln_status kiln_matmul_groups_scratch_bytes(const kiln_matmul_group* g
 typedef struct kiln_expert_options {
   size_t size;
   int32_t quantize_activations;  // Negative keeps a float A as it is for block-quantised weights.
+  int32_t fast_math;             // As for kiln_matmul.
 } kiln_expert_options;
 
 // C[token, slot, :] = A[token * R + slot % R, :] x experts[ids[token, slot]]
@@ -480,8 +503,8 @@ typedef struct kiln_attention_inputs {
   // are added to the scores, and minus infinity or the type's lowest finite value masks a key.
   // Among 8-bit integers, zero does.
   kiln_view mask;
-  kiln_view
-      key_rows;  // i32, [..., keys]: the row of K and V that holds each key. Negative masks it.
+  // i32, [..., keys]: the row of K and V that holds each key. A negative one masks it.
+  kiln_view key_rows;
 } kiln_attention_inputs;
 
 typedef struct kiln_attention_options {

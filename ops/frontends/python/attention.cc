@@ -42,8 +42,9 @@ void InitAttentionOptions(AttentionOptions* self, std::optional<float> scale, bo
 
 // NumPy has no bf16 of its own, so `allocate_bf16` makes such an output from a shape.
 nb::object RunAttention(const HostContext& host, nb::handle q, nb::handle k, nb::handle v,
-                        nb::handle mask, nb::handle alibi_slopes, nb::handle sinks,
-                        AttentionOptions options, nb::object out, nb::handle allocate_bf16) {
+                        nb::handle mask, nb::handle key_rows, nb::handle alibi_slopes,
+                        nb::handle sinks, AttentionOptions options, nb::object out,
+                        nb::handle allocate_bf16) {
   Arrays arrays;
   AttentionInputs inputs = {arrays.Read("q", q), arrays.Read("k", k), arrays.Read("v", v)};
   // To Kiln, a view without axes is one that is absent.
@@ -51,6 +52,7 @@ nb::object RunAttention(const HostContext& host, nb::handle q, nb::handle k, nb:
     return view.rank() == 0 ? WithAxis(view, 0) : view;
   };
   if (!mask.is_none()) inputs.mask = with_an_axis(arrays.ReadMask("mask", mask));
+  if (!key_rows.is_none()) inputs.key_rows = arrays.Read("key_rows", key_rows);
   if (!alibi_slopes.is_none())
     options.alibi_slopes = with_an_axis(arrays.Read("alibi_slopes", alibi_slopes));
   if (!sinks.is_none()) options.sinks = with_an_axis(arrays.Read("sinks", sinks));
@@ -69,7 +71,7 @@ void DefineAttention(nb::module_& module) {
   const auto one = nb::arg();
   nb::class_<AttentionOptions>(module, "AttentionOptions")
       .def("__init__", InitAttentionOptions, any, one, one, one, one, one);
-  module.def("attention", RunAttention, one, any, any, any, any, any, any, one, any, one);
+  module.def("attention", RunAttention, one, any, any, any, any, any, any, any, one, any, one);
 }
 
 }  // namespace kiln::python

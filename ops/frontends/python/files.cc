@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "kiln/core/base/crc32.h"
 #include "kiln/ops/frontends/python/boundary.h"
 
@@ -22,7 +23,8 @@ void Save(const nb::bytes& path, const nb::dict& entries) {
       WithoutGil([&] { return writer.Add(name, weights); });
     } else {
       Arrays arrays;
-      const auto bytes = BytesOfView("An attachment", arrays.Read("An attachment", value));
+      const std::string what = absl::StrCat("In attachments, '", name, "'");
+      const auto bytes = BytesOfView(what.c_str(), arrays.Read(what.c_str(), value));
       WithoutGil([&] { return writer.Attach(name, bytes); });
     }
   }
@@ -61,6 +63,15 @@ ByteArray AttachmentInFile(const WeightFile& file, const std::string& name) {
   return ArrayOfBytes(mapped.bytes, mapped.owner);
 }
 
+nb::dict AttachmentsInFile(const WeightFile& file) {
+  nb::dict result;
+  for (const WeightFile::Attachment& attachment : file.attachments()) {
+    result[nb::bytes(attachment.name.data(), attachment.name.size())] =
+        AttachmentInFile(file, attachment.name);
+  }
+  return result;
+}
+
 uint32_t ChecksumAt(uintptr_t address, size_t bytes) {
   const ReleasedGil released;
   return Crc32({std::bit_cast<const std::byte*>(address), bytes});
@@ -74,7 +85,8 @@ void DefineFiles(nb::module_& module) {
   nb::class_<WeightFile>(module, "File")
       .def("__init__", InitFile)
       .def("weights", WeightsInFile)
-      .def("attachment", AttachmentInFile);
+      .def("attachment", AttachmentInFile)
+      .def("attachments", AttachmentsInFile);
   module.def("checksum", ChecksumAt);
 }
 

@@ -128,12 +128,42 @@ nb::list RunMatMulGroups(const HostContext& host, const nb::list& entries) {
   return results;
 }
 
+// `a` may also be [tokens, R, K], as the result of another such call is.
+nb::object RunMatMulExperts(const HostContext& host, nb::handle a_array, const nb::list& weights,
+                            nb::handle ids_array, bool quantize_activations, bool fast_math,
+                            nb::object out) {
+  Arrays arrays;
+  TensorView a = arrays.Read("a", a_array);
+  const TensorView ids = arrays.Read("ids", ids_array);
+  if (ids.rank() != 2) Raise(PyExc_ValueError, "ids must be [tokens, slots].");
+  if (a.rank() == 3) {
+    const int64_t rows = a.extent(1);
+    const int64_t stride = a.stride(rows == 1 ? 0 : 1);
+    if (a.extent(0) != ids.rows() || (ids.rows() > 1 && a.stride(0) != rows * stride)) {
+      Raise(PyExc_ValueError,
+            absl::StrFormat("a is %s, but must have the %d tokens of ids, and evenly spaced rows.",
+                            a.layout().ToString(), ids.rows()));
+    }
+    a = {a.data(),
+         Layout::Strided(a.dtype(), {ids.rows() * rows, a.extent(2)}, {stride, a.stride(2)})};
+  }
+  std::vector<const PackedWeights*> experts;
+  for (const nb::handle expert : weights) experts.push_back(nb::cast<PackedWeights*>(expert));
+  const MutableView c = arrays.Output(out, DType::kF32, {ids.rows(), ids.cols(), experts[0]->n()});
+  arrays.Write([&] {
+    return MatMulExperts(host.context, a, experts, ids, c, {quantize_activations, fast_math});
+  });
+  return out;
+}
+
 }  // namespace
 
 void DefineMatMul(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("matmul", RunMatMul, nb::arg(), any, any, nb::arg(), any, nb::arg(), any);
   module.def("matmul_groups", RunMatMulGroups);
+  const auto one = nb::arg();
+  module.def("matmul_experts", RunMatMulExperts, one, any, one, one, one, one, any);
 }
 
 }  // namespace kiln::python

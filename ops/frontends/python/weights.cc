@@ -69,14 +69,40 @@ PackedWeights PackOnnx(const HostContext& host, nb::handle codes, nb::handle sca
   return WithoutGil([&] { return PackNBits(host.context, weights); });
 }
 
-nb::object Unpack(const PackedWeights& weights) {
+DType UnpackedType(const PackedWeights& weights) {
   const WeightFormat& format = weights.weight_format();
-  DType type = DType::kF32;
-  if (format.type == WeightType::kInt8) type = IsSigned(format.dtype) ? DType::kI8 : DType::kU8;
+  if (format.type != WeightType::kInt8) return DType::kF32;
+  return IsSigned(format.dtype) ? DType::kI8 : DType::kU8;
+}
+
+nb::object Unpack(const PackedWeights& weights) {
   Arrays arrays;
   nb::object out = nb::none();
-  const MutableView w = arrays.Output(out, type, {weights.k(), weights.n()});
+  const MutableView w = arrays.Output(out, UnpackedType(weights), {weights.k(), weights.n()});
   WithoutGil([&] { return weights.Unpack(w); });
+  return out;
+}
+
+// `columns` is a contiguous vector of i32.
+nb::object UnpackSomeColumns(const PackedWeights& weights, nb::handle columns, nb::object out) {
+  Arrays arrays;
+  const Bytes bytes = BytesOfView("columns", arrays.Read("columns", columns));
+  const absl::Span<const int32_t> list(reinterpret_cast<const int32_t*>(bytes.data()),
+                                       bytes.size() / sizeof(int32_t));
+  const MutableView rows =
+      arrays.Output(out, UnpackedType(weights), {std::ssize(list), weights.k()});
+  arrays.Write([&] { return UnpackColumns(weights, list, rows); });
+  return out;
+}
+
+nb::object ExportGgml(const PackedWeights& weights) {
+  const int64_t row_bytes = Check(BlockBytes(weights.weight_format().type, 1, weights.k()));
+  Arrays arrays;
+  nb::object out = nb::none();
+  const MutableView rows = arrays.Output(out, DType::kU8, {weights.n(), row_bytes});
+  WithoutGil([&] {
+    return ExportBlocks(weights, {rows.data(), static_cast<size_t>(weights.n() * row_bytes)});
+  });
   return out;
 }
 
@@ -180,6 +206,8 @@ void DefineWeights(nb::module_& module) {
     return WeightTypeName(HeadTypeFor(Check(ParseWeightType(type))));
   });
   const auto any = nb::arg().none();
+  module.def("unpack_columns", UnpackSomeColumns, nb::arg(), nb::arg(), any);
+  module.def("export_blocks", ExportGgml);
   module.def("pack", Pack, nb::arg(), any, nb::arg(), nb::arg());
   module.def("pack_blocks", PackGgml, nb::arg(), any, nb::arg(), nb::arg(), nb::arg());
   module.def("pack_nbits", PackOnnx, nb::arg(), any, any, any, nb::arg(), nb::arg(), nb::arg(),

@@ -87,6 +87,19 @@ TEST_P(ExpertMatMulTest, ActivationsCanStayFloats) {
   EXPECT_TRUE(Holds(c, Expected(a, ids, {.quantization = {.quantize_activations = false}})));
 }
 
+TEST_P(ExpertMatMulTest, FastMathIsThatOfAProduct) {
+  PackExperts(WeightType::kBF16, 20);
+  // One term in each sum, so that only the rounding of A shows, and not the order of the sums.
+  Values one_hot(kDepth);
+  one_hot[5] = 1.001;
+  const MutableView a = Make(DType::kF32, {1, kDepth});
+  Assign(a, one_hot);
+  const TensorView ids = Make(DType::kI32, {1, 2}, {0, 3});
+  const MutableView c = Make(DType::kF32, {1, 2, 20});
+  ASSERT_THAT(MatMulExperts(context_, a, experts_, ids, c, {.fast_math = true}), IsOk());
+  EXPECT_TRUE(Holds(c, Expected(a, ids, {.fast_math = true})));
+}
+
 class NativeExpertMatMulTest : public ExpertMatMulTest {};
 KILN_ON_EACH_BACK_END(NativeExpertMatMulTest);
 

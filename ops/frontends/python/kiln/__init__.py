@@ -15,9 +15,18 @@ from ._attention import attention
 from ._contexts import TuningProblem, info, record
 from ._convolutions import ConvPlan, conv, conv_transpose, plan_conv, plan_conv_transpose
 from ._kiln import PackedWeights
-from ._products import matmul, matmul_groups
+from ._products import matmul, matmul_experts, matmul_groups
 from ._tuning import TuneResult, tune
-from ._weights import load, pack, pack_blocks, pack_nbits, save
+from ._weights import (
+    export_blocks,
+    load,
+    load_attachments,
+    pack,
+    pack_blocks,
+    pack_nbits,
+    save,
+    unpack_columns,
+)
 
 __all__ = [
     "ConvPlan",
@@ -27,9 +36,12 @@ __all__ = [
     "attention",
     "conv",
     "conv_transpose",
+    "export_blocks",
     "info",
     "load",
+    "load_attachments",
     "matmul",
+    "matmul_experts",
     "matmul_groups",
     "pack",
     "pack_blocks",
@@ -39,6 +51,7 @@ __all__ = [
     "record",
     "save",
     "tune",
+    "unpack_columns",
 ]
 __version__ = _kiln.version
 

@@ -76,6 +76,28 @@ def weight_type(name: str, value: Any) -> str:
     return value.lower()
 
 
+def packed_weights(name: str, value: Any) -> _kiln.PackedWeights:
+    if not isinstance(value, _kiln.PackedWeights):
+        raise TypeError(complaint(name, value, "the result of kiln.pack"))
+    return value
+
+
+def indices(name: str, value: Any) -> Array:
+    """As int32. NumPy and PyTorch make them in int64, and they are few enough to copy."""
+    wanted = "an array or a list of integers that fit 32 bits"
+    try:
+        is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | type)
+        array = np.from_dlpack(value) if is_foreign else np.asarray(value)
+    except (TypeError, ValueError, BufferError, RuntimeError):
+        raise TypeError(complaint(name, value, wanted)) from None
+    if array.ndim == 0 or (array.size > 0 and array.dtype.kind not in "iu"):
+        raise TypeError(complaint(name, value, wanted))
+    narrow = np.ascontiguousarray(array, np.int32)
+    if array.dtype != np.int32 and not np.array_equal(narrow, array):
+        raise ValueError(complaint(name, value, wanted))
+    return narrow
+
+
 def path(name: str, value: Any) -> bytes:
     try:
         encoded = os.fsencode(value)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _kiln
-from ._arguments import Array, complaint, flag, integer, positive_number, weight_type
+from ._arguments import Array, complaint, flag, indices, integer, positive_number, weight_type
 from ._contexts import context
 
 CacheType: TypeAlias = Literal["q8_0", "q4_0"]
@@ -19,6 +19,7 @@ def attention(
     *,
     causal: bool = False,
     mask: Array | None = None,
+    key_rows: Array | None = None,
     scale: float | None = None,
     window: int | None = None,
     soft_cap: float | None = None,
@@ -38,6 +39,9 @@ def attention(
     added to the scores, where minus infinity or the type's lowest finite value masks one. `causal`
     masks the keys after a query, and `window` those that far from it or farther; the last query has
     the position of the last key.
+
+    `key_rows`, [..., keys], is for a cache that is paged or shared: key i is that row of `k` and
+    `v`, and a negative entry masks it.
 
     A query's output depends only on that query and on the sequence of its unmasked keys and values.
     With none it is zero.
@@ -70,8 +74,9 @@ def attention(
         return q.new_empty(shape)
 
     mask, slopes, sinks = map(_in_single_precision, (mask, alibi_slopes, sinks))
+    rows = None if key_rows is None else indices("key_rows", key_rows)
     return _kiln.attention(
-        context(threads), q, k, v, mask, slopes, sinks, options, out, allocate_bf16
+        context(threads), q, k, v, mask, rows, slopes, sinks, options, out, allocate_bf16
     )
 
 

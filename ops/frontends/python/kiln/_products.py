@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from . import _kiln
-from ._arguments import Array, complaint, flag, iterator
+from ._arguments import Array, complaint, flag, indices, iterator, packed_weights
 from ._contexts import context
 from ._kiln import PackedWeights
 
@@ -58,7 +58,7 @@ def matmul_groups(
 ) -> list[Array]:
     """Returns matmul(a, w) for each pair, from one dispatch to the threads.
 
-    It suits a mixture of experts: each `a` is a vector, or a matrix with any number of rows.
+    Each `a` is a vector, or a matrix with any number of rows.
     `scale`, `bias` and `out` are lists with an entry for each pair. No `out` may share memory with
     another, or with another pair's `a`.
     """
@@ -78,6 +78,31 @@ def matmul_groups(
         (a, w, (scales[i], biases[i], activation, 0, 0), outs[i]) for i, (a, w) in enumerate(pairs)
     ]
     return _kiln.matmul_groups(context(threads), entries)
+
+
+def matmul_experts(
+    a: Array,
+    experts: Iterable[PackedWeights],
+    ids: Array,
+    *,
+    quantize_activations: bool | None = None,
+    fast_math: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """A layer of a mixture of experts: result[token, slot] = a[token] @ experts[ids[token, slot]].
+
+    `ids` is [tokens, slots], and -1 gives a row of zeros. `a` is [tokens, K] or, if each slot has
+    its own input, [tokens, slots, K]. The experts hold floats or blocks, of one type and shape.
+    Each row has the bits that matmul would give it, and the options are matmul's.
+    """
+    given = iterator("experts", experts, "PackedWeights")
+    weights = [packed_weights(f"experts[{index}]", one) for index, one in enumerate(given)]
+    if not weights:
+        raise ValueError("experts is empty, but must hold at least one.")
+    quantize = quantize_activations is None or flag("quantize_activations", quantize_activations)
+    routes, fast_math = indices("ids", ids), flag("fast_math", fast_math)
+    return _kiln.matmul_experts(context(threads), a, weights, routes, quantize, fast_math, out)
 
 
 def _for_each_group(name: str, values: Any, groups: int) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from . import _arguments, _kiln
 from ._arguments import Array, Path, complaint, extent, flag, integer, weight_type
 from ._contexts import context
@@ -63,26 +65,64 @@ def pack_nbits(
     )
 
 
+def unpack_columns(weights: PackedWeights, columns: Array, *, out: Array | None = None) -> Array:
+    """Returns weights.unpack().T[columns], and unpacks no others.
+
+    It looks tokens up in an output head, so that a tied embedding table is held only once.
+    """
+    weights = _arguments.packed_weights("weights", weights)
+    chosen = _arguments.indices("columns", columns)
+    if chosen.ndim != 1:
+        raise ValueError(complaint("columns", columns, "a vector"))
+    return _kiln.unpack_columns(weights, chosen, out)
+
+
+def export_blocks(weights: PackedWeights) -> Array:
+    """Returns the bytes that pack_blocks takes, as a uint8 array with N rows of ggml's blocks."""
+    return _kiln.export_blocks(_arguments.packed_weights("weights", weights))
+
+
 def _block_size(value: int) -> int:
     return _arguments.one_of("block_size", value, (16, 32, 64, 128, 256, 512))
 
 
-def save(path: Path, weights: Mapping[str, PackedWeights]) -> None:
+def save(
+    path: Path,
+    weights: Mapping[str, PackedWeights],
+    *,
+    attachments: Mapping[str, Array | bytes] | None = None,
+) -> None:
     """Writes a file of packed weights. It appears whole, or any earlier one stays as it was.
 
     That one's owner and permissions are kept, and if it is read-only PermissionError is raised.
+    `attachments` are bytes, or arrays, of which only the bytes are kept, in C order. Their names
+    differ from those of the weights.
     """
     if not isinstance(weights, Mapping):
         raise TypeError("weights must map names to the results of kiln.pack, as a dict does.")
-    entries = {}
+    if not isinstance(attachments, Mapping | None):
+        raise TypeError("attachments must map names to bytes or arrays, as a dict does.")
+    entries: dict[bytes, object] = {}
     for name, packed in weights.items():
         if not isinstance(name, str) or not isinstance(packed, PackedWeights):
             raise TypeError(f"In weights, {name!r} must map a str to the result of kiln.pack.")
-        try:
-            entries[name.encode(errors="surrogateescape")] = packed
-        except UnicodeError:
-            raise ValueError(complaint("A name in weights", name, "valid Unicode")) from None
+        entries[_encoded_name("weights", name)] = packed
+    for name, data in (attachments or {}).items():
+        if not isinstance(name, str) or isinstance(data, PackedWeights):
+            raise TypeError(f"In attachments, {name!r} must map a str to bytes or an array.")
+        if (encoded := _encoded_name("attachments", name)) in entries:
+            raise ValueError(f"In attachments, {name!r} must not be a name in weights too.")
+        # The native module takes only the types that it computes with.
+        is_plain = isinstance(data, np.ndarray) and not data.dtype.hasobject
+        entries[encoded] = np.frombuffer(data.tobytes(), np.uint8) if is_plain else data
     _kiln.save(_arguments.path("path", path), entries)
+
+
+def _encoded_name(where: str, name: str) -> bytes:
+    try:
+        return name.encode(errors="surrogateescape")
+    except UnicodeError:
+        raise ValueError(complaint(f"A name in {where}", name, "valid Unicode")) from None
 
 
 def load(
@@ -99,3 +139,14 @@ def load(
     share = integer("share", share, 0, shares - 1)
     entries = _kiln.load(_arguments.path("path", path), share, shares, flag("verify", verify))
     return {name.decode(errors="surrogateescape"): packed for name, packed in entries.items()}
+
+
+def load_attachments(path: Path, *, verify: bool = True) -> dict[str, Array]:
+    """Maps the attachments of such a file, as uint8 vectors. Writes to them don't reach the file.
+
+    `verify` and the errors are as for `load`.
+    """
+    file = _kiln.File(_arguments.path("path", path), flag("verify", verify))
+    return {
+        name.decode(errors="surrogateescape"): data for name, data in file.attachments().items()
+    }
