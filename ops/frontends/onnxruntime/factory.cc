@@ -8,6 +8,10 @@
 namespace kiln::ort {
 namespace {
 
+struct Factory : OrtEpFactory {
+  std::string host_version;
+};
+
 // Kiln attaches itself to the CPU, with no allocator, stream or transfer of its own. Its layers
 // then work on the same memory as ONNX Runtime's nodes, and nothing is copied between them.
 OrtEpFactory MakeFactory() {
@@ -28,10 +32,11 @@ OrtEpFactory MakeFactory() {
       }
     });
   };
-  factory.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*,
+  factory.CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*,
                         const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                         const OrtLogger* logger, OrtEp** provider) noexcept {
-    return Guarded([&] { *provider = new Provider(options, logger); });
+    const std::string& host_version = static_cast<Factory*>(self)->host_version;
+    return Guarded([&] { *provider = new Provider(options, logger, host_version); });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);
@@ -68,13 +73,13 @@ KILN_API OrtStatus* CreateEpFactories(const char* /*registered_name*/, const Ort
   Ort::InitApi(api);
   return kiln::ort::Guarded([&] {
     kiln::ort::Require(most > 0, "there is no room for a factory.");
-    factories[0] = new OrtEpFactory(kiln::ort::MakeFactory());
+    factories[0] = new kiln::ort::Factory{kiln::ort::MakeFactory(), base->GetVersionString()};
     *count = 1;
   });
 }
 
 KILN_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
-  delete factory;
+  delete static_cast<kiln::ort::Factory*>(factory);
   return nullptr;
 }
 

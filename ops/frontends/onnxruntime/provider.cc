@@ -16,8 +16,19 @@ std::string Summary(const Layer& layer, const Selection& selection) {
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
-    : OrtEp{.ort_version_supported = ORT_API_VERSION}, logger_(logger), session_(options) {
+Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger,
+                   std::string_view host_version)
+    : OrtEp{.ort_version_supported = ORT_API_VERSION},
+      logger_(logger),
+      session_(options),
+      takes_one_offer_(host_version >= "1.24.0" && host_version < "1.24.4") {
+  // With these, a compiled model is saved, or only such a one is run.
+  for (const char* key : {"ep.context_enable", "session.disable_model_compile"}) {
+    if (session_.Setting(key, "0") != "1") continue;
+    stands_aside_ = true;
+    Log(absl::StrCat("Kiln stands aside, since ", key, " is set and its layers cannot be saved"),
+        ORT_LOGGING_LEVEL_WARNING);
+  }
   GetName = [](const OrtEp*) noexcept { return +kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     return Guarded([&] { static_cast<Provider*>(self)->Claim(graph, claims); });
@@ -35,6 +46,9 @@ Provider::~Provider() = default;
 
 void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   claimed_.clear();
+  if (stands_aside_) return;
+  if (takes_one_offer_ && (!compiled_.empty() || Ort::ConstGraph(offered).GetParentNode()))
+    return Log("Kiln leaves a subgraph, since taking that needs ONNX Runtime 1.24.4");
   const Graph graph(offered);
   const Selection selection = Select(session_, graph);
   const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
@@ -63,8 +77,8 @@ OrtNodeComputeInfo* Provider::Bind(const OrtNode* fused) {
   return compiled_.back().get();
 }
 
-void Provider::Log(const std::string& message) const {
-  ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str());
+void Provider::Log(const std::string& message, OrtLoggingLevel level) const {
+  ORT_CXX_LOG_NOEXCEPT(logger_, level, message.c_str());
 }
 
 }  // namespace kiln::ort

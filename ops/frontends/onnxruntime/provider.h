@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -29,16 +30,21 @@ class FusedNode;
 // Weights are packed at the offer, so a node that Kiln turns out to refuse is never claimed.
 class Provider : public OrtEp {
  public:
-  Provider(const OrtSessionOptions* options, const OrtLogger* logger);
+  Provider(const OrtSessionOptions* options, const OrtLogger* logger,
+           std::string_view host_version);
   ~Provider();
 
  private:
   void Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims);
   OrtNodeComputeInfo* Bind(const OrtNode* fused);
-  void Log(const std::string& message) const;
+  void Log(const std::string& message, OrtLoggingLevel level = ORT_LOGGING_LEVEL_INFO) const;
 
   Ort::Logger logger_;
   Session session_;
+  bool stands_aside_ = false;
+  // Before 1.24.4, ONNX Runtime gives the fused nodes of each offer the same names, and then
+  // refuses the model.
+  bool takes_one_offer_;
   // Those of the latest offer, by the name of each output.
   std::map<std::string, std::shared_ptr<FusedNode>> claimed_;
   std::vector<std::shared_ptr<FusedNode>> compiled_;
