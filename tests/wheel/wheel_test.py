@@ -43,6 +43,7 @@ class ContentsTest(unittest.TestCase):
         with zipfile.ZipFile(WHEEL) as archive:
             archive.extractall(cls.folder)
         cls.modules = sorted(cls.folder.rglob("*.so*"))
+        cls.provider = cls.folder / "kiln/_kiln/libkiln_onnxruntime.so"
         (cls.program,) = cls.folder.glob("*.data/scripts/kiln")
 
     def test_auditwheel_accepts_it_for_glibc_2_17(self):
@@ -64,9 +65,11 @@ class ContentsTest(unittest.TestCase):
             self.assertNotRegex(dynamic, "RPATH|RUNPATH")
 
     def test_the_modules_share_no_symbol_with_other_libraries(self):
-        self.assertEqual(len(self.modules), 2)
+        self.assertEqual(len(self.modules), 3)
         for module in self.modules:
-            self.assertEqual(run("nm", "-Dj", "--defined-only", module).split(), ["PyInit__kiln"])
+            is_provider = module == self.provider
+            exports = ["CreateEpFactories", "ReleaseEpFactory"] if is_provider else ["PyInit__kiln"]
+            self.assertEqual(run("nm", "-Dj", "--defined-only", module).split(), exports)
             self.assertNotRegex(run("nm", "-Dj", "-u", module), r"(?im)absl|asmjit|cpuinfo|^_Z[^G]")
 
 
@@ -108,6 +111,20 @@ class StableAbiTest(Python311Test):
     VERSION, SUFFIX = "3.12", r"\.abi3\.so"
 
 
+class ProviderTest(unittest.TestCase):
+    """The provider's own tests, in a clean environment. `./dev test` has run the newest release."""
+
+    def test_the_extra_serves_with_the_oldest_onnx_runtime(self):
+        venv = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        python = venv / "bin/python"
+        run(DEPS / "wheel/python3.12/bin/python", "-m", "venv", venv)
+        (venv / "oldest").write_text("onnxruntime==1.24.1")
+        wanted = ("--constraint", venv / "oldest", f"{WHEEL}[onnxruntime]", "onnx==1.24.0")
+        run(python, "-m", "pip", "install", "--no-compile", *wanted)
+        tests = ("add_to_test", "session_test", "matmul_test")
+        run(python, "-m", "unittest", *tests, PYTHONPATH=ROOT / "tests/onnxruntime/provider")
+
+
 class NeighboursTest(unittest.TestCase):
     """Each has its own copies of Kiln's dependencies, and uses the shared libstdc++."""
 
@@ -135,10 +152,14 @@ class NeighboursTest(unittest.TestCase):
 
     def test_onnx_runtime(self):
         product = """
-import numpy as np, onnx.parser, onnxruntime
+import kiln.onnxruntime, numpy as np, onnx.parser, onnxruntime
 model = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["": 17]>
-    square (float[8, 8] x) => (float[8, 8] y) { y = MatMul(x, x) }''')
-session = onnxruntime.InferenceSession(model.SerializeToString())
+    square (float[8, 8] x) => (float[8, 8] y) { y = MatMul(x, w) }''')
+model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((8, 8), np.float32), "w"))
+options = onnxruntime.SessionOptions()
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+kiln.onnxruntime.add_to(options)
+session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 assert (session.run(None, {"x": np.ones((8, 8), np.float32)})[0] == 8).all()
 """
         self.check_both_orders(self.python_with("onnxruntime"), product)

@@ -6,16 +6,19 @@ kiln_compile_by_folder(kiln_onnxruntime)
 target_include_directories(kiln_onnxruntime SYSTEM PRIVATE ${KILN_ONNXRUNTIME_INCLUDE_DIR})
 target_compile_definitions(kiln_onnxruntime PRIVATE ORT_API_MANUAL_INIT)
 target_precompile_headers(kiln_onnxruntime PRIVATE <kiln/kiln.h> <onnxruntime_cxx_api.h>)
-target_link_libraries(kiln_onnxruntime PRIVATE kiln::kiln)
 set_target_properties(kiln_onnxruntime PROPERTIES CXX_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(kiln_onnxruntime PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+if(SKBUILD)
+  # Python's package has no libkiln.so. Its copy of the library is inside the native module.
+  target_link_libraries(kiln_onnxruntime PRIVATE kiln_in_shared_object)
+else()
+  target_link_libraries(kiln_onnxruntime PRIVATE kiln::kiln)
+  set_target_properties(kiln_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN)
+endif()
 if(KILN_INSTALL)
   install(TARGETS kiln_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
-
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/kiln)
-file(CREATE_LINK ${PROJECT_BINARY_DIR}/libkiln_onnxruntime.so
-     ${PROJECT_BINARY_DIR}/python/kiln/libkiln_onnxruntime.so SYMBOLIC)

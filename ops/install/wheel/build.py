@@ -23,6 +23,7 @@ TOOLS = debian_archive.DEPS.resolve() / "wheel"
 COMPILER = TOOLS / "compiler"
 LIBRARIES = TOOLS / "libraries"
 VENV = TOOLS / "venv"
+ONNXRUNTIME = TOOLS.parent / "onnxruntime-cpp"  # ./dev fetches it.
 
 MACHINE = platform.machine()
 # What conda-forge and Debian call each.
@@ -138,6 +139,7 @@ def build_wheel(folder: Path) -> Path:
         "asmjit_DIR": usr / f"lib/{MACHINE}-linux-gnu/cmake/asmjit",
         "KILN_CPUINFO_LIBRARY": usr / "lib/libcpuinfo.a",
         "KILN_BUILD_CLI": "ON",
+        "KILN_ONNXRUNTIME_INCLUDE_DIR": ONNXRUNTIME / "include/onnxruntime/core/session",
         "KILN_WERROR": os.environ.get("KILN_WERROR", "OFF"),
         "KILN_WHEEL_TOOLS": TOOLS,
         # The tag is abi3 from 3.11 on, but the module for 3.11 is not. See manylinux.cmake.

@@ -25,6 +25,7 @@ set(licenses ${SKBUILD_METADATA_DIR}/licenses)
 install(DIRECTORY ${KILN_WHEEL_TOOLS}/libraries/licenses/ DESTINATION ${licenses})
 install(FILES ${KILN_WHEEL_TOOLS}/compiler/share/licenses/libstdc++/RUNTIME.LIBRARY.EXCEPTION
         DESTINATION ${licenses} RENAME libstdc++)
+install(FILES ${KILN_WHEEL_TOOLS}/../onnxruntime-cpp/LICENSE DESTINATION ${licenses} RENAME onnxruntime)
 file(GLOB nanobind_license ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
 install(FILES ${nanobind_license} DESTINATION ${licenses} RENAME nanobind)
 file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h robin_map)
