@@ -19,7 +19,7 @@ void FindPorts(const std::vector<Ort::ConstValueInfo>& values,
 }  // namespace
 
 FusedNode::FusedNode(const Layer& layer, const std::set<const Value*>& channels_last,
-                     Session& session)
+                     Session& session, Copies& copies)
     : OrtNodeComputeInfo{.ort_version_supported = ORT_API_VERSION},
       kernel_(layer.kernel),
       threads_(session.threads()) {
@@ -28,9 +28,12 @@ FusedNode::FusedNode(const Layer& layer, const std::set<const Value*>& channels_
     Port& port = ports_.inputs.emplace_back(Port{input->type, channels_last.contains(input)});
     if (!input->is_constant) continue;
     port.constant = input->constant();
-    constants_.push_back(
-        Check(Blob::CopyOf({port.constant->data, static_cast<size_t>(port.constant->bytes())})));
-    port.constant->data = constants_.back().data();
+    std::shared_ptr<Blob>& copy = copies[input];
+    if (copy == nullptr) {
+      copy = std::make_shared<Blob>(
+          Check(Blob::CopyOf({port.constant->data, static_cast<size_t>(port.constant->bytes())})));
+    }
+    port.constant->data = constants_.emplace_back(copy)->data();
   }
   for (const Value* output : layer.outputs) {
     output_names_.push_back(output->name);

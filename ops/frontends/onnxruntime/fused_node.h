@@ -1,6 +1,8 @@
 #ifndef KILN_OPS_FRONTENDS_ONNXRUNTIME_FUSED_NODE_H_
 #define KILN_OPS_FRONTENDS_ONNXRUNTIME_FUSED_NODE_H_
 
+#include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,7 +15,11 @@ namespace kiln::ort {
 // A layer as ONNX Runtime runs it. It needs nothing of the graph that it came from.
 class FusedNode : public OrtNodeComputeInfo {
  public:
-  FusedNode(const Layer& layer, const std::set<const Value*>& channels_last, Session& session);
+  // A graph's layers share their copies of its constants, such as a table of rotations.
+  using Copies = std::map<const Value*, std::shared_ptr<Blob>>;
+
+  FusedNode(const Layer& layer, const std::set<const Value*>& channels_last, Session& session,
+            Copies& copies);
 
   // Finds the layer's inputs and outputs among those of the node that ONNX Runtime made for it.
   void Bind(const OrtNode* fused);
@@ -24,7 +30,7 @@ class FusedNode : public OrtNodeComputeInfo {
   Ports ports_;
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;
-  std::vector<Blob> constants_;
+  std::vector<std::shared_ptr<Blob>> constants_;
 };
 
 }  // namespace kiln::ort

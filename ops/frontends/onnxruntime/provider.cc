@@ -52,9 +52,11 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   const Graph graph(offered);
   const Selection selection = Select(session_, graph);
   const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
+  FusedNode::Copies copies;
   size_t taken = 0;
   for (const Layer& layer : selection.layers) {
-    const auto fused = std::make_shared<FusedNode>(layer, selection.channels_last, session_);
+    const auto fused =
+        std::make_shared<FusedNode>(layer, selection.channels_last, session_, copies);
     for (const Value* output : layer.outputs) claimed_[output->name] = fused;
     std::vector<const OrtNode*> nodes;
     for (const Node* node : layer.nodes) nodes.push_back(node->handle);
