@@ -77,8 +77,15 @@ class ProviderTest(unittest.TestCase):
         """Kiln takes exactly these layers, and the outputs are stock's. Gives the session."""
         proto = model.finish(*([outputs] if isinstance(outputs, str) else outputs))
         session = kiln_session(proto, **options)
-        self.assertCountEqual(session.layers, layers, "\n".join(session.log))
+        if layers is None:
+            self.assertRegex("\n".join(session.log), r"runs (\d+) of \1 nodes, as 1 layer")
+        else:
+            self.assertCountEqual(session.layers, layers, "\n".join(session.log))
         expected = stock_session(proto).run(None, model.feeds)
         for actual, wanted in zip(session.run(None, model.feeds), expected, strict=True):
             self.assert_close(actual, wanted, tolerance)
         return session
+
+    def check_whole(self, model, outputs, tolerance=None):
+        """The same, where one layer takes every node."""
+        return self.check(model, outputs, None, tolerance)

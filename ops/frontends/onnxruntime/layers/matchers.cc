@@ -4,6 +4,13 @@ namespace kiln::ort {
 
 absl::Span<const MatcherRow> Matchers() {
   static constexpr MatcherRow kRows[] = {
+      // Attention.
+      {"com.microsoft.GroupQueryAttention", MatchGroupQueryAttention},
+      {"com.microsoft.MultiHeadAttention", MatchMultiHeadAttention},
+      {"com.microsoft.Attention", MatchProjectedAttention},
+      {"Attention", MatchStandardAttention},
+      {"Softmax", MatchSpeltAttention},
+
       // Products with block-quantised weights.
       {"com.microsoft.MatMulNBits", MatchMatMulNBits},
       {"MatMul", MatchDequantizedBlocks, /*explains=*/false},

@@ -20,6 +20,12 @@ struct MatcherRow {
 // Earlier rows have the first pick of a graph's nodes.
 absl::Span<const MatcherRow> Matchers();
 
+Layer MatchGroupQueryAttention(const Search& search, const Node& node);
+Layer MatchMultiHeadAttention(const Search& search, const Node& node);
+Layer MatchProjectedAttention(const Search& search, const Node& node);
+Layer MatchStandardAttention(const Search& search, const Node& node);
+Layer MatchSpeltAttention(const Search& search, const Node& node);
+
 Layer MatchMatMul(const Search& search, const Node& node);
 Layer MatchMatMulNBits(const Search& search, const Node& node);
 Layer MatchDequantizedBlocks(const Search& search, const Node& node);
