@@ -385,8 +385,9 @@ class Draw {
     constexpr std::array kBinary = {
         &Epilogue::Add, &Epilogue::Subtract, &Epilogue::SubtractFrom, &Epilogue::Multiply,
         &Epilogue::Min, &Epilogue::Max,      &Epilogue::LeakyRelu};
-    constexpr std::array kUnary = {&Epilogue::Relu, &Epilogue::Sigmoid, &Epilogue::Tanh,
-                                   &Epilogue::Silu, &Epilogue::Gelu,    &Epilogue::GeluTanh};
+    constexpr std::array kUnary = {&Epilogue::Relu,     &Epilogue::Sigmoid, &Epilogue::Tanh,
+                                   &Epilogue::Silu,     &Epilogue::Gelu,    &Epilogue::GeluTanh,
+                                   &Epilogue::HardSwish};
     for (int count = 0; count < 3 && r_.OneIn(2); ++count) {
       if (r_.OneIn(3)) {
         (epilogue.*(is_float ? Pick(kUnary) : kUnary[0]))();

@@ -24,6 +24,7 @@ enum class EpilogueOp : uint8_t {
   kSilu,
   kGelu,
   kGeluTanh,
+  kHardSwish,
   kRound,  // To i32: nearest even, saturating at +-2^30; NaN gives 0.
 
   // On i32 only.

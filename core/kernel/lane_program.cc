@@ -118,6 +118,9 @@ constexpr auto kGelu = Gelu(-5.20869199e-9F, 3.84995561e-7F, -1.14517004e-5F, 1.
                             9.56081439e-5F, -0.104838601F, -2.3022072F);
 // -2 * log2(e) * sqrt(2 / pi) * (0.044715, 1)
 constexpr auto kGeluTanh = Gelu(-0.10294324F, -2.3022082F);
+constexpr auto kHardSwish = Join(
+    Polynomial(kT0, kX, 1.0F / 6, 0.5F),
+    std::array{Op(kMaxF32, kT0, kT0, 0.0F), Op(kMinF32, kT0, kT0, 1.0F), Op(kMulF32, kX, kX, kT0)});
 constexpr std::array kRound = {
     Op(kOrderedF32, kT0, kX, kX), Op(kAnd, kX, kX, kT0),
     Op(kMaxF32, kX, kX, -0x1p30F), Op(kMinF32, kX, kX, 0x1p30F), Op(kRoundToI32, kX, kX, kX)};
@@ -169,6 +172,7 @@ constexpr auto kSteps = std::to_array<StepDefinition>({
     {"silu", kSilu, {}},
     {"gelu", kGelu, {}},
     {"gelu-tanh", kGeluTanh, {}},
+    {"hard-swish", kHardSwish, {}},
     {"round", kRound, {}},
     {"subtract-product", {}, kSubProductInts},
     {"to-float", {}, kToFloat},

@@ -287,13 +287,18 @@ struct ConvPlan::State {
   // Each group is a packed matrix of its own, unless only sliding kernels will read the filter.
   absl::Status Pack(const TensorView& source);
 
+  const State& owner() const { return original ? *original : *this; }
+
   Context context;
   ConvOptions options;
+  FilterLines filter;
+  // For a plan that WithPadding made, this holds what the two above point to, and the rest is
+  // empty.
+  std::shared_ptr<const State> original;
   OperandStore operands;
   Blob memory;
   Blob sliding_memory;
   std::vector<PackedMatrix> groups;
-  FilterLines filter;
   std::unique_ptr<WinogradFilterStore> transformed;
 };
 
@@ -393,9 +398,22 @@ absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const Mu
   });
 }
 
+absl::StatusOr<ConvPlan> ConvPlan::WithPadding(const std::array<int64_t, 3>& pad_before,
+                                               const std::array<int64_t, 3>& pad_after) const try {
+  auto state = std::make_shared<State>(State{state_->context, state_->options, state_->filter,
+                                             state_->original ? state_->original : state_});
+  state->options.pad_before = pad_before;
+  state->options.pad_after = pad_after;
+  KILN_RETURN_IF_ERROR(CheckFilter(state->filter.layout, state->options));
+  return ConvPlan(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
 int64_t ConvPlan::packed_bytes() const {
-  return state_->memory.size() + state_->sliding_memory.size() +
-         (state_->transformed ? state_->transformed->bytes() : 0);
+  const State& owner = state_->owner();
+  return owner.memory.size() + owner.sliding_memory.size() +
+         (owner.transformed ? owner.transformed->bytes() : 0);
 }
 
 absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
@@ -415,12 +433,13 @@ absl::Status ConvPlan::UnpackFilter(const MutableView& filter) const {
   const Layout group = {layout.dtype, 2, {}, {operand.lines, operand.depth}, {operand.depth, 1}};
   const int64_t line_bytes = operand.depth * BytesOf(layout.dtype);
   KILN_ASSIGN_OR_RETURN(Blob lines, Blob::Allocate(layout.extents[0] * line_bytes));
-  if (state_->groups.empty())
-    state_->filter.sliding->Unpack(state_->sliding_memory.data(),
-                                   reinterpret_cast<float*>(lines.data()));
-  for (int64_t i = 0; i < std::ssize(state_->groups); ++i) {
+  const State& owner = state_->owner();
+  if (owner.groups.empty())
+    owner.filter.sliding->Unpack(owner.sliding_memory.data(),
+                                 reinterpret_cast<float*>(lines.data()));
+  for (int64_t i = 0; i < std::ssize(owner.groups); ++i) {
     KILN_RETURN_IF_ERROR(
-        state_->groups[i].UnpackLines({lines.data() + i * operand.lines * line_bytes, group}));
+        owner.groups[i].UnpackLines({lines.data() + i * operand.lines * line_bytes, group}));
   }
   return Relayout(as_filter(lines.data(), operand.depth, 1), filter);
 }

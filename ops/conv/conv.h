@@ -87,6 +87,11 @@ class ConvPlan {
   KILN_API absl::StatusOr<Description> Describe(const TensorView& input, const MutableView& output,
                                                 absl::Span<const TensorView> operands = {}) const;
 
+  // The same convolution with other padding, as "same" padding needs for images of another size. It
+  // shares the packed filter, and is cheap enough to make for each run.
+  KILN_API absl::StatusOr<ConvPlan> WithPadding(const std::array<int64_t, 3>& pad_before,
+                                                const std::array<int64_t, 3>& pad_after) const;
+
   // The memory that the packed filter takes. With fast_math, it grows when a run or a warm-up first
   // needs one of Winograd's three transformed filters.
   KILN_API int64_t packed_bytes() const;

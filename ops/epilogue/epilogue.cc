@@ -84,6 +84,7 @@ Epilogue& Epilogue::Tanh() { return Append(EpilogueOp::kTanh); }
 Epilogue& Epilogue::Silu() { return Append(EpilogueOp::kSilu); }
 Epilogue& Epilogue::Gelu() { return Append(EpilogueOp::kGelu); }
 Epilogue& Epilogue::GeluTanh() { return Append(EpilogueOp::kGeluTanh); }
+Epilogue& Epilogue::HardSwish() { return Append(EpilogueOp::kHardSwish); }
 
 bool Epilogue::Require(const absl::Status& status) {
   status_.Update(status);

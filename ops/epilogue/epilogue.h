@@ -118,6 +118,7 @@ class Epilogue {
   KILN_API Epilogue& Silu();
   KILN_API Epilogue& Gelu();
   KILN_API Epilogue& GeluTanh();
+  KILN_API Epilogue& HardSwish();
 
   // For the i32 sums of an integer product.
   KILN_API Epilogue& Dequantize(const Operand& scale);  // To f32, times the scale.

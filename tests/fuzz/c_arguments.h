@@ -88,7 +88,7 @@ class CArguments {
   Options WithEpilogue(int64_t n) {
     steps_.resize(Rarely() ? Below(40) : Below(3));
     for (kiln_step& step : steps_) {
-      step.op = Mostly(KILN_ADD + Below(KILN_FIXED_POINT_SCALE));
+      step.op = Mostly(KILN_ADD + Below(KILN_HARD_SWISH));
       const int32_t dtype = Below(2) == 0 ? KILN_F32 : KILN_I32;
       const int count = Rarely() ? 4 : c::OperandCountOf(step.op);
       for (int i = 0; i < 4; ++i)

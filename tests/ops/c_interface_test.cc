@@ -70,6 +70,7 @@ TEST_F(CInterfaceTest, EachStepIsThatOfTheSameName) {
   on_floats(KILN_LEAKY_RELU, Epilogue().LeakyRelu(v));
   activation(KILN_SIGMOID, Epilogue().Sigmoid());
   activation(KILN_TANH, Epilogue().Tanh());
+  activation(KILN_HARD_SWISH, Epilogue().HardSwish());
   activation(KILN_SILU, Epilogue().Silu());
   activation(KILN_GELU, Epilogue().Gelu());
   activation(KILN_GELU_TANH, Epilogue().GeluTanh());

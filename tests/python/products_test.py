@@ -78,6 +78,7 @@ class MatMulTest(unittest.TestCase):
             "sigmoid": 1 / (1 + np.exp(-x)),
             "silu": x / (1 + np.exp(-x)),
             "tanh": np.tanh(x),
+            "hard_swish": x * np.clip(x + 3, 0, 6) / 6,
             "gelu": x / 2 * (1 + np.vectorize(math.erf)(x / 2**0.5)),
             "gelu_tanh": x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
         }

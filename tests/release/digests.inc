@@ -108,3 +108,4 @@
 {"attention", 0xF188E25BAE18171D},
 {"transposed convolution", 0x9ABB6C53B28A72B5},
 {"convolution with fast_math", 0x911DAB94BA2D4376},
+{"hard swish", 0x72AEA532FD9B161B},

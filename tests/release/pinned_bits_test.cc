@@ -231,6 +231,7 @@ TEST_P(PinnedBitsTest, FloatEpilogues) {
       {"silu", [](Epilogue& e, Pin&) { e.Silu(); }},
       {"gelu", [](Epilogue& e, Pin&) { e.Gelu(); }},
       {"gelu tanh", [](Epilogue& e, Pin&) { e.GeluTanh(); }},
+      {"hard swish", [](Epilogue& e, Pin&) { e.HardSwish(); }},
   };
   for (const auto& [name, add_steps] : epilogues) {
     Pin pin(context_, name);

@@ -301,8 +301,9 @@ enum {
   KILN_REQUANTIZE_DOUBLE,
   KILN_REQUANTIZE_SINGLE,
   KILN_REQUANTIZE_FLOAT,
-  KILN_INTEGER_SCALE,     // gemmlowp's: the offset p, multiplier q and shift r.
-  KILN_FIXED_POINT_SCALE  // The multiplier p, exponent q and scalar offset r.
+  KILN_INTEGER_SCALE,      // gemmlowp's: the offset p, multiplier q and shift r.
+  KILN_FIXED_POINT_SCALE,  // The multiplier p, exponent q and scalar offset r.
+  KILN_HARD_SWISH
 };
 
 typedef struct kiln_step {

@@ -87,6 +87,8 @@ absl::StatusOr<Epilogue*> Append(const kiln_step& step, Epilogue& epilogue) {
       return &epilogue.Gelu();
     case KILN_GELU_TANH:
       return &epilogue.GeluTanh();
+    case KILN_HARD_SWISH:
+      return &epilogue.HardSwish();
     case KILN_DEQUANTIZE:
       return &epilogue.Dequantize(operand(0));
     case KILN_REQUANTIZE_DOUBLE:
@@ -159,6 +161,7 @@ int OperandCountOf(int32_t op) {
     case KILN_SILU:
     case KILN_GELU:
     case KILN_GELU_TANH:
+    case KILN_HARD_SWISH:
       return 0;
     case KILN_ADD_PRODUCT:
       return 2;

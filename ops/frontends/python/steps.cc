@@ -13,8 +13,10 @@ struct Activation {
   Steps::Append append;
 };
 constexpr Activation kActivations[] = {
-    {"relu", &Epilogue::Relu}, {"gelu", &Epilogue::Gelu},       {"gelu_tanh", &Epilogue::GeluTanh},
-    {"silu", &Epilogue::Silu}, {"sigmoid", &Epilogue::Sigmoid}, {"tanh", &Epilogue::Tanh}};
+    {"relu", &Epilogue::Relu},           {"gelu", &Epilogue::Gelu},
+    {"gelu_tanh", &Epilogue::GeluTanh},  {"silu", &Epilogue::Silu},
+    {"sigmoid", &Epilogue::Sigmoid},     {"tanh", &Epilogue::Tanh},
+    {"hard_swish", &Epilogue::HardSwish}};
 
 }  // namespace
 

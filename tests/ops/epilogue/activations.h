@@ -1,7 +1,7 @@
 #ifndef KILN_TESTS_OPS_EPILOGUE_ACTIVATIONS_H_
 #define KILN_TESTS_OPS_EPILOGUE_ACTIVATIONS_H_
 
-// The smooth activations, each beside its definition in double precision.
+// The activations that round, each beside its definition in double precision.
 
 #include <algorithm>
 #include <cmath>
@@ -35,6 +35,8 @@ inline constexpr Activation kActivations[] = {
        constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
        return x / 2 * (1 + std::tanh(kSqrt2OverPi * (x + 0.044715 * x * x * x)));
      }},
+    {"hard-swish", &Epilogue::HardSwish,
+     [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); }},
 };
 
 }  // namespace kiln

@@ -8,7 +8,9 @@ from ._arguments import Array, complaint, flag, indices, iterator, packed_weight
 from ._contexts import context
 from ._kiln import PackedWeights
 
-Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
+Activation: TypeAlias = Literal[
+    "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hard_swish"
+]
 
 
 def matmul(
