@@ -76,6 +76,8 @@ void Search::Take(const Layer& layer) {
   }
   Require(!FeedsItself(layer), "one of its inputs depends on one of its outputs");
   for (const Node* node : layer.nodes) is_taken_[node->position] = true;
+  if (layer.images != Images::kNone && layer.images != Images::kLeaving)
+    images_.insert(layer.outputs.begin(), layer.outputs.end());
 }
 
 }  // namespace kiln::ort

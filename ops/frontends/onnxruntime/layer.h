@@ -5,6 +5,7 @@
 // nothing that a provider has claimed, so each layer does its own fusing. It becomes one node of
 // the session's graph, and ONNX Runtime allocates what passes between layers.
 
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +23,9 @@ enum class Images : uint8_t {
   kConvolution,
   // These are taken only to keep images channels last.
   kBetween,   // After one convolution and before another.
-  kReducing,  // After a convolution. Its output is so small that the order hardly matters.
+  kReducing,  // After a convolution. Its output is the smaller, so its order matters less.
+  kEntering,  // Before a convolution. Its input is no image.
+  kLeaving,   // After a convolution. Its output is no image.
 };
 
 struct Layer {
@@ -46,6 +49,9 @@ class Search {
   Session& session() const { return session_; }
   bool IsFree(const Node& node) const { return !node.op.empty() && !is_taken_[node.position]; }
 
+  // Whether a layer that handles images makes the value, as an image.
+  bool IsImage(const Value* value) const { return images_.contains(value); }
+
   // The one node that reads a value, if no layer has it and the value is not the graph's output.
   // With `op`, it must also be of that operator.
   const Node* SoleConsumer(const Value& value, std::string_view op = "") const;
@@ -58,6 +64,7 @@ class Search {
  private:
   Session& session_;
   std::vector<bool> is_taken_;
+  std::set<const Value*> images_;
 };
 
 // Makes the layer that starts from a free node, with its weights packed, or throws the reason why

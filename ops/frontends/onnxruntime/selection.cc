@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/between.h"
 #include "kiln/ops/frontends/onnxruntime/layers/matchers.h"
 
 namespace kiln::ort {
@@ -15,46 +16,29 @@ using Reasons = std::map<const Node*, std::string>;
 std::vector<Layer> MatchLayers(Session& session, const Graph& graph, Reasons& reasons) {
   Search search(session, graph);
   std::vector<Layer> layers;
+  const auto attempt = [&](const MatcherRow& row, const Node& node) {
+    try {
+      Layer layer = row.match(search, node);
+      search.Take(layer);
+      std::ranges::sort(layer.nodes, {}, &Node::position);
+      layers.push_back(std::move(layer));
+    } catch (const std::exception& refusal) {
+      if (row.explains) reasons[&node] = refusal.what();
+    }
+  };
   for (const MatcherRow& row : Matchers()) {
     for (const Node& node : graph.nodes()) {
-      if (node.op != row.op || !search.IsFree(node)) continue;
-      try {
-        Layer layer = row.match(search, node);
-        search.Take(layer);
-        std::ranges::sort(layer.nodes, {}, &Node::position);
-        layers.push_back(std::move(layer));
-      } catch (const std::exception& refusal) {
-        if (row.explains) reasons[&node] = refusal.what();
-      }
+      if (node.op == row.op && search.IsFree(node)) attempt(row, node);
     }
+  }
+  // These go in the graph's order, since each makes images for the next.
+  for (const Node& node : graph.nodes()) {
+    if (!search.IsFree(node)) continue;
+    if (const Matcher match = MatcherBetweenConvolutions(search, node))
+      attempt({node.op, match, /*explains=*/false}, node);
   }
   std::ranges::sort(layers, {}, [](const Layer& layer) { return layer.nodes.back()->position; });
   return layers;
-}
-
-// Drops the layers whose only merit is to keep images channels last, where they would not.
-void DropStrayImageLayers(std::vector<Layer>& layers) {
-  const auto meets = [](const std::vector<const Value*>& values,
-                        const std::set<const Value*>& set) {
-    return std::ranges::any_of(values, [&](const Value* value) { return set.contains(value); });
-  };
-  std::set<const Value*> convolved;
-  for (Layer& layer : layers) {
-    if (layer.images == Images::kNone) continue;
-    if (layer.images == Images::kConvolution || meets(layer.inputs, convolved))
-      convolved.insert(layer.outputs.begin(), layer.outputs.end());
-    else
-      layer.kernel = nullptr;
-  }
-  std::set<const Value*> awaited;
-  for (Layer& layer : std::views::reverse(layers)) {
-    if (layer.images == Images::kNone || !layer.kernel) continue;
-    if (layer.images != Images::kBetween || meets(layer.outputs, awaited))
-      awaited.insert(layer.inputs.begin(), layer.inputs.end());
-    else
-      layer.kernel = nullptr;
-  }
-  std::erase_if(layers, [](const Layer& layer) { return !layer.kernel; });
 }
 
 std::set<const Value*> ChannelsLastValues(const std::vector<Layer>& layers) {
@@ -68,7 +52,7 @@ std::set<const Value*> ChannelsLastValues(const std::vector<Layer>& layers) {
   };
   std::set<const Value*> values;
   for (const Layer& layer : layers) {
-    if (layer.images == Images::kNone) continue;
+    if (layer.images == Images::kNone || layer.images == Images::kLeaving) continue;
     for (const Value* output : layer.outputs) {
       if (!output->is_graph_output && std::ranges::all_of(output->consumers, takes_either_order))
         values.insert(output);
@@ -77,13 +61,50 @@ std::set<const Value*> ChannelsLastValues(const std::vector<Layer>& layers) {
   return values;
 }
 
+// Drops the layers whose only merit is to keep images channels last, where they would not. Gives
+// whether there were any.
+bool DropStrayImageLayers(Selection& selection) {
+  const auto meets = [](const std::vector<const Value*>& values,
+                        const std::set<const Value*>& set) {
+    return std::ranges::any_of(values, [&](const Value* value) { return set.contains(value); });
+  };
+  std::set<const Value*> convolved;
+  for (Layer& layer : selection.layers) {
+    if (layer.images == Images::kNone) continue;
+    if (layer.images == Images::kConvolution || layer.images == Images::kEntering ||
+        meets(layer.inputs, convolved)) {
+      convolved.insert(layer.outputs.begin(), layer.outputs.end());
+    } else {
+      layer.kernel = nullptr;
+    }
+  }
+  std::set<const Value*> awaited;
+  for (Layer& layer : std::views::reverse(selection.layers)) {
+    if (layer.images == Images::kNone || !layer.kernel) continue;
+    const bool reads_last = meets(layer.inputs, selection.channels_last);
+    const bool writes_last = meets(layer.outputs, selection.channels_last);
+    const bool is_awaited = meets(layer.outputs, awaited);
+    bool is_useful = true;
+    if (layer.images == Images::kBetween) is_useful = is_awaited && (reads_last || writes_last);
+    if (layer.images == Images::kEntering) is_useful = is_awaited && writes_last;
+    if (layer.images == Images::kReducing || layer.images == Images::kLeaving)
+      is_useful = reads_last;
+    if (is_useful)
+      awaited.insert(layer.inputs.begin(), layer.inputs.end());
+    else
+      layer.kernel = nullptr;
+  }
+  return std::erase_if(selection.layers, [](const Layer& layer) { return !layer.kernel; }) > 0;
+}
+
 }  // namespace
 
 Selection Select(Session& session, const Graph& graph) {
   Reasons reasons;
   Selection selection = {.layers = MatchLayers(session, graph, reasons)};
-  DropStrayImageLayers(selection.layers);
-  selection.channels_last = ChannelsLastValues(selection.layers);
+  do {
+    selection.channels_last = ChannelsLastValues(selection.layers);
+  } while (DropStrayImageLayers(selection));
   for (const Layer& layer : selection.layers) {
     for (const Node* node : layer.nodes) reasons.erase(node);
   }

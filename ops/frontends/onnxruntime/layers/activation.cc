@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <limits>
 #include <map>
 #include <numbers>
 #include <string_view>
@@ -20,6 +22,7 @@ struct KnownActivation {
 };
 
 constexpr KnownActivation kKnownActivations[] = {
+    {&Epilogue::HardSwish, [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); }},
     {&Epilogue::Silu, [](double x) { return x * Logistic(x); }},
     {&Epilogue::Gelu, [](double x) { return x / 2 * (1 + std::erf(x / std::numbers::sqrt2)); }},
     {&Epilogue::GeluTanh,
@@ -29,11 +32,18 @@ constexpr KnownActivation kKnownActivations[] = {
      }},
 };
 
-using Formula = double (*)(double a, double b);
+using Formula = std::function<double(double a, double b)>;
 
 // Null for a node that has no place in an activation.
 Formula FormulaOf(const Node& node) {
-  static constexpr std::pair<std::string_view, Formula> kFormulas[] = {
+  if (node.op == "HardSigmoid") {
+    return [alpha = node.Float("alpha", 0.2F), beta = node.Float("beta", 0.5F)](double a, double) {
+      return std::clamp(alpha * a + beta, 0.0, 1.0);
+    };
+  }
+  if (const auto bounds = node.op == "Clip" ? BoundsOfClip(node) : std::nullopt)
+    return [bounds](double a, double) { return std::min(std::max(a, bounds->low), bounds->high); };
+  static constexpr std::pair<std::string_view, double (*)(double, double)> kFormulas[] = {
       {"Add", [](double a, double b) { return a + b; }},
       {"Sub", [](double a, double b) { return a - b; }},
       {"Mul", [](double a, double b) { return a * b; }},
@@ -50,9 +60,9 @@ Formula FormulaOf(const Node& node) {
   return nullptr;
 }
 
-// From 1/64 to 4096, of either sign.
+// From 1/64 to 4096, of either sign, and the ends of the range, which show any clamp.
 std::vector<double> Probes() {
-  std::vector<double> probes;
+  std::vector<double> probes = {-0x1p127, 0x1p127};
   for (int quarter = -24; quarter <= 48; ++quarter) {
     probes.push_back(std::exp2(quarter / 4.0));
     probes.push_back(-probes.back());
@@ -79,7 +89,9 @@ class Evaluation {
     if (first == nullptr) return false;
     const Formula formula = FormulaOf(*first);
     std::vector<double> results = SamplesOf(*first->inputs.front());
-    std::ranges::transform(results, SamplesOf(*first->inputs.back()), results.begin(), formula);
+    const Value* second = first->optional_input(1);
+    std::ranges::transform(results, second != nullptr ? SamplesOf(*second) : results,
+                           results.begin(), formula);
     samples_[&first->output()] = std::move(results);
     nodes_.push_back(first);
     return true;
@@ -109,7 +121,7 @@ class Evaluation {
       return false;
     // A constant of higher rank would add axes to the result.
     return std::ranges::all_of(node.inputs, [&](const Value* input) {
-      return samples_.contains(input) ||
+      return input == nullptr || samples_.contains(input) ||
              (input->scalar() && input->rank() <= std::max(x_.rank(), 0));
     });
   }
@@ -125,6 +137,17 @@ class Evaluation {
 };
 
 }  // namespace
+
+std::optional<ClipBounds> BoundsOfClip(const Node& node) {
+  const auto bound = [&](size_t input, const char* attribute, float otherwise) {
+    const Value* value = node.optional_input(input);
+    return value != nullptr ? value->scalar() : node.Float(attribute, otherwise);
+  };
+  const std::optional<double> low = bound(1, "min", std::numeric_limits<float>::lowest());
+  const std::optional<double> high = bound(2, "max", std::numeric_limits<float>::max());
+  if (!low || !high) return std::nullopt;
+  return ClipBounds{*low, *high};
+}
 
 std::optional<SpeltActivation> FindActivation(const Search& search, const Value& x) {
   Evaluation evaluation(x);

@@ -9,6 +9,14 @@
 
 namespace kiln::ort {
 
+struct ClipBounds {
+  double low;
+  double high;
+};
+
+// Unless they are not constant.
+std::optional<ClipBounds> BoundsOfClip(const Node& node);
+
 struct SpeltActivation {
   Epilogue& (Epilogue::*append)();
   std::vector<const Node*> nodes;

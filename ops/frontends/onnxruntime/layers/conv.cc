@@ -1,4 +1,4 @@
-// Conv with a constant filter of floats.
+// Conv with a constant filter of floats, and the FusedConv that ONNX Runtime makes of it.
 
 #include "kiln/ops/frontends/onnxruntime/layers/convolution.h"
 #include "kiln/ops/frontends/onnxruntime/layers/fusion.h"
@@ -7,10 +7,12 @@
 namespace kiln::ort {
 
 Layer MatchConv(const Search& search, const Node& node) {
+  node.RequireOnly(4, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides",
+                       "activation", "activation_params"});
   const Value& image = node.input(0);
   Require(image.is_float(), "it is not of f32 or f16");
   const Array filter = node.input(1).constant();
-  ConvOptions options = ReadConvGeometry(node, image, filter.shape);
+  const ConvGeometry geometry = ReadConvGeometry(node, filter.shape);
 
   Layer layer = {.nodes = {&node},
                  .inputs = {&image},
@@ -19,11 +21,18 @@ Layer MatchConv(const Search& search, const Node& node) {
   Fusion fusion(search, layer, ResultKind::kImage, filter.shape[0]);
   if (const Value* bias = node.optional_input(2))
     fusion.epilogue().Bias(fusion.PerChannel(bias->constant().Numbers()));
+  if (const Value* residual = node.optional_input(3))
+    fusion.epilogue().Add(fusion.OperandFor(*residual));
+  if (const std::string activation = node.Text("activation"); !activation.empty()) {
+    std::vector<float> parameters = node.Get("activation_params", std::vector<float>());
+    parameters.resize(2);
+    fusion.AddNamedActivation(activation, parameters[0], parameters[1]);
+  }
   fusion.Extend();
 
-  options.epilogue = fusion.epilogue();
-  options.fast_math = search.session().fast_math();
-  const Convolution convolution(search.session().context(), filter.view(), options,
+  const Session& session = search.session();
+  const Convolution convolution(session.context(), filter.view(), geometry,
+                                {.epilogue = fusion.epilogue(), .fast_math = session.fast_math()},
                                 fusion.output());
   layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
   return layer;

@@ -7,25 +7,32 @@
 #include "kiln/ops/frontends/onnxruntime/call.h"
 #include "kiln/ops/frontends/onnxruntime/graph.h"
 #include "kiln/ops/frontends/onnxruntime/layers/fused_output.h"
+#include "kiln/ops/frontends/onnxruntime/layers/windows.h"
 
 namespace kiln::ort {
 
-// The strides, dilations, padding and groups of a node that convolves `image` with a filter of this
-// shape. Throws if they are wrong, or depend on a size that is not known yet.
-ConvOptions ReadConvGeometry(const Node& node, const Value& image, const Shape& filter);
+struct ConvGeometry {
+  Windows windows;
+  int64_t groups = 1;
+};
+
+// Of a node whose filter has this shape. Throws if its attributes are wrong.
+ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter);
 
 class Convolution {
  public:
-  Convolution(const Context& context, const TensorView& filter, const ConvOptions& options,
-              FusedOutput output);
+  // `options` gives the epilogue, the quantisation and fast_math.
+  Convolution(const Context& context, const TensorView& filter, const ConvGeometry& geometry,
+              ConvOptions options, FusedOutput output);
 
   // Writes the layer's first output.
   void Run(Call& call, const Array& image) const;
 
  private:
-  ConvPlan plan_;
+  ConvGeometry geometry_;
   Layout filter_;
-  ConvOptions geometry_;
+  ConvOptions planned_;  // Only the geometry.
+  ConvPlan plan_;
   FusedOutput output_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/layers/activation.h"
@@ -38,6 +37,8 @@ void Fusion::AddNamedActivation(std::string_view name, float alpha, float beta) 
     epilogue_.Sigmoid();
   else if (name == "Tanh")
     epilogue_.Tanh();
+  else if (name == "HardSwish")
+    epilogue_.HardSwish();
   else if (name == "LeakyRelu")
     epilogue_.LeakyRelu(alpha);
   else if (name == "Clip")
@@ -48,7 +49,7 @@ void Fusion::AddNamedActivation(std::string_view name, float alpha, float beta) 
     throw std::runtime_error(absl::StrCat("Kiln lacks the activation ", std::string(name)));
 }
 
-void Fusion::Extend() {
+void Fusion::Extend(const Node* first) {
   for (int count = 0; count < kMostFusedNodes && result().is_float(); ++count) {
     if (const std::optional<SpeltActivation> spelt = FindActivation(search_, result())) {
       (epilogue_.*spelt->append)();
@@ -56,7 +57,7 @@ void Fusion::Extend() {
       layer_.outputs[0] = spelt->output;
       continue;
     }
-    const Node* node = search_.SoleConsumer(result());
+    const Node* node = count == 0 && first != nullptr ? first : search_.SoleConsumer(result());
     if (node == nullptr || node->outputs.size() != 1) return;
     const bool is_first_input = node->optional_input(0) == &result();
     const bool is_fused =
@@ -127,21 +128,16 @@ bool Fusion::AddArithmetic(const Node& node) {
 
 bool Fusion::AddActivation(const Node& node) {
   const Value* second = node.optional_input(1);
-  if (node.op == "Relu" || node.op == "Sigmoid" || node.op == "Tanh") {
+  if (node.op == "Relu" || node.op == "Sigmoid" || node.op == "Tanh" || node.op == "HardSwish") {
     AddNamedActivation(node.op, 0, 0);
   } else if (node.op == "LeakyRelu") {
     AddNamedActivation(node.op, node.Float("alpha", 0.01F), 0);
   } else if (node.op == "HardSigmoid") {
     AddNamedActivation(node.op, node.Float("alpha", 0.2F), node.Float("beta", 0.5F));
   } else if (node.op == "Clip") {
-    const auto bound = [&](size_t input, const char* attribute, float otherwise) {
-      const Value* value = node.optional_input(input);
-      return value != nullptr ? value->scalar() : node.Float(attribute, otherwise);
-    };
-    const std::optional<double> low = bound(1, "min", std::numeric_limits<float>::lowest());
-    const std::optional<double> high = bound(2, "max", std::numeric_limits<float>::max());
-    if (!low || !high) return false;
-    epilogue_.Clamp(*low, *high);
+    const std::optional<ClipBounds> bounds = BoundsOfClip(node);
+    if (!bounds) return false;
+    epilogue_.Clamp(bounds->low, bounds->high);
   } else if (node.op == "PRelu") {
     if (node.since_version < 7 || !VariesOnlyByChannel(*second)) return false;
     epilogue_.LeakyRelu(OperandFor(*second));

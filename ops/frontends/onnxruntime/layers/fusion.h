@@ -30,8 +30,9 @@ class Fusion {
   // The activation that one of Microsoft's fused operators names, with its alpha and beta.
   void AddNamedActivation(std::string_view name, float alpha, float beta);
 
-  // Moves as many of the following nodes into the layer as it can, and its output past them.
-  void Extend();
+  // Moves as many of the following nodes into the layer as it can, and its output past them. The
+  // first may be named, and then need not be the only one that reads the result.
+  void Extend(const Node* first = nullptr);
 
   const FusedOutput& output() const { return output_; }
 

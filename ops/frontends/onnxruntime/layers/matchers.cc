@@ -23,6 +23,8 @@ absl::Span<const MatcherRow> Matchers() {
 
       // Convolutions of floats.
       {"Conv", MatchConv},
+      {"com.microsoft.FusedConv", MatchConv},
+      {"ConvTranspose", MatchConvTranspose},
   };
   return kRows;
 }

@@ -31,6 +31,7 @@ Layer MatchMatMulNBits(const Search& search, const Node& node);
 Layer MatchDequantizedBlocks(const Search& search, const Node& node);
 
 Layer MatchConv(const Search& search, const Node& node);
+Layer MatchConvTranspose(const Search& search, const Node& node);
 
 }  // namespace kiln::ort
 

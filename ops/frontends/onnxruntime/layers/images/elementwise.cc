@@ -1,0 +1,65 @@
+// Elementwise nodes that follow no convolution, such as the gate of a squeeze-and-excite block.
+// They become the epilogue of one that changes nothing: a depthwise filter of single ones.
+
+#include <algorithm>
+
+#include "kiln/ops/frontends/onnxruntime/layers/convolution.h"
+#include "kiln/ops/frontends/onnxruntime/layers/fusion.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/between.h"
+
+namespace kiln::ort {
+namespace {
+
+Convolution IdentityConvolution(const Context& context, int rank, int64_t channels,
+                                const Epilogue& epilogue, const FusedOutput& output) {
+  Shape shape(rank, 1);
+  shape[0] = channels;
+  const std::vector<float> ones(channels, 1);
+  return {context,
+          ViewNd(ones.data(), shape),
+          {Windows(rank - 2), channels},
+          {.epilogue = epilogue},
+          output};
+}
+
+// The input that is likeliest to have the result's shape.
+const Value& WholeImageOf(const Search& search, const Node& node) {
+  const auto merit = [&](const Value* value) {
+    if (value == nullptr || !value->shape) return std::tuple(0, int64_t{0}, false);
+    return std::tuple(value->rank(), int64_t{-std::ranges::count(*value->shape, 1)},
+                      search.IsImage(value));
+  };
+  const Value* image = std::ranges::max(node.inputs, {}, merit);
+  Require(image != nullptr && image->is_float() && image->rank() >= 3 && image->rank() <= 5,
+          "it is not known to work on an image of floats");
+  return *image;
+}
+
+}  // namespace
+
+Layer MatchElementwise(const Search& search, const Node& node) {
+  const Value& image = WholeImageOf(search, node);
+  const int64_t channels =
+      node.op == "BatchNormalization" ? node.input(1).extent(0) : image.extent(1);
+  Layer layer = {.inputs = {&image}, .outputs = {&image}, .images = Images::kBetween};
+  Fusion fusion(search, layer, ResultKind::kImage, channels);
+  fusion.Extend(&node);
+  Require(!layer.nodes.empty(), "it is no step of an epilogue");
+
+  const Context& context = search.session().context();
+  if (channels != kUnknown) {
+    const Convolution convolution =
+        IdentityConvolution(context, image.rank(), channels, fusion.epilogue(), fusion.output());
+    layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
+    return layer;
+  }
+  // The epilogue then has no vectors, so it borrows nothing.
+  layer.kernel = [context, epilogue = fusion.epilogue(), output = fusion.output()](Call& call) {
+    const Array x = call.Input(0);
+    Require(x.rank() > 2, "an image does not have the axes that the model declares");
+    IdentityConvolution(context, x.rank(), x.shape[1], epilogue, output).Run(call, x);
+  };
+  return layer;
+}
+
+}  // namespace kiln::ort

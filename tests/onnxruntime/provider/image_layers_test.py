@@ -1,0 +1,188 @@
+"""The layers that keep images channels last between convolutions."""
+
+import itertools
+
+import numpy as np
+from conv_test import conv
+from harness import Model, ProviderTest
+
+# It has every size of block that the loops over channels take.
+CHANNELS = 47
+
+
+def image(model, sizes=(9, 10), channels=CHANNELS, shape="free"):
+    return conv(model, model.input((2, 3, *sizes), shape), 3, channels, (1,) * len(sizes))
+
+
+def head(model, x, channels=CHANNELS, axes=2):
+    return conv(model, x, channels, 5, (1,) * axes)
+
+
+class BetweenTest(ProviderTest):
+    def check_between(self, op, *inputs, sizes=(9, 10), channels=CHANNELS, opset=19, **attributes):
+        model = Model(opset)
+        y = model.op(op, image(model, sizes), *inputs, **attributes)
+        with self.subTest(op=op, inputs=inputs, opset=opset, **attributes):
+            self.check(model, head(model, y, channels, len(sizes)), ["Conv", op, "Conv"])
+
+
+class PoolingTest(BetweenTest):
+    def test_windows(self):
+        geometries = [
+            {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]},
+            {"kernel_shape": [2, 3], "strides": [2, 3], "pads": [0, 2, 1, 0]},
+            {"kernel_shape": [1, 4], "strides": [3, 4]},
+            {"kernel_shape": [4, 3], "strides": [2, 2], "auto_pad": "SAME_UPPER"},
+            {"kernel_shape": [4, 3], "strides": [2, 2], "auto_pad": "SAME_LOWER"},
+        ]
+        for geometry, ceil, opset in itertools.product(geometries, [0, 1], [17, 19]):
+            self.check_between("MaxPool", ceil_mode=ceil, opset=opset, **geometry)
+            for counts in [0, 1]:
+                rules = {"ceil_mode": ceil, "count_include_pad": counts}
+                self.check_between("AveragePool", opset=opset, **rules, **geometry)
+
+    def test_a_window_that_is_larger_than_the_image(self):
+        for op in ["MaxPool", "AveragePool"]:
+            self.check_between(op, kernel_shape=[10, 11], strides=[2, 2])
+
+    def test_dilations_on_one_to_three_axes(self):
+        for op, axes in itertools.product(["MaxPool", "AveragePool"], [1, 2, 3]):
+            self.check_between(
+                op,
+                sizes=(9, 7, 8)[:axes],
+                kernel_shape=[3, 2, 2][:axes],
+                dilations=[2, 3, 1][:axes],
+                pads=[1] * 2 * axes,
+            )
+
+    def test_whole_axes(self):
+        for sizes in [(30,), (9, 10), (3, 4, 5)]:
+            self.check_between("GlobalAveragePool", sizes=sizes)
+            self.check_between("GlobalMaxPool", sizes=sizes)
+        self.check_between("ReduceMean", [-1, -2])
+        self.check_between("ReduceMean", axes=[2], opset=17)
+        self.check_between("ReduceMax", [3])
+        model = Model()
+        y = model.op("ReduceMean", image(model), axes=[2, 3], keepdims=0)
+        self.check(model, y, ["Conv", "ReduceMean"])
+
+    def test_threads_share_a_large_image_that_leaves_channels_first(self):
+        model = Model()
+        x = image(model, (61, 67))
+        y = model.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2])
+        layers = ["Conv", "MaxPool", "GlobalAveragePool"]
+        self.check(model, [y, model.op("GlobalAveragePool", x)], layers)
+
+    def test_indices_and_means_of_channels_are_left(self):
+        model = Model()
+        outputs = model.op("MaxPool", image(model), kernel_shape=[2, 2], outputs=2)
+        mean = model.op("ReduceMean", image(model), axes=[1])
+        self.check(model, [*outputs, head(model, mean, 1)], ["Conv"] * 3)
+
+
+class ResizeTest(BetweenTest):
+    def test_modes(self):
+        roundings = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+        modes = [{"mode": "linear"}, *({"nearest_mode": name} for name in roundings)]
+        sources = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
+        targets = [
+            ([1.0, 1.0, 2.0, 0.5],),
+            ([1.0, 1.0, 1.05, 1.7],),
+            (None, [2, CHANNELS, 1, 25]),
+        ]
+        for mode, source, target in itertools.product(modes, sources, targets):
+            self.check_between(
+                "Resize", None, *target, coordinate_transformation_mode=source, **mode
+            )
+
+    def test_old_operator_sets(self):
+        for mode in ["nearest", "linear"]:
+            self.check_between("Upsample", opset=7, scales=[1.0, 1.0, 2.0, 3.0], mode=mode)
+            self.check_between("Upsample", [1.0, 1.0, 2.0, 1.5], opset=9, mode=mode)
+            self.check_between("Resize", [1.0, 1.0, 0.7, 1.5], opset=10, mode=mode)
+
+    def test_other_axes(self):
+        self.check_between("Resize", None, [1.0, 1.0, 2.5], sizes=(9,), mode="linear")
+        self.check_between(
+            "Resize", None, [1.0, 1.0, 2.0, 2.0, 2.0], sizes=(3, 4, 5), mode="linear"
+        )
+        self.check_between("Resize", None, [2.0, 2.0], axes=[0, 1], channels=2 * CHANNELS)
+        self.check_between("Resize", None, [1.0] * 4)
+
+    def test_sizes_that_another_image_gives(self):
+        model = Model()
+        skip = image(model)
+        up = model.op("Resize", image(model, (4, 6)), None, None, model.op("Shape", skip))
+        y = head(model, model.op("Add", model.op("Relu", up), up))
+        self.check(model, y, ["Conv", "Conv", "Resize", "Relu+Add", "Conv"])
+
+    def test_padding(self):
+        for mode in ["reflect", "edge"]:
+            self.check_between("Pad", [0, 0, 3, 1, 0, 0, 0, 2], mode=mode)
+            self.check_between("Pad", [0, 0, -2, 1, 0, 0, 3, -2], mode=mode)
+        self.check_between("Pad", [1, 2, 3, -1], 0.5, [1, -1], channels=CHANNELS + 4)
+        self.check_between("Pad", pads=[0, 0, 3, 1, 0, 0, 0, 2], value=2.0, opset=10)
+
+
+class RearrangingTest(BetweenTest):
+    def test_concat_of_images_in_both_orders(self):
+        for axis, sizes in itertools.product([0, 1, -1], [(3, 4), (61, 67)]):
+            model = Model()
+            x, plain = image(model, sizes), model.input((2, CHANNELS, *sizes))
+            y = model.op("Concat", x, plain, x, model.random(2, CHANNELS, *sizes), axis=axis)
+            y = head(model, y, CHANNELS * (4 if axis == 1 else 1))
+            self.check(model, y, ["Conv", "Concat", "Conv"])
+
+    def test_split(self):
+        for opset, inputs, attributes in [
+            (11, [], {"split": [16, 16, 15]}),
+            (13, [[16, 16, 15]], {}),
+            (18, [], {"num_outputs": 3}),
+        ]:
+            model = Model(opset)
+            a, _, c = model.op("Split", image(model), *inputs, outputs=3, axis=1, **attributes)
+            self.check(model, [a, head(model, c, 15)], ["Conv", "Split", "Conv"])
+
+    def test_slice(self):
+        most = np.iinfo(np.int64).max
+        self.check_between("Slice", [7], [most], [1], channels=40)
+        self.check_between("Slice", [1, -3], [-1, -most], [-1, 2], [2, -1])
+        self.check_between("Slice", [100, -100], [2, -100], [2, 3], [-3, -1])
+        self.check_between("Slice", starts=[1, 0], ends=[2, 8], channels=8, opset=9)
+
+    def test_a_model_that_keeps_channels_last_itself(self):
+        model = Model()
+        x = model.op("Transpose", model.input((2, 9, 10, 3)), perm=[0, 3, 1, 2])
+        y = model.op("Transpose", conv(model, x, 3, 8), perm=[0, 2, 3, 1])
+        self.check(model, y, ["Transpose", "Conv", "Transpose"])
+
+
+class ElementwiseTest(ProviderTest):
+    def test_squeeze_and_excite(self):
+        model = Model()
+        x = image(model)
+        gate = conv(model, model.op("GlobalAveragePool", x), CHANNELS, CHANNELS, (1, 1))
+        y = model.op("Relu", model.op("Mul", model.op("Sigmoid", gate), x))
+        layers = ["Conv", "GlobalAveragePool", "Conv+Sigmoid", "Mul+Relu", "Conv"]
+        self.check(model, head(model, y), layers)
+
+    def test_normalisation_before_a_convolution(self):
+        model = Model()
+        x = image(model)
+        vectors = [np.abs(model.random(CHANNELS)) + 0.1 for _ in range(4)]
+        y = model.op("Relu", model.op("BatchNormalization", x, *vectors))
+        y = model.op("Concat", x, head(model, y), axis=1)
+        layers = ["Conv", "BatchNormalization+Relu", "Conv", "Concat", "Conv"]
+        self.check(model, head(model, y, CHANNELS + 5), layers)
+
+    def test_nodes_that_lead_to_no_convolution_are_left(self):
+        model = Model()
+        x = image(model)
+        y = model.op("Concat", model.op("Relu", x), x, axis=1)
+        self.check(model, model.op("Resize", y, None, [1.0, 1.0, 2.0, 2.0]), ["Conv"])
+
+    def test_an_operator_that_kiln_lacks_sees_channels_first(self):
+        model = Model()
+        x = image(model)
+        y = model.op("Add", model.op("Softmax", x, axis=1), x)
+        self.check(model, head(model, y), ["Conv", "Add", "Conv"])
