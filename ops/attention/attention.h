@@ -67,7 +67,7 @@ KILN_API absl::Status Attention(const Context& context, const AttentionInputs& i
 // In these two, the data of the inputs and the output may be null.
 
 // The least Resources::scratch for that call or, with `shares`, for any one of its shares. It has
-// the scores of at most 96 queries for each thread, and never more than 16 MiB of those.
+// the scores of at most 256 queries for each thread, and never more than 16 MiB of those.
 KILN_API absl::StatusOr<int64_t> AttentionScratchBytes(const Context& context,
                                                        const AttentionInputs& inputs,
                                                        const MutableView& output,

@@ -22,6 +22,7 @@
 #include <utility>
 
 #include "kiln/core/portable/softmax.h"
+#include "kiln/core/portable/target.h"
 #include "kiln/core/portable/tile.h"
 #include "kiln/core/tensor/element.h"
 #include "kiln/ops/attention/float_rows.h"
@@ -34,6 +35,16 @@ constexpr int64_t kWeightRowBytes = kBlockKeys * sizeof(float);
 SoftmaxFunction FindSoftmax(KernelProvider& provider, SoftmaxKey key) {
   const SoftmaxFunction generated = provider.FindSoftmax(key);
   return generated != nullptr ? generated : PortableSoftmax(key);
+}
+
+// The lanes are folded in vectors of four.
+float HighestLane(const Columns<float>& lanes) {
+  using Quad [[gnu::vector_size(16)]] = float;
+  std::array<Quad, kPanelWidth / 4> quads;
+  std::memcpy(&quads, &lanes, sizeof(lanes));
+  const auto higher = [](Quad a, Quad b) { return a < b ? b : a; };
+  const Quad highest = higher(higher(quads[0], quads[1]), higher(quads[2], quads[3]));
+  return std::max(std::max(highest[0], highest[1]), std::max(highest[2], highest[3]));
 }
 
 TileKey KeyOfScores(const AttentionCall& call, const AttentionSchedule& schedule) {
@@ -97,8 +108,8 @@ const AttentionKernels::Tile& AttentionKernels::Find(const TileKernel*& slot, Ti
   return tile;
 }
 
-const AttentionKernels::Tile& AttentionKernels::Scores(int64_t rows) {
-  return Find(score_kernels_[rows], scores_, rows, schedule_.tile_panels);
+const AttentionKernels::Tile& AttentionKernels::Scores(int64_t rows, int64_t panels) {
+  return Find(score_kernels_[rows][panels], scores_, rows, panels);
 }
 
 const AttentionKernels::Tile& AttentionKernels::Sums(int64_t rows, int64_t panels) {
@@ -111,7 +122,7 @@ void AttentionKernels::FindFor(const AttentionUnit& unit) {
   for (const int64_t rows :
        {std::min(unit.rows(), tile_rows), unit.rows() % tile_rows, int64_t{1}}) {
     if (rows == 0) continue;
-    Scores(rows);
+    for (int width = 1; width <= schedule_.tile_panels; ++width) Scores(rows, width);
     if (panels >= schedule_.tile_panels) Sums(rows, schedule_.tile_panels);
     if (panels % schedule_.tile_panels != 0) Sums(rows, panels % schedule_.tile_panels);
   }
@@ -161,6 +172,7 @@ void AttentionLoop::Run(const AttentionUnit& unit) {
 }
 
 void AttentionLoop::RunOnce() {
+  LocateRows();
   const absl::Span<const KeyBlock> blocks =
       KeyMask(call_, unit_)
           .ListBlocks(reinterpret_cast<KeyBlock*>(scratch_ + schedule_.scratch.blocks));
@@ -224,25 +236,33 @@ const std::byte* AttentionLoop::NextBlock(const HeadTensor& tensor,
                     blocks[index + 1 < std::ssize(blocks) ? index + 1 : 0].first_row);
 }
 
+// The rows may lie far apart. Asked for together, they arrive together.
+void AttentionLoop::LocateRows() {
+  int64_t row = 0;
+  for (int64_t kv_head = unit_.kv_heads.begin; kv_head < unit_.kv_heads.end; ++kv_head) {
+    const int64_t first_head = kv_head * call_.group();
+    for (int64_t query = unit_.queries.begin; query < unit_.queries.end; ++query) {
+      for (int64_t member = unit_.members.begin; member < unit_.members.end; ++member, ++row) {
+        query_rows_[row] = call_.q.Row(first_head + member, query);
+        output_rows_[row] = const_cast<std::byte*>(call_.output.Row(first_head + member, query));
+        for (int64_t i = 0; i < call_.depth; i += kPanelWidth)
+          __builtin_prefetch(query_rows_[row] + i * call_.q.element_bytes);
+      }
+    }
+  }
+}
+
 void AttentionLoop::LoadQueries() {
-  // The rows may lie far apart. Asked for together, they arrive together.
-  for (int64_t row = 0; row < all_rows(); ++row) {
-    const AttentionUnit one = UnitOfRow(row);
-    const std::byte* const first = call_.q.Row(HeadOf(one), one.queries.begin);
-    for (int64_t i = 0; i < call_.depth; i += kPanelWidth)
-      __builtin_prefetch(first + i * call_.q.element_bytes);
-  }
-  for (int64_t row = 0; row < all_rows(); ++row) {
-    const AttentionUnit one = UnitOfRow(row);
-    std::byte* const scaled =
-        scratch_ + schedule_.scratch.queries + row * schedule_.scratch.query_row_bytes;
-    LoadFloatRow(call_.q.Row(HeadOf(one), one.queries.begin), call_.q.dtype, call_.q.element_bytes,
-                 call_.depth, call_.query_factor, reinterpret_cast<float*>(scaled));
-    // Finite, so that a row with no keys gets weights of zero.
-    states_[row] = {};
+  const int64_t rows = all_rows();
+  LoadFloatRows(absl::MakeSpan(query_rows_).first(rows), call_.q.dtype, call_.q.element_bytes,
+                call_.depth, call_.query_factor,
+                reinterpret_cast<float*>(scratch_ + schedule_.scratch.queries),
+                schedule_.scratch.query_row_bytes / int64_t{sizeof(float)});
+  std::memset(states_, 0, rows * sizeof(SoftmaxRow));
+  std::fill_n(totals_, rows, WeightTotal());
+  // Finite, so that a row with no keys gets weights of zero.
+  for (int64_t row = 0; row < rows; ++row)
     states_[row].maxima.fill(std::numeric_limits<float>::lowest());
-    totals_[row] = {};
-  }
 }
 
 void AttentionLoop::FindMaxima(absl::Span<const KeyBlock> blocks) {
@@ -270,8 +290,11 @@ void AttentionLoop::ComputeScores(const KeyBlock& block, int64_t kv_head,
   args.b_panel_bytes = keys.panel_bytes;
   args.b_step_bytes = keys.step_bytes;
   args.matrices[0] = {reinterpret_cast<std::byte*>(scores), kWeightRowBytes, sizeof(float)};
-  for (int64_t panel = 0, strip = 0; panel < kBlockKeys / kPanelWidth;
+  // The mask overwrites the scores of the panels that no row sees.
+  const int64_t end = CeilDiv(std::bit_width(block.seen), kPanelWidth);
+  for (int64_t panel = std::countr_zero(block.seen) / kPanelWidth, strip = 0; panel < end;
        panel += schedule_.tile_panels) {
+    const int64_t panels = std::min<int64_t>(schedule_.tile_panels, end - panel);
     schedule_.key_prefetch.Aim(key_lines_, head_index, strip++, next_keys, args);
     args.b = keys.data + panel * keys.panel_bytes;
     args.col = panel * kPanelWidth;
@@ -281,7 +304,7 @@ void AttentionLoop::ComputeScores(const KeyBlock& block, int64_t kv_head,
       args.a_tile_bytes = height * args.a_row_bytes;
       args.row = first;
       args.tiles = tiles;
-      const auto& [key, kernel] = kernels_.Scores(height);
+      const auto& [key, kernel] = kernels_.Scores(height, panels);
       if (kernel->has_epilogue)
         kernel->function(&args);
       else
@@ -295,8 +318,7 @@ void AttentionLoop::ComputeScores(const KeyBlock& block, int64_t kv_head,
 void AttentionLoop::StartWeights() {
   const TensorView& sinks = call_.options->sinks;
   for (int64_t row = 0; row < all_rows(); ++row) {
-    float& maximum = states_[row].maxima[0];
-    for (const float lane : states_[row].maxima) maximum = std::max(maximum, lane);
+    float& maximum = states_[row].maxima[0] = HighestLane(states_[row].maxima);
     if (sinks.rank() == 0) continue;
     std::fill_n(weights_, kBlockKeys, -std::numeric_limits<float>::infinity());
     weights_[0] = static_cast<float>(
@@ -369,29 +391,36 @@ void AttentionLoop::AddValues(const KeyBlock& block, int64_t kv_head,
 }
 
 void AttentionLoop::MoveSumsToTotals() {
-  for (int64_t row = 0; row < all_rows(); ++row) {
-    for (int32_t& lane : states_[row].high) totals_[row].high += std::exchange(lane, 0);
-    for (int32_t& lane : states_[row].low) totals_[row].low += std::exchange(lane, 0);
-  }
+  RunVectorized([states = states_, totals = totals_, rows = all_rows()](auto /*target*/) {
+    const auto take = [](Columns<int32_t>& lanes) {
+      int64_t sum = 0;
+      for (const int32_t lane : lanes) sum += lane;
+      lanes = {};
+      return sum;
+    };
+    for (int64_t row = 0; row < rows; ++row) {
+      totals[row].high += take(states[row].high);
+      totals[row].low += take(states[row].low);
+    }
+  });
 }
 
 void AttentionLoop::StoreRows() {
-  const HeadTensor& output = call_.output;
-  for (int64_t row = 0; row < all_rows(); ++row) {
+  const int64_t rows = all_rows();
+  std::array<float, kMostUnitRows> divisors;
+  for (int64_t row = 0; row < rows; ++row) {
     // The largest weight is 1, so only a row with no keys has less in all.
     const double total = static_cast<double>(totals_[row].high) * 0x1p-20 +
                          static_cast<double>(totals_[row].low) * 0x1p-42;
-    const float divisor =
-        totals_[row].sink_is_nan ? NAN : std::max(static_cast<float>(total), 1.0F);
-    const AttentionUnit one = UnitOfRow(row);
-    auto* const first = const_cast<std::byte*>(output.Row(HeadOf(one), one.queries.begin));
-    has_nan_[row] = false;
-    for (int64_t col = 0; col < unit_.value_cols.size(); col += StripCols(col)) {
-      has_nan_[row] |= StoreQuotients(SumsOf(row, col), divisor,
-                                      std::min(StripCols(col), unit_.value_cols.size() - col),
-                                      first + (unit_.value_cols.begin + col) * output.element_bytes,
-                                      output.dtype, output.element_bytes);
-    }
+    divisors[row] = totals_[row].sink_is_nan ? NAN : std::max(static_cast<float>(total), 1.0F);
+  }
+  has_nan_ = {};
+  const Range cols = unit_.value_cols;
+  for (int64_t col = 0; col < cols.size(); col += StripCols(col)) {
+    StoreQuotients(SumsOf(0, col), StripCols(col), divisors.data(),
+                   {cols.begin + col, std::min(cols.end, cols.begin + col + StripCols(col))},
+                   absl::MakeSpan(output_rows_).first(rows), call_.output.dtype,
+                   call_.output.element_bytes, has_nan_.data());
   }
 }
 

@@ -24,8 +24,8 @@ class AttentionKernels {
   AttentionKernels(const AttentionCall& call, const AttentionSchedule& schedule,
                    KernelProvider& provider);
 
-  // scores = Q K^T for some rows and a strip of keys.
-  const Tile& Scores(int64_t rows);
+  // scores = Q K^T for some rows and this many panels of keys.
+  const Tile& Scores(int64_t rows, int64_t panels);
   // sums += weights V for some rows and this many panels.
   const Tile& Sums(int64_t rows, int64_t panels);
   // Finds all that the unit can need, whatever its mask.
@@ -38,14 +38,16 @@ class AttentionKernels {
   static constexpr int kMostRows = 8;
   static constexpr int kMostPanels = kBlockKeys / kPanelWidth;
 
+  using Kernels = std::array<std::array<const TileKernel*, kMostPanels + 1>, kMostRows + 1>;
+
   const Tile& Find(const TileKernel*& slot, Tile& tile, int64_t rows, int64_t panels);
 
   const AttentionSchedule& schedule_;
   KernelProvider& provider_;
   Tile scores_;
   Tile sums_;
-  std::array<const TileKernel*, kMostRows + 1> score_kernels_ = {};
-  std::array<std::array<const TileKernel*, kMostPanels + 1>, kMostRows + 1> sum_kernels_ = {};
+  Kernels score_kernels_ = {};
+  Kernels sum_kernels_ = {};
 };
 
 // Runs units of one call. It belongs to one task, which is in Kiln's floating-point mode.
@@ -58,6 +60,7 @@ class AttentionLoop {
 
  private:
   void RunOnce();
+  void LocateRows();
   void LoadQueries();
   void FindMaxima(absl::Span<const KeyBlock> blocks);
   void SumValues(absl::Span<const KeyBlock> blocks);
@@ -102,7 +105,10 @@ class AttentionLoop {
 
   AttentionCall call_;  // At the unit's entry of the batch.
   AttentionUnit unit_;
-  std::array<bool, kMostUnitRows> has_nan_;  // For each row.
+  // For each row.
+  std::array<const std::byte*, kMostUnitRows> query_rows_;
+  std::array<std::byte*, kMostUnitRows> output_rows_;
+  std::array<bool, kMostUnitRows> has_nan_;
   Segment whole_depth_;
   std::array<Segment, kBlockKeys / 2> seen_keys_;
   TileArgs score_args_;

@@ -13,6 +13,10 @@
 namespace kiln {
 namespace {
 
+// A unit's rows share the cost of packing K and V, and their weights and sums must stay in L2. It
+// has more than the usual number only while their scores fit there too. Measured on Zen 5.
+constexpr int64_t kUsualUnitRows = 96;
+constexpr int64_t kUnitBytes = 384 << 10;
 constexpr int64_t kMostScoreBytes = 16 << 20;
 // Heads that lie side by side in the cache are decoded together, while a block of their keys has at
 // most this many bytes, so that memory is read in order.
@@ -43,8 +47,10 @@ int64_t AttentionSchedule::CountUnits(const AttentionCall& call) const {
 
 void AttentionSchedule::ChooseUnit(const AttentionCall& call, int threads) {
   int64_t& kv_heads = largest.kv_heads.end = 1;
-  const int64_t members = largest.members.end = EvenPiece(call.group(), kMostUnitRows, 1);
-  largest.queries.end = EvenPiece(call.queries, kMostUnitRows / members, 1);
+  const int64_t row_bytes = 4 * (call.keys + call.depth + call.value_depth);
+  const int64_t most_rows = std::clamp(kUnitBytes / row_bytes, kUsualUnitRows, kMostUnitRows);
+  const int64_t members = largest.members.end = EvenPiece(call.group(), most_rows, 1);
+  largest.queries.end = EvenPiece(call.queries, most_rows / members, 1);
   largest.value_cols.end = call.value_depth;
 
   const double products = RealOf(call.batch) * RealOf(call.kv_heads) *
@@ -60,7 +66,7 @@ void AttentionSchedule::ChooseUnit(const AttentionCall& call, int threads) {
                  CeilDiv(call.kv_heads, std::max<int64_t>(1, kMostBlockBytes / head_bytes)));
     // As many cuts for each task, if there are more than tasks.
     kv_heads = CeilDiv(call.kv_heads, cuts > tasks ? RoundUp(cuts, tasks) : cuts);
-    kv_heads = std::min(kv_heads, kMostUnitRows / largest.rows());
+    kv_heads = std::min(kv_heads, kUsualUnitRows / largest.rows());
   }
   if (tasks > 1) CutUnitForTasks(call);
   units_ = CountUnits(call);

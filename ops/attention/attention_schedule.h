@@ -11,9 +11,8 @@
 
 namespace kiln {
 
-// In all of a unit's heads. They share the cost of packing K and V, and their weights and sums must
-// stay in L2. Measured on Zen 5.
-inline constexpr int64_t kMostUnitRows = 96;
+// In all of a unit's heads.
+inline constexpr int64_t kMostUnitRows = 256;
 
 // A row's exact sum of weights, in the units of SoftmaxRow.
 struct WeightTotal {

@@ -82,17 +82,21 @@ int CacheBlockBytes(WeightType type) {
   return type == WeightType::kQ4_0 ? kScaleBytes + kCacheBlockDepth / 2 : 0;
 }
 
-void LoadFloatRow(const std::byte* row, DType type, int64_t stride, int64_t count, float factor,
-                  float* values) {
-  RunVectorized([&](auto /*target*/) {
+void LoadFloatRows(absl::Span<const std::byte* const> rows, DType type, int64_t stride,
+                   int64_t count, float factor, float* values, int64_t pitch) {
+  RunVectorized([=](auto /*target*/) {
+    const auto load = [=]<typename T>(T /*type*/) {
+      for (int64_t row = 0; row < std::ssize(rows); ++row)
+        LoadRowOf<T>(rows[row], stride, count, factor, values + row * pitch);
+    };
     if (type == DType::kF32)
-      LoadRowOf<float>(row, stride, count, factor, values);
+      load(float{});
     else if (type == DType::kF16)
-      LoadRowOf<Float16>(row, stride, count, factor, values);
+      load(Float16{});
     else if (type == DType::kBF16)
-      LoadRowOf<BFloat16>(row, stride, count, factor, values);
+      load(BFloat16{});
     else
-      LoadRowOf<uint8_t>(row, stride, count, factor, values);
+      load(uint8_t{});
   });
 }
 
@@ -108,12 +112,14 @@ void ExpandBlockRows(const std::byte* first, int64_t row_bytes, int64_t rows, We
   });
 }
 
-bool StoreQuotients(const float* values, float divisor, int64_t count, std::byte* row, DType type,
-                    int64_t stride) {
-  bool any_nan = false;
-  RunVectorized([&](auto /*target*/) {
-    const auto store = [&](auto narrow) {
-      any_nan = StoreRowOf(values, divisor, count, row, stride, narrow);
+void StoreQuotients(const float* values, int64_t pitch, const float* divisors, Range cols,
+                    absl::Span<std::byte* const> rows, DType type, int64_t stride, bool* has_nan) {
+  RunVectorized([=](auto /*target*/) {
+    const auto store = [=](auto narrow) {
+      for (int64_t row = 0; row < std::ssize(rows); ++row) {
+        has_nan[row] |= StoreRowOf(values + row * pitch, divisors[row], cols.size(),
+                                   rows[row] + cols.begin * stride, stride, narrow);
+      }
     };
     if (type == DType::kF32)
       store([](float x) { return x; });
@@ -122,7 +128,6 @@ bool StoreQuotients(const float* values, float divisor, int64_t count, std::byte
     else
       store([](float x) { return ToBFloat16(x); });
   });
-  return any_nan;
 }
 
 }  // namespace kiln

@@ -45,6 +45,41 @@ bool IsOneValue(const std::byte* elements, DType type) {
   return BytesOf(type) == 2 ? IsOneValue<2>(elements) : IsOneValue<4>(elements);
 }
 
+// With bits in place of a branch, loops of these become vectors.
+float MaskedIf(bool condition, float value) {
+  const uint32_t masked = -static_cast<uint32_t>(condition);
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) & ~masked) |
+                              (std::bit_cast<uint32_t>(kMasked) & masked));
+}
+
+void ReadBiases(const std::byte* __restrict floats, float* __restrict biases) {
+  for (int lane = 0; lane < kBlockKeys; ++lane) {
+    float value = 0;
+    std::memcpy(&value, floats + lane * sizeof(value), sizeof(value));
+    biases[lane] = MaskedIf(value == LowestFinite(DType::kF32), value);
+  }
+}
+
+uint64_t UnmaskedLanes(const std::array<float, kBlockKeys>& biases) {
+  static constexpr auto kBits = [] {
+    std::array<uint32_t, 32> bits = {};
+    for (int lane = 0; lane < 32; ++lane) bits[lane] = 1U << lane;
+    return bits;
+  }();
+  uint32_t low = 0;
+  uint32_t high = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    low |= kBits[lane] & -static_cast<uint32_t>(biases[lane] != kMasked);
+    high |= kBits[lane] & -static_cast<uint32_t>(biases[32 + lane] != kMasked);
+  }
+  return uint64_t{high} << 32 | low;
+}
+
+void AddBiases(const float* __restrict biases, float slope, float* __restrict scores) {
+  for (int lane = 0; lane < kBlockKeys; ++lane)
+    scores[lane] = MaskedIf(biases[lane] == kMasked, std::fma(slope, biases[lane], scores[lane]));
+}
+
 Range LanesOf(const KeyBlock& block, Range keys) {
   return {std::clamp<int64_t>(keys.begin - block.first_key, block.own_lane, kBlockKeys),
           std::clamp<int64_t>(keys.end - block.first_key, block.own_lane, kBlockKeys)};
@@ -79,6 +114,11 @@ bool KeyMask::BiasesByDistance() const {
   return call_.options->alibi_slopes.rank() != 0 && !(call_.has_mask && IsFloat(call_.mask.dtype));
 }
 
+bool KeyMask::VariesByQuery() const {
+  return (call_.has_mask && call_.mask.row_bytes != 0) || call_.options->causal ||
+         call_.options->window > 0 || BiasesByDistance();
+}
+
 float KeyMask::BiasOf(const std::byte* element) const {
   const DType type = call_.mask.dtype;
   if (!IsFloat(type)) return *element != std::byte{0} ? 0 : kMasked;
@@ -109,21 +149,25 @@ void KeyMask::ReadMask(const KeyBlock& block, int64_t head, int64_t query, Biase
     if (value == kMasked || value == 0) return;
   }
   biases.kind = Biases::Kind::kMixed;
-  biases.lanes.fill(0);
-  LoadFloatRow(first, mask.dtype, mask.element_bytes, count, 1, biases.lanes.data());
-  const float masking = IsFloat(mask.dtype) ? LowestFinite(mask.dtype) : 0;
-  const bool additive = IsFloat(mask.dtype);
-  for (float& lane : biases.lanes) lane = lane == masking ? kMasked : (additive ? lane : 0);
+  if (adjacent && mask.dtype == DType::kF32) return ReadBiases(first, biases.lanes.data());
+  if (count < kBlockKeys) biases.lanes.fill(kMasked);
+  LoadFloatRows({&first, 1}, mask.dtype, mask.element_bytes, count, 1, biases.lanes.data(), 0);
+  if (IsFloat(mask.dtype)) {
+    const float lowest = LowestFinite(mask.dtype);
+    for (float& lane : biases.lanes) lane = MaskedIf(lane == lowest, lane);
+  } else {
+    for (float& lane : biases.lanes) lane = MaskedIf(lane == 0, 0);
+  }
 }
 
 void KeyMask::Find(const KeyBlock& block, int64_t head, int64_t query, Biases& biases) const {
   const Range lanes = LanesOf(block, KeysInReach(query));
   const auto begin = static_cast<int>(lanes.begin);
-  const auto end = static_cast<int>(lanes.end);
-  biases.kind = begin < end ? Biases::Kind::kAllZero : Biases::Kind::kAllMasked;
-  if (begin < end && call_.has_mask) ReadMask(block, head, query, biases);
+  const auto count = static_cast<uint32_t>(lanes.size());
+  biases.kind = count > 0 ? Biases::Kind::kAllZero : Biases::Kind::kAllMasked;
+  if (count > 0 && call_.has_mask) ReadMask(block, head, query, biases);
   const bool by_distance = BiasesByDistance();
-  const bool whole = end - begin == kBlockKeys && block.absent == 0;
+  const bool whole = count == kBlockKeys && block.absent == 0;
   if (biases.kind == Biases::Kind::kAllMasked || (whole && !by_distance)) return;
 
   if (biases.kind == Biases::Kind::kAllZero) biases.lanes.fill(0);
@@ -132,7 +176,7 @@ void KeyMask::Find(const KeyBlock& block, int64_t head, int64_t query, Biases& b
   for (int lane = 0; lane < kBlockKeys && by_distance; ++lane)
     biases.lanes[lane] -= static_cast<float>(std::abs(own - lane));
   for (int lane = 0; lane < kBlockKeys; ++lane)
-    biases.lanes[lane] = lane >= begin && lane < end ? biases.lanes[lane] : kMasked;
+    biases.lanes[lane] = MaskedIf(static_cast<uint32_t>(lane - begin) >= count, biases.lanes[lane]);
   for (uint64_t absent = block.absent; absent != 0; absent &= absent - 1)
     biases.lanes[std::countr_zero(absent)] = kMasked;
 }
@@ -150,9 +194,7 @@ uint64_t KeyMask::SeenLanes(KeyBlock& block, int64_t head, int64_t query, Range 
   if (biases.kind == Biases::Kind::kAllMasked) return 0;
   // If another query sees all these lanes, it does no harm to count one that may see none.
   if (biases.kind == Biases::Kind::kAllZero || (seen & ~block.seen) == 0) return seen;
-  for (int lane = 0; lane < kBlockKeys; ++lane)
-    seen &= ~(uint64_t{biases.lanes[lane] == kMasked} << lane);
-  return seen;
+  return seen & UnmaskedLanes(biases.lanes);
 }
 
 absl::Span<const KeyBlock> KeyMask::ListBlocks(KeyBlock* room) const {
@@ -169,18 +211,20 @@ absl::Span<const KeyBlock> KeyMask::ListBlocks(KeyBlock* room) const {
   const bool by_head = call_.has_mask && call_.mask.head_bytes != 0;
   const Range kv_heads = by_head ? unit_.kv_heads : Range{0, 1};
   const Range members = by_head ? unit_.members : Range{0, 1};
+  // If the queries are all alike, the first stands for them.
+  const int64_t step = VariesByQuery() ? 1 : unit_.queries.size();
   const auto note = [&](int64_t head, int64_t query) {
     const Range reach = KeysInReach(query);
     for (KeyBlock& block : absl::MakeSpan(room, blocks.size())) {
       const uint64_t seen = SeenLanes(block, head, query, reach);
       if (seen == 0) continue;
-      block.queries = {query, block.seen == 0 ? query + 1 : block.queries.end};
+      block.queries = {query, block.seen == 0 ? query + step : block.queries.end};
       block.seen |= seen;
     }
   };
   RunVectorized([&](auto /*target*/) {
     // Backwards, since a later query mostly sees all that an earlier one does.
-    for (int64_t query = unit_.queries.end - 1; query >= unit_.queries.begin; --query) {
+    for (int64_t query = unit_.queries.end - step; query >= unit_.queries.begin; query -= step) {
       for (int64_t kv_head = kv_heads.begin; kv_head < kv_heads.end; ++kv_head) {
         for (int64_t member = members.begin; member < members.end; ++member)
           note(kv_head * call_.group() + member, query);
@@ -196,14 +240,17 @@ absl::Span<const KeyBlock> KeyMask::ListBlocks(KeyBlock* room) const {
 void KeyMask::Apply(const KeyBlock& block, int64_t kv_head, Range rows, float* scores) const {
   const TensorView& slopes = call_.options->alibi_slopes;
   const bool by_head = call_.has_mask && call_.mask.head_bytes != 0;
+  const bool by_query = VariesByQuery();
   const int64_t members = unit_.members.size();
+  const int64_t first_head = kv_head * call_.group() + unit_.members.begin;
   RunVectorized([&](auto /*target*/) {
     Biases biases;
     int64_t query = unit_.queries.begin + rows.begin / members;
     int64_t member = rows.begin % members;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t head = kv_head * call_.group() + unit_.members.begin + member;
-      if (row == rows.begin || member == 0 || by_head) Find(block, head, query, biases);
+      const int64_t head = first_head + member;
+      if (row == rows.begin || (by_query && member == 0) || (by_head && members > 1))
+        Find(block, head, query, biases);
       float* const lanes = scores + row * kBlockKeys;
       if (biases.kind == Biases::Kind::kAllMasked) std::fill_n(lanes, kBlockKeys, kMasked);
       if (biases.kind == Biases::Kind::kMixed) {
@@ -211,14 +258,7 @@ void KeyMask::Apply(const KeyBlock& block, int64_t kv_head, Range rows, float* s
                                 ? 1
                                 : static_cast<float>(ReadElement(slopes.data(), slopes.dtype(),
                                                                  head * slopes.stride(0)));
-        for (int lane = 0; lane < kBlockKeys; ++lane) {
-          const float bias = biases.lanes[lane];
-          const float sum = std::fma(slope, bias, lanes[lane]);
-          // With bits in place of a branch, this becomes vectors.
-          const uint32_t masked = -static_cast<uint32_t>(bias == kMasked);
-          lanes[lane] = std::bit_cast<float>((std::bit_cast<uint32_t>(sum) & ~masked) |
-                                             (std::bit_cast<uint32_t>(kMasked) & masked));
-        }
+        AddBiases(biases.lanes.data(), slope, lanes);
       }
       if (++member < members) continue;
       member = 0;

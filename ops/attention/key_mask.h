@@ -51,6 +51,7 @@ class KeyMask {
   void Find(const KeyBlock& block, int64_t head, int64_t query, Biases& biases) const;
   void ReadMask(const KeyBlock& block, int64_t head, int64_t query, Biases& biases) const;
   bool BiasesByDistance() const;
+  bool VariesByQuery() const;
   float BiasOf(const std::byte* element) const;
   uint64_t SeenLanes(KeyBlock& block, int64_t head, int64_t query, Range reach) const;
 
