@@ -69,7 +69,7 @@ void Attend(Call& call, const Context& context, AttentionJob job) {
       std::ranges::count(job.sequences, job.sequences[0]) == std::ssize(job.sequences))
     job.sequences.resize(1);
   ApplyPositions(call, job);
-  const TensorView mask = CombineMasks(call, job.masks, job.masked_rows);
+  const TensorView mask = CombineMasks(call, std::move(job.masks), job.masked_rows);
   call.Share(WorkOfAttention(job), [&](const Resources& share) {
     if (job.sequences.empty())
       return Attention(context, {job.q, job.k, job.v, mask}, job.y, job.options, share);

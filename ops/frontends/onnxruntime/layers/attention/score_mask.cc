@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "kiln/ops/frontends/onnxruntime/errors.h"
 
@@ -9,12 +10,16 @@ namespace kiln::ort {
 namespace {
 
 // Rows are counted through all the axes but the last.
+int64_t RowsOfMask(const TensorView& mask) {
+  return ElementsIn(mask.layout().shape().first(mask.rank() - 1));
+}
+
 template <typename T>
 const T* MaskRow(const TensorView& mask, int64_t row) {
   int64_t offset = 0;
   for (int axis = mask.rank() - 2; axis >= 0; row /= mask.extent(axis--))
     offset += row % mask.extent(axis) * mask.stride(axis);
-  return reinterpret_cast<const T*>(mask.data()) + offset;
+  return reinterpret_cast<const T*>(mask.data() + offset * BytesOf(mask.dtype()));
 }
 
 bool MasksEveryKey(const float* row, int64_t keys, int64_t stride = 1) {
@@ -24,13 +29,30 @@ bool MasksEveryKey(const float* row, int64_t keys, int64_t stride = 1) {
   return true;
 }
 
+// Exporters repeat a mask of padding for each query, and every head would read all those rows.
+TensorView WithoutRepeatedRows(const TensorView& mask) {
+  if (mask.rank() < 2 || mask.rows() < 2 || mask.cols() == 0 || mask.stride(mask.rank() - 1) != 1)
+    return mask;
+  const int64_t element_bytes = BytesOf(mask.dtype());
+  const int64_t row_bytes = mask.stride(mask.rank() - 2) * element_bytes;
+  const TensorView first_rows = Check(mask.Sliced(mask.rank() - 2, {0, 1}));
+  for (int64_t i = 0; i < RowsOfMask(first_rows); ++i) {
+    const std::byte* const first = MaskRow<std::byte>(first_rows, i);
+    for (int64_t row = 1; row < mask.rows(); ++row) {
+      if (std::memcmp(first, first + row * row_bytes, mask.cols() * element_bytes) != 0)
+        return mask;
+    }
+  }
+  return first_rows;
+}
+
 // Whether Kiln gives the wanted results with the step's values as its mask.
 bool ServesAsItIs(const MaskStep& step, MaskedRows masked_rows) {
   const TensorView& mask = step.values;
   if (masked_rows == MaskedRows::kZeros) return !step.fills_where;
   if (mask.dtype() != DType::kF32) return false;
   const int last = mask.rank() - 1;
-  for (int64_t row = ElementsIn(mask.layout().shape().first(last)); row-- > 0;) {
+  for (int64_t row = RowsOfMask(mask); row-- > 0;) {
     if (MasksEveryKey(MaskRow<float>(mask, row), mask.extent(last), mask.stride(last)))
       return false;
   }
@@ -78,22 +100,22 @@ void ReviveMaskedRow(absl::Span<float> biases, MaskedRows masked_rows) {
 
 }  // namespace
 
-TensorView CombineMasks(Call& call, const MaskSteps& steps, MaskedRows masked_rows) {
+TensorView CombineMasks(Call& call, MaskSteps steps, MaskedRows masked_rows) {
   if (steps.empty()) return {};
+  for (MaskStep& step : steps) step.values = WithoutRepeatedRows(step.values);
   if (steps.size() == 1 && ServesAsItIs(steps[0], masked_rows)) return steps[0].values;
   Shape shape;
   for (const MaskStep& step : steps) shape = Broadcast(shape, step.values.layout().shape());
   const Array mask = call.Temporary(kFloat, shape);
   if (mask.size() == 0) return mask.view();
-  MaskSteps whole = steps;
-  for (MaskStep& step : whole) step.values = Check(step.values.BroadcastTo(shape));
+  for (MaskStep& step : steps) step.values = Check(step.values.BroadcastTo(shape));
   const int64_t keys = shape.back();
   const int64_t work = std::ssize(steps) * mask.bytes() * kWorkPerByte;
   call.ForRanges(mask.size() / keys, work, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const absl::Span<float> biases(mask.as<float>() + row * keys, keys);
       std::ranges::fill(biases, 0.0F);
-      for (const MaskStep& step : whole) ApplyMaskStep(step, row, biases.data());
+      for (const MaskStep& step : steps) ApplyMaskStep(step, row, biases.data());
       if (masked_rows != MaskedRows::kZeros && MasksEveryKey(biases.data(), keys))
         ReviveMaskedRow(biases, masked_rows);
     }

@@ -32,7 +32,7 @@ enum class MaskedRows : uint8_t {
 };
 
 // Has no rank if there are no steps.
-TensorView CombineMasks(Call& call, const MaskSteps& steps, MaskedRows masked_rows);
+TensorView CombineMasks(Call& call, MaskSteps steps, MaskedRows masked_rows);
 
 // The step that adds bias(entry, query, key) in every head.
 template <typename Bias>
