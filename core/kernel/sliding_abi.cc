@@ -2,9 +2,8 @@
 
 #include <type_traits>
 
-#include "absl/strings/str_cat.h"
 #include "kiln/core/base/string_printf.h"
-#include "kiln/core/kernel/lane_program.h"
+#include "kiln/core/kernel/epilogue_text.h"
 
 namespace kiln {
 
@@ -29,9 +28,7 @@ std::string SlidingKey::ToString() const {
         DTypeName(image), y.outputs, x.outputs, y.taps, x.taps, y.first, y.end, x.first, x.end,
         groups, group_inputs, cols / groups);
   }
-  for (int i = 0; i < epilogue.step_count; ++i)
-    absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
-  return absl::StrCat(text, " -> ", DTypeName(epilogue.matrices[0].dtype));
+  return text + EpilogueSuffix(epilogue);
 }
 
 }  // namespace kiln

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kiln/core/base/string_printf.h"
-#include "kiln/core/kernel/lane_program.h"
+#include "kiln/core/kernel/epilogue_text.h"
 
 namespace kiln {
 
@@ -96,11 +96,7 @@ std::string TileKey::ToString() const {
   if (expands()) absl::StrAppend(&text, " expanded");
   if (decoding != Decoding::kEveryTile)
     absl::StrAppend(&text, decoding == Decoding::kToScratch ? " decoder" : " decoded");
-  for (int i = 0; i < epilogue.step_count; ++i)
-    absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
-  if (epilogue.matrix_count > 0)
-    absl::StrAppend(&text, " -> ", DTypeName(epilogue.matrices[0].dtype));
-  return text;
+  return text + EpilogueSuffix(epilogue);
 }
 
 }  // namespace kiln

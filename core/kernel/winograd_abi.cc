@@ -5,8 +5,8 @@
 
 #include <type_traits>
 
-#include "absl/strings/str_cat.h"
 #include "kiln/core/base/string_printf.h"
+#include "kiln/core/kernel/epilogue_text.h"
 #include "kiln/core/kernel/lane_program.h"
 
 namespace kiln {
@@ -143,11 +143,7 @@ std::string WinogradKey::ToString() const {
   std::string text = StringPrintf("F(%dx%d) %s transform, rows %d..%d, columns %d..%d, %d channels",
                                   tile, tile, kNames[static_cast<size_t>(stage)], part.first_row,
                                   part.end_row, part.first_col, part.end_col, channels);
-  for (int i = 0; i < epilogue.step_count; ++i)
-    absl::StrAppend(&text, " ", EpilogueOpName(epilogue.steps[i].op));
-  if (epilogue.matrix_count > 0)
-    absl::StrAppend(&text, " -> ", DTypeName(epilogue.matrices[0].dtype));
-  return text;
+  return text + EpilogueSuffix(epilogue);
 }
 
 }  // namespace kiln
