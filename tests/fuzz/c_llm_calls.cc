@@ -128,8 +128,8 @@ void Route(CArguments& draw, const kiln_context* context) {
   const size_t count = draw.Rarely() ? draw.Below(2) : 2;
   const kiln_view ids = draw.Indices({tokens, slots}, 2);
   const kiln_view c = draw.View(AnyFloat(draw), {tokens, slots, n});
-  const kiln_expert_options options = {draw.Size<kiln_expert_options>(), draw.Below(3) - 1,
-                                       draw.Below(2)};
+  const kiln_expert_options options = {draw.Size<kiln_expert_options>(),
+                                       std::array{0, 1, -1}[draw.Below(3)], draw.Below(2)};
   LendExactScratch(draw, call, [&](size_t* bytes) {
     return kiln_matmul_experts_scratch_bytes(context, &a, list.data(), count, &ids, &c, &options,
                                              &call, bytes);
