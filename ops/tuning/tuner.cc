@@ -35,7 +35,7 @@ class TestBed {
     trial().emplace();
   }
 
-  // Leaves problem() empty if the call has nothing to do.
+  // Leaves problem() empty if the call runs no product that the planner schedules.
   absl::Status Prepare(const TunedCall& call, bool cold) {
     KILN_RETURN_IF_ERROR(timed_call_.Prepare(context_, call, cold));
     return timed_call_.Run();
@@ -90,7 +90,7 @@ class TuningRun {
     if (!goes_on() || budget <= 0) return result;
     TestBed bed(engine_, CallOf(problem).shares);
     KILN_RETURN_IF_ERROR(bed.Prepare(CallOf(problem), options_.cold));
-    if (!bed.problem()) return result;
+    if (!bed.problem()) return TuneResult{.problem = result.problem, .choice = kNothingToTune};
     result.problem = TuningKey(*bed.problem(), bed.family(), bed.threads()).data();
     if (const auto same = results_.find(result.problem); same != results_.end())
       return same->second;

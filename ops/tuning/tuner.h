@@ -64,11 +64,11 @@ struct TuneOptions {
 
 struct TuneResult {
   std::string problem;
-  int candidates = 0;  // That were timed. Zero if the time did not allow any.
+  int candidates = 0;  // That were timed. Zero if there are none, or the time allowed none.
   // For a call. They are equal unless a candidate beat the default beyond the noise.
   double default_seconds = 0;
   double tuned_seconds = 0;
-  std::string choice;  // Such as "tile_rows=6 unroll=8", or "default".
+  std::string choice;  // Such as "tile_rows=6 unroll=8", "default" or "nothing to tune".
 };
 
 // Times candidates on placeholder operands, and has the context use the winners. Other threads may

@@ -7,6 +7,9 @@
 
 namespace kiln {
 
+// The choice for a call that has no settings.
+inline constexpr const char* kNothingToTune = "nothing to tune";
+
 struct TunedCall {
   struct Factor {
     Layout layout;

@@ -106,6 +106,7 @@ class ShardsTest(CheckpointTest):
             self.assertIn("not a file in the index's folder", self.refusal(INDEX))
         for text in (b"", b"[]", b"{", b'{"weight_map": {}}'):
             self.assertIn("not an index of shards", self.refusal(self.write(INDEX, text)))
+        self.assertIn("line 2, column 1", self.refusal(self.write(INDEX, b'{"a": 1,\n}')))
 
 
 class LayoutTest(CheckpointTest):

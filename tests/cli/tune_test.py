@@ -32,6 +32,13 @@ class TuneTest(ProgramTest):
             "needs more --seconds", self.succeed("tune", "512x512x1024", "--seconds", "0.01").stdout
         )
 
+    def test_cases_without_settings_say_so_and_do_not_stop_the_others(self) -> None:
+        fixed = ["9x9x32-32-k3g32", "28x28x32-32-k3f", "9x9x8-8-k2s2t", "1x64x64-h4"]
+        table = self.succeed("tune", *fixed, "8x16x32", "--seconds=2").stdout
+        for shape in fixed:
+            self.assertRegex(table, rf"{shape} .*nothing to tune")
+        self.assertRegex(table, r"8x16x32 f32 hot +\| +[1-9]")
+
     def test_refusals_come_before_the_search_and_change_nothing(self) -> None:
         self.write("notes.txt", b"\nmy notes\n")
         for message, *arguments in (

@@ -321,11 +321,13 @@ class ConvertTest(unittest.TestCase):
             layer(torch.zeros(32, requires_grad=True)).sum().backward()
 
     @unittest.skipUnless(hasattr(torch.jit, "trace"), "this PyTorch has no torch.jit.trace")
-    def test_torchscript_tracing_is_refused(self) -> None:
+    def test_torchscript_is_refused(self) -> None:
         layer = nn.Linear(32, 4)
         kiln.torch.convert(layer)
         with self.assertRaisesRegex(RuntimeError, "cannot be traced"):
             torch.jit.trace(layer, torch.zeros(2, 32))
+        with self.assertRaisesRegex(RuntimeError, "cannot be compiled by TorchScript"):
+            torch.jit.script(nn.Sequential(layer))
 
     def test_runs_on_the_threads_of_pytorch_and_starts_none(self) -> None:
         self.addCleanup(torch.set_num_threads, torch.get_num_threads())

@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "kiln/bench/cli/checkpoint/checkpoint_files.h"
 #include "kiln/bench/cli/messages.h"
+#include "kiln/bench/harness/files/json_error.h"
 #include "kiln/core/base/status_macros.h"
 
 namespace kiln::cli {
@@ -87,12 +88,12 @@ absl::Status AddExtraTensors(const std::string& path, const std::string& prefix,
 
 }  // namespace
 
-absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text) {
+absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text) try {
   // Python writes these two words, as in Mamba's configurations, though JSON lacks them.
   const auto json = nlohmann::json::parse(
       absl::StrReplaceAll(text, {{"Infinity", "0"}, {"NaN", "0"}}), /*cb=*/nullptr,
-      /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  if (!json.is_object()) return absl::InvalidArgumentError("not a JSON object in UTF-8");
+      /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  if (!json.is_object()) return absl::InvalidArgumentError("not a JSON object");
   ModelConfig config = {ConfigText(json, "model_type"),
                         ConfigText(ConfigField(json, "quantization_config"), "quant_method")};
   // A model that also takes images keeps its language model's settings apart.
@@ -101,6 +102,8 @@ absl::StatusOr<ModelConfig> ParseModelConfig(absl::string_view text) {
     if (size.is_number_integer()) config.hidden_size = size.get<int64_t>();
   }
   return config;
+} catch (const nlohmann::json::exception& error) {
+  return bench::JsonError("JSON", error);
 }
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::vector<std::string>& inputs) {

@@ -17,6 +17,7 @@
 #include "absl/strings/str_format.h"
 #include "kiln/bench/cli/files/input_file.h"
 #include "kiln/bench/cli/messages.h"
+#include "kiln/bench/harness/files/json_error.h"
 #include "kiln/core/base/status_macros.h"
 
 namespace kiln::cli {
@@ -172,11 +173,9 @@ absl::Status AddModelFolder(const fs::path& folder, CheckpointFiles& files) {
 
 }  // namespace
 
-absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text) {
+absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text) try {
   const auto index = nlohmann::json::parse(text.begin(), text.end(), /*cb=*/nullptr,
-                                           /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  if (index.is_discarded())
-    return absl::InvalidArgumentError("not an index of shards: it is not valid JSON in UTF-8");
+                                           /*allow_exceptions=*/true, /*ignore_comments=*/true);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty())
     return absl::InvalidArgumentError(
@@ -193,6 +192,8 @@ absl::StatusOr<ShardOfTensor> ParseShardIndex(absl::string_view text) {
     shards[tensor] = path.string();
   }
   return shards;
+} catch (const nlohmann::json::exception& error) {
+  return bench::JsonError("an index of shards", error);
 }
 
 absl::StatusOr<CheckpointFiles> FindCheckpointFiles(const std::vector<std::string>& inputs) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <variant>
 
 #include "absl/strings/str_format.h"
@@ -10,19 +11,21 @@
 #include "kiln/core/base/status_macros.h"
 #include "kiln/core/platform/held_pipe.h"
 #include "kiln/ops/tuning/tuner.h"
+#include "kiln/ops/tuning/tuning_problem.h"
 
 namespace kiln::cli {
 namespace {
 
+// The library has no TuningProblem for others, since they have no settings.
+bool IsTunable(const Workload& workload) {
+  const auto* conv = std::get_if<bench::ConvShape>(&workload.shape);
+  return conv != nullptr ? !conv->transposed()
+                         : std::holds_alternative<bench::MatMulShape>(workload.shape);
+}
+
 absl::StatusOr<TuningProblem> TuningProblemOf(const Workload& workload) {
   const bench::ProductType& type = workload.type;
-  if (std::holds_alternative<bench::AttentionShape>(workload.shape))
-    return absl::InvalidArgumentError(workload.Name() + ": attention has nothing to tune");
   if (const auto* conv = std::get_if<bench::ConvShape>(&workload.shape)) {
-    if (conv->transposed() || conv->fast_math) {
-      return absl::InvalidArgumentError(
-          workload.Name() + ": transposed and Winograd convolutions have nothing to tune");
-    }
     return TuningProblem::OfConv(Layout::Strided(type.a, conv->ImageExtents(), {}),
                                  Layout::Strided(type.w, conv->FilterExtents(), {}),
                                  Layout::Strided(type.c(), conv->OutputExtents(), {}),
@@ -41,21 +44,27 @@ Table::Row RowOfTuning(const Workload& workload, const TuneResult& result) {
           {"default, us", figure(1e6 * result.default_seconds)},
           {"tuned, us", figure(1e6 * result.tuned_seconds)},
           {"gain", figure(result.default_seconds / result.tuned_seconds)},
-          {"choice", result.candidates > 0 ? result.choice : "not tuned: it needs more --seconds"}};
+          {"choice", result.candidates > 0 || result.choice == kNothingToTune
+                         ? result.choice
+                         : "not tuned: it needs more --seconds"}};
 }
 
 }  // namespace
 
 absl::Status RunTune(const Context& context, const TuneArguments& arguments) {
-  KILN_ASSIGN_OR_RETURN(const std::vector<Workload> workloads,
+  KILN_ASSIGN_OR_RETURN(std::vector<Workload> workloads,
                         ChosenWorkloads(context, arguments.choice));
+  Table table;
+  for (const Workload& workload : workloads) {
+    if (!IsTunable(workload)) table.Add(RowOfTuning(workload, {.choice = kNothingToTune}));
+  }
+  std::erase_if(workloads, std::not_fn(IsTunable));
   HeldPipe pipe;  // For both calls of Tune.
   KILN_ASSIGN_OR_RETURN(const std::string output, pipe.Hold(arguments.output));
   constexpr int kSteps = 100;
   ProgressBar bar("tuning", kSteps);
   int shown = 0;
   double finished = 0;
-  Table table;
   for (const bool cold : {false, true}) {
     std::vector<Workload> some = workloads;
     std::erase_if(some, [&](const Workload& workload) { return workload.cold != cold; });

@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "kiln/bench/harness/files/json_error.h"
 
 template <typename T>
 struct nlohmann::adl_serializer<std::optional<T>> {
@@ -67,11 +68,7 @@ absl::StatusOr<SavedRun> SavedRun::FromJson(absl::string_view text) try {
   }
   return run;
 } catch (const nlohmann::json::exception& error) {
-  // The message starts with the exception's number in brackets, and quotes the file at any length.
-  std::string cause = error.what();
-  cause = cause.substr(cause.find("] ") + 2, 300);
-  std::ranges::replace_if(cause, std::not_fn(absl::ascii_isprint), '?');
-  return absl::InvalidArgumentError("not a saved run: " + cause);
+  return JsonError("a saved run", error);
 }
 
 const FileKind kSavedRunKind = {"a saved run", [](absl::string_view contents) {

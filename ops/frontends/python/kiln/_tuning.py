@@ -14,7 +14,7 @@ class TuneResult:
     """What `tune` found for one problem."""
 
     problem: str
-    candidates: int  # That were timed. Zero if the time did not allow any.
+    candidates: int  # That were timed. Zero if there are none, or the time allowed none.
     default_seconds: float  # Equal to the next, unless a candidate won beyond the noise.
     tuned_seconds: float
     choice: str

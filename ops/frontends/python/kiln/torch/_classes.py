@@ -7,7 +7,7 @@ it is the new class. Otherwise a class is derived from both, under the stock cla
 
 import functools
 import importlib
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 
@@ -29,6 +29,9 @@ class Role(torch.nn.Module):
         if role is not None:
             cls._kiln_role = role
             ROLES[role] = cls
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError("Kiln's layers cannot be compiled by TorchScript. Use torch.export.")
 
     @classmethod
     def _kiln_bases(cls, stock: type) -> tuple[type, ...]:
