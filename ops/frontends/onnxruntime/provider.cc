@@ -1,5 +1,7 @@
 #include "kiln/ops/frontends/onnxruntime/provider.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "kiln/ops/frontends/onnxruntime/fused_node.h"
 #include "kiln/ops/frontends/onnxruntime/selection.h"
@@ -47,10 +49,16 @@ Provider::~Provider() = default;
 void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   claimed_.clear();
   if (stands_aside_) return;
-  if (takes_one_offer_ && (!compiled_.empty() || Ort::ConstGraph(offered).GetParentNode()))
+  if (takes_one_offer_ && Ort::ConstGraph(offered).GetParentNode())
     return Log("Kiln leaves a subgraph, since taking that needs ONNX Runtime 1.24.4");
+  if (takes_one_offer_ && !compiled_.empty()) return;
   const Graph graph(offered);
   const Selection selection = Select(session_, graph);
+  // After inlining a function, ONNX Runtime offers the graph again. The log has said it all.
+  const auto is_assigned = [](const Node& node) { return node.op.empty(); };
+  if (selection.layers.empty() && !compiled_.empty() &&
+      std::ranges::any_of(graph.nodes(), is_assigned))
+    return;
   const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
   FusedNode::Copies copies;
   size_t taken = 0;
