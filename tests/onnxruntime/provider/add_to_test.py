@@ -283,6 +283,7 @@ class FreshProcessTest(unittest.TestCase):
             y = model.op("MatMul", model.input((64, 256), "free"), model.random(256, 256))
             sessions = [kiln_session(model.finish(y), threads) for threads in (1, 2)]
             (expected,) = sessions[0].run(None, model.feeds)
+            warnings.simplefilter("ignore")  # Of forking beside threads.
             if os.fork() == 0:
                 for session in *sessions, kiln_session(model.finish(y)):
                     for rows in (64, 3):

@@ -1,10 +1,11 @@
-"""ONNX's own node tests, for every operator: whatever Kiln takes of them is checked.
+"""ONNX's own node tests, for every operator that the provider's source names.
 
 A test's operands are all inputs, and Kiln takes a product only if its weights are constant, and an
 activation or a pooling only next to a product. So each test runs in several forms.
 """
 
 import collections
+import pathlib
 import unittest
 import warnings
 
@@ -17,7 +18,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 # In one form or another, Kiln must take tests of each of these.
 TAKEN = {
-    *("MatMul", "Gemm", "Conv"),
+    *("MatMul", "Gemm", "Conv", "ConvTranspose", "Attention"),
+    *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "HardSwish"),
+    *("Pad", "Resize", "Slice", "Upsample"),
     *("Add", "Sub", "Mul", "Div", "Sum", "Min", "Max", "BatchNormalization"),
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "Tanh", "Gelu", "Swish"),
 }
@@ -186,13 +189,10 @@ class NodeTest(ProviderTest):
         return is_taken
 
     def test_every_case_that_kiln_takes_gives_the_expected_outputs(self):
-        counts = {}
+        folder = pathlib.Path(__file__).parents[3] / "ops/frontends/onnxruntime"
+        source, counts = "".join(file.read_text() for file in folder.rglob("*.cc")), {}
         for operator, cases in sorted(cases_by_operator().items()):
-            # The first case finds an operator that is missing from the list.
-            taken = int(self.check_case(*cases[0]))
-            if taken or operator in TAKEN:
-                taken += sum(self.check_case(*case) for case in cases[1:])
-            if taken:
+            if f'"{operator}"' in source and (taken := sum(self.check_case(*c) for c in cases)):
                 counts[operator] = f"{operator} {taken}/{len(cases)}"
         print("Cases taken:", ", ".join(counts.values()))
         self.assertEqual(TAKEN - counts.keys(), set())

@@ -16,22 +16,23 @@ import onnx.parser
 import onnxruntime
 from harness import Model, ProviderTest, captured_log, kiln_session, stock_session
 from onnx import numpy_helper
+from random_graph import RandomGraph
 
 import kiln.onnxruntime
 
 
 def network(seed=0):
-    """Two convolutions and a product, on any number of images of any size."""
+    """It takes any number of images of any size. Kiln leaves its square root."""
     model = Model(seed=seed)
     x = model.input((2, 16, 12, 12), ["batch", 16, "height", "width"])
     for _ in range(2):
         filters, bias = model.random(16, 16, 3, 3, scale=0.1), model.random(16)
         x = model.op("Relu", model.op("Conv", x, filters, bias, pads=[1] * 4))
-    x = model.op("ReduceMax", x, axes=[2, 3], keepdims=0)
+    x = model.op("Sqrt", model.op("ReduceMax", x, axes=[2, 3], keepdims=0))
     return model, model.finish(model.op("Gemm", x, model.random(16, 40), model.random(40)))
 
 
-NETWORK_LAYERS = ["Conv+Relu", "Conv+Relu", "Gemm"]
+NETWORK_LAYERS = ["Conv+Relu", "Conv+Relu", "ReduceMax", "Gemm"]
 
 
 def parsed(text, **weights):
@@ -302,6 +303,10 @@ class OptionsTest(SessionTest):
             "\n".join(kiln_session(proto).log),
             r'Kiln takes MatMul\+Relu -> "y"\nKiln leaves MatMul "square": .+\n.* 2 of 3 nodes',
         )
+        proto.graph.node[2].CopyFrom(onnx.helper.make_node("Mish", ["d"], ["e"]))  # It is inlined.
+        proto.opset_import[0].version = 18
+        self.assertEqual(len(kiln_session(proto).log), 2)
+
         options = options_with()
         kiln.onnxruntime.add_to(options)
         with captured_log() as log:
@@ -334,6 +339,20 @@ class ConcurrencyTest(SessionTest):
 
     def test_runs_may_overlap_on_their_callers_threads(self):
         self.race(threads=1)
+
+    def test_first_runs_of_every_kind_of_layer_may_overlap(self):
+        def run(_):
+            start.wait()
+            return [session.run(None, graph.feeds) for _ in range(3)]
+
+        start = threading.Barrier(3)
+        with concurrent.futures.ThreadPoolExecutor(start.parties) as pool:
+            for graph in filter(lambda graph: graph.outputs, map(RandomGraph, range(30))):
+                proto = graph.finish(*(output.name for output in graph.outputs))
+                expected = kiln_session(proto, threads=1, fast_math=True).run(None, graph.feeds)
+                session = kiln_session(proto, threads=1, fast_math=True)
+                for results in pool.map(run, range(start.parties)):
+                    np.testing.assert_equal(results, 3 * [expected])
 
     def test_runs_may_overlap_on_one_pool(self):
         self.race(threads=3)
