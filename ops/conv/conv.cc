@@ -21,6 +21,7 @@
 #include "kiln/ops/conv/winograd/winograd_conv.h"
 #include "kiln/ops/conv/winograd/winograd_variant.h"
 #include "kiln/ops/epilogue/operand_store.h"
+#include "kiln/ops/epilogue/operand_values.h"
 #include "kiln/ops/gemm/gemm_call.h"
 #include "kiln/ops/gemm/placeholders.h"
 #include "kiln/ops/gemm/scheduler.h"
@@ -144,23 +145,29 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
         call.output.layout().ToString(), call.input.layout().ToString(), filter.ToString(),
         absl::StrJoin(shape.shape(), ",")));
   }
-  const Operand& zero_point = options.quantization.a_zero_point;
-  if (!zero_point.is_scalar() || options.quantization.quantize_activations.value_or(false)) {
+  const ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
+  const ConvAxes axes(filter.rank, options.order);
+  GemmCall product("Conv", kind, call.output, axes.channel);
+  Quantization quantization = options.quantization;
+  Operand& zero_point = quantization.a_zero_point;
+  if (zero_point.is_per_call()) {
+    KILN_ASSIGN_OR_RETURN(zero_point, product.Resolve(zero_point, call.operands));
+    KILN_ASSIGN_OR_RETURN(const ValueRange values, RangeOfValues(zero_point));
+    if (zero_point.view().layout().ElementCount().value_or(0) == 1) zero_point = values.low;
+  }
+  if (!zero_point.is_scalar() || quantization.quantize_activations.value_or(false)) {
     return absl::InvalidArgumentError(
         "Conv: the image's zero point must be a scalar, and only MatMul can quantise activations.");
   }
   g.padding = static_cast<uint8_t>(
       static_cast<int>(std::fmax(-128.0, std::fmin(zero_point.scalar(), 255.0))));
 
-  const ProductKind kind = KindOfProduct(g.dtype, filter.dtype, options.quantization);
   const bool slides =
       call.filter.sliding && (call.filter.sliding->suits_any_image || g.channel_stride != 1);
   std::optional<StagedImage> staged;
   if (!slides && kind == ProductKind::kF32 && GainsByStaging(g, filter.extents[0] / options.groups))
     staged.emplace(g);
   const ImagePatches patches = staged ? staged->patches() : ImagePatches(g);
-  const ConvAxes axes(filter.rank, options.order);
-  GemmCall product("Conv", kind, call.output, axes.channel);
   const int64_t image_group_stride = PlaceImage(call, g, patches, staged.has_value(), product);
   if (staged) product.lhs.staged = &*staged;
   product.rhs = call.filter.operand;
@@ -170,7 +177,7 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     if (const TensorView* view = call.unpacked_filter)
       KILN_RETURN_IF_ERROR(product.CheckApart("the filter", view->data(), view->layout()));
   }
-  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), options.quantization, call.operands,
+  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), quantization, call.operands,
                                             product, WeightBatches::kNone));
   {
     const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
@@ -194,7 +201,7 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
   }
   if (slides) {
     SlidingCall sliding(g, *call.filter.sliding, call.filter.packed_blocks);
-    KILN_RETURN_IF_ERROR(sliding.Adopt(product, axes, options.quantization, call.operands));
+    KILN_RETURN_IF_ERROR(sliding.Adopt(product, axes, quantization, call.operands));
     return use(EngineOf(context), sliding);
   }
   if (g.groups > 1) product.SplitColumns(g.groups, image_group_stride, call.filter.group_stride);

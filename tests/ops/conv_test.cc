@@ -259,6 +259,26 @@ TEST_P(ConvTest, DepthwiseSumsAreExactOnExtremeBytes) {
   }
 }
 
+TEST_P(ConvTest, TheImagesZeroPointMayComeWithEachRun) {
+  for (const int64_t groups : {1, 6}) {
+    const MutableView image = Random(kU8, {1, 5, 6});
+    const MutableView filter = Random(kU8, {6, 3, 6 / groups});
+    const MutableView output = Make(kI32, {1, 5, 6});
+    const MutableView expected = Make(kI32, {1, 5, 6});
+    ConvOptions options = {.pad_before = {1}, .pad_after = {1}, .groups = groups};
+    options.quantization = {.a_zero_point = PerCall{0}, .w_zero_point = 9.0};
+    const ConvPlan plan = ValueOf(PlanConv(context_, filter, options));
+    for (const double zero_point : {0, 131}) {
+      options.quantization.a_zero_point = zero_point;
+      ASSERT_THAT(Conv(context_, image, filter, expected, options), IsOk());
+      ASSERT_THAT(plan.Run(image, output, {Assign(Make(kU8, {1}), {zero_point})}), IsOk());
+      EXPECT_TRUE(Holds(output, Elements(expected)));
+    }
+    EXPECT_THAT(plan.Run(image, output, {Make(kU8, {6})}), FailsWith("must be a scalar"));
+    EXPECT_THAT(plan.Run(image, output, {Assign(Make(kI32, {1}), {256})}), FailsWith("0..255"));
+  }
+}
+
 TEST_P(ConvTest, EmptyBatchesAndChannelsAreAllowed) {
   const MutableView output = Make(kF32, {1, 3, 2});
   const ConvOptions options = {.epilogue = Epilogue().Bias(Make(kF32, {2}, {4, 5}))};
