@@ -13,6 +13,8 @@ namespace {
 
 // At this accuracy level alone, MatMulNBits may round its activations to 8 bits.
 constexpr int64_t kInt8Level = 4;
+// ONNX Runtime cuts weights that have a scale for each column, or only one, into blocks of this.
+constexpr int64_t kBlockOfColumn = 32;
 
 WeightFormat NBitsFormat(int64_t bits, int64_t block_size, const Value& scales,
                          const Value* zero_points) {
@@ -34,19 +36,21 @@ absl::Span<const std::byte> BytesOfConstant(const Value* value) {
 }
 
 // Each column of a matrix of codes as a row of `row_bytes`, the first code in the lowest bits.
-// Signed codes are shifted to start from zero.
-std::vector<std::byte> ColumnsAsRows(const Array& codes, int64_t row_bytes) {
+// Signed codes are shifted to start from zero. A vector or a scalar is broadcast to the matrix.
+std::vector<std::byte> ColumnsAsRows(const Array& codes, const Shape& matrix, int64_t row_bytes) {
   const int bits = BitsOf(DTypeFor(codes.type));
   const int shift = IsSigned(DTypeFor(codes.type)) ? 1 << (bits - 1) : 0;
-  const int64_t rows = codes.shape[0];
-  const int64_t cols = codes.shape[1];
+  const int64_t rows = matrix[0];
+  const int64_t cols = matrix[1];
+  const int64_t row_step = codes.rank() == 2 ? cols : 0;
+  const int64_t col_step = codes.size() > 1 ? 1 : 0;
   std::vector<std::byte> result(cols * row_bytes);
   // This many rows fill a cache line of each column.
   constexpr int64_t kRowsAtOnce = 128;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     for (int64_t col = 0; col < cols; ++col) {
       for (int64_t row = first; row < std::min(rows, first + kRowsAtOnce); ++row) {
-        const int64_t from = (row * cols + col) * bits;
+        const int64_t from = (row * row_step + col * col_step) * bits;
         const int code = (codes.as<uint8_t>()[from / 8] >> (from % 8) ^ shift) & ((1 << bits) - 1);
         result[col * row_bytes + row * bits / 8] |=
             static_cast<std::byte>(code << (row * bits % 8));
@@ -96,33 +100,44 @@ Layer MatchMatMulNBits(const Search& search, const Node& node) {
 
 Layer MatchDequantizedBlocks(const Search& search, const Node& node) {
   const Node* dequantize = search.ExclusiveProducer(node.input(1), "DequantizeLinear");
-  Require(dequantize != nullptr && dequantize->Int("block_size") > 0, "it has no blocks");
+  Require(dequantize != nullptr, "its weights are not quantised");
+  Require(node.Int("transA") == 0 && node.Int("transB") == 0 && node.Float("alpha", 1) == 1 &&
+              node.Float("beta", 1) == 1 && (node.op == "MatMul" || node.input(0).rank() == 2),
+          "it is no plain product");
+  const int64_t block_size = dequantize->Int("block_size");
   const Value& codes = dequantize->input(0);
   const Value& scales = dequantize->input(1);
   const Value* zero_points = dequantize->optional_input(2);
   const int64_t axis = dequantize->Int("axis", 1);
-  Require(codes.rank() == 2 && (axis == 0 || axis == -2), "its blocks do not run along K");
+  Require(codes.rank() == 2 && (block_size > 0 ? axis == 0 || axis == -2
+                                               : axis == 1 || axis == -1 || scales.scalar()),
+          "its blocks do not run along K");
   Require(node.input(0).is_float() && scales.type == node.input(0).type, "it is not of f32 or f16");
   const DType code_type = DTypeFor(codes.type);
   // Without zero points ONNX subtracts nothing, and MatMulNBits half the range.
   const bool needs_zero_points = zero_points != nullptr || !IsSigned(code_type);
-  NBitsWeights source = {NBitsFormat(BitsOf(code_type), dequantize->Int("block_size"), scales,
-                                     needs_zero_points ? &codes : nullptr),
-                         codes.extent(1), codes.extent(0)};
+  NBitsWeights source = {
+      NBitsFormat(BitsOf(code_type), block_size > 0 ? block_size : kBlockOfColumn, scales,
+                  needs_zero_points ? &codes : nullptr),
+      codes.extent(1), codes.extent(0)};
   const NBitsBuffers<int64_t> sizes = Check(NBitsBytes(source.format, source.n, source.k));
   const Shape blocks = {CeilDiv(source.k, source.format.block_size), source.n};
-  Require(sizes.codes > 0 && scales.shape == blocks &&
-              (zero_points == nullptr || zero_points->shape == blocks),
+  const auto fits = [&](const Value& value) {
+    if (block_size > 0) return value.shape == blocks;
+    return value.shape == Shape() || value.shape == Shape{1} || value.shape == Shape{source.n};
+  };
+  Require(sizes.codes > 0 && fits(scales) && (zero_points == nullptr || fits(*zero_points)),
           "it does not have a scale for each block");
 
   Session& session = search.session();
   const auto pack = [&] {
-    const auto code_rows = ColumnsAsRows(codes.constant(), sizes.codes / source.n);
+    const auto code_rows =
+        ColumnsAsRows(codes.constant(), {source.k, source.n}, sizes.codes / source.n);
     const auto zero_rows = zero_points == nullptr ? std::vector<std::byte>(sizes.zero_points)
-                                                  : ColumnsAsRows(zero_points->constant(),
+                                                  : ColumnsAsRows(zero_points->constant(), blocks,
                                                                   sizes.zero_points / source.n);
     std::vector<std::byte> scale_rows(sizes.scales);
-    Check(Relayout(scales.constant().view().Transposed(),
+    Check(Relayout(Check(scales.constant().view().BroadcastTo(blocks)).Transposed(),
                    Array{scales.type, {blocks[1], blocks[0]}, scale_rows.data()}.view()));
     source.data = {code_rows, scale_rows, zero_rows};
     return PackNBits(session.context(), source);
@@ -131,7 +146,8 @@ Layer MatchDequantizedBlocks(const Search& search, const Node& node) {
       {&codes, &scales, zero_points}, absl::StrCat("KxN ", source.format.ToString()), pack);
   const std::string level = absl::StrCat(kInt8Level);
   return FinishNBitsLayer(
-      search, {{dequantize, &node}, {&node.input(0)}, {&node.output()}}, weights, nullptr,
+      search, {{dequantize, &node}, {&node.input(0)}, {&node.output()}}, weights,
+      node.optional_input(2),
       session.Setting("session.qdq_matmulnbits_accuracy_level", level) == level);
 }
 
