@@ -39,6 +39,7 @@ class Call {
   Array Input(int index) const;
   // Allocates it, so it is asked for once.
   Array Output(int index, const Shape& shape);
+  ElementType OutputType(int index) const { return ports_.outputs[index].type; }
   bool IsRead(int output) const { return ports_.outputs[output].index.has_value(); }
   // Unset memory that lasts until the call ends.
   Array Temporary(ElementType type, const Shape& shape, bool channels_last = false);

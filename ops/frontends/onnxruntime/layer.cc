@@ -64,7 +64,9 @@ void Search::Take(const Layer& layer) {
   for (const Node* node : layer.nodes) {
     Require(IsFree(*node), "another layer has one of its nodes");
     for (const Value* output : node->outputs) {
-      if (output == nullptr || IsAmong(layer.outputs, output)) continue;
+      if (output == nullptr || IsAmong(layer.outputs, output) ||
+          layer.images == Images::kIndifferent)
+        continue;
       Require(!output->is_graph_output && std::ranges::all_of(output->consumers, is_inside),
               "a value in the midst of it is read elsewhere");
     }

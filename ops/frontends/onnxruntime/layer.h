@@ -26,6 +26,9 @@ enum class Images : uint8_t {
   kReducing,  // After a convolution. Its output is the smaller, so its order matters less.
   kEntering,  // Before a convolution. Its input is no image.
   kLeaving,   // After a convolution. Its output is no image.
+  // Its elementwise node stays with ONNX Runtime, which need not know the order, as long as all the
+  // layer's inputs and outputs have the same. Its kernel never runs.
+  kIndifferent,
 };
 
 struct Layer {

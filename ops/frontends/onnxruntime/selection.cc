@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/layers/images/between.h"
@@ -58,6 +59,16 @@ std::set<const Value*> ChannelsLastValues(const std::vector<Layer>& layers) {
         values.insert(output);
     }
   }
+  // One value that is channels first makes all those so that ONNX Runtime's nodes tie to it.
+  const auto is_last = [&](const Value* value) { return values.contains(value); };
+  for (size_t count = 0; std::exchange(count, values.size()) != values.size();) {
+    for (const Layer& layer : layers) {
+      if (layer.images != Images::kIndifferent) continue;
+      if (std::ranges::all_of(layer.inputs, is_last) && is_last(layer.outputs[0])) continue;
+      for (const Value* input : layer.inputs) values.erase(input);
+      values.erase(layer.outputs[0]);
+    }
+  }
   return values;
 }
 
@@ -85,7 +96,8 @@ bool DropStrayImageLayers(Selection& selection) {
     const bool writes_last = meets(layer.outputs, selection.channels_last);
     const bool is_awaited = meets(layer.outputs, awaited);
     bool is_useful = true;
-    if (layer.images == Images::kBetween) is_useful = is_awaited && (reads_last || writes_last);
+    if (layer.images == Images::kBetween || layer.images == Images::kIndifferent)
+      is_useful = is_awaited && (reads_last || writes_last);
     if (layer.images == Images::kEntering) is_useful = is_awaited && writes_last;
     if (layer.images == Images::kReducing || layer.images == Images::kLeaving)
       is_useful = reads_last;
@@ -105,6 +117,8 @@ Selection Select(Session& session, const Graph& graph) {
   do {
     selection.channels_last = ChannelsLastValues(selection.layers);
   } while (DropStrayImageLayers(selection));
+  std::erase_if(selection.layers,
+                [](const Layer& layer) { return layer.images == Images::kIndifferent; });
   for (const Layer& layer : selection.layers) {
     for (const Node* node : layer.nodes) reasons.erase(node);
   }

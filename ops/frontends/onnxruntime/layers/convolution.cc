@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kiln/ops/frontends/onnxruntime/errors.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
 
 namespace kiln::ort {
 namespace {
@@ -45,13 +46,26 @@ void Convolution::Run(Call& call, const Array& image) const {
     repadded = Check(plan_.WithPadding(due.pad_before, due.pad_after));
   const ConvPlan& plan = repadded ? *repadded : plan_;
 
-  const TensorView x = image.view();
+  // With channels first, transposing bytes as a whole is far faster than gathering them.
+  const auto is_worth_transposing = [&](const TensorView& view) {
+    return !IsFloat(filter_.dtype) && view.rank() > 2 && view.extent(1) > 1 && view.stride(1) > 1;
+  };
+  TensorView x = image.view();
+  if (is_worth_transposing(x)) {
+    const MutableView copy = call.Temporary(image.type, image.shape, /*channels_last=*/true).view();
+    CopyImages(call, {{x, copy}});
+    x = copy;
+  }
   const std::vector<int64_t> extents = Check(ConvOutputShape(x.layout(), filter_, due));
   const Shape shape(extents.begin(), extents.end());
   const int64_t depth = ElementsIn(filter_.shape().subspan(1));
   output_.Write(call, shape, [&](const MutableView& y, absl::Span<const TensorView> operands) {
     const int64_t work = ElementsIn(shape) * (depth + kWorkPerByte * BytesOf(y.dtype()));
-    call.Share(work, [&](const Resources& share) { return plan.Run(x, y, operands, share); });
+    const bool transposes = !IsFloat(y.dtype()) && is_worth_transposing(y);
+    const MutableView result =
+        transposes ? call.Temporary(call.OutputType(0), shape, /*channels_last=*/true).view() : y;
+    call.Share(work, [&](const Resources& share) { return plan.Run(x, result, operands, share); });
+    if (transposes) CopyImages(call, {{result, y}});
   });
 }
 

@@ -20,7 +20,7 @@ Fusion::Fusion(const Search& search, Layer& layer, ResultKind kind, int64_t chan
 Operand Fusion::OperandFor(const Value& value) {
   if (VariesOnlyByChannel(value)) return PerChannel(value.constant().Numbers());
   output_.operands.push_back(layer_.AddInput(value));
-  return PerCall{static_cast<int>(output_.operands.size()) - 1};
+  return PerCall{own_slots_ + static_cast<int>(output_.operands.size()) - 1};
 }
 
 Operand Fusion::PerChannel(const std::vector<double>& values) {
@@ -51,22 +51,28 @@ void Fusion::AddNamedActivation(std::string_view name, float alpha, float beta) 
 
 void Fusion::Extend(const Node* first) {
   for (int count = 0; count < kMostFusedNodes && result().is_float(); ++count) {
-    if (const std::optional<SpeltActivation> spelt = FindActivation(search_, result())) {
-      (epilogue_.*spelt->append)();
-      layer_.nodes.insert(layer_.nodes.end(), spelt->nodes.begin(), spelt->nodes.end());
-      layer_.outputs[0] = spelt->output;
-      continue;
-    }
-    const Node* node = count == 0 && first != nullptr ? first : search_.SoleConsumer(result());
-    if (node == nullptr || node->outputs.size() != 1) return;
-    const bool is_first_input = node->optional_input(0) == &result();
-    const bool is_fused =
-        AddArithmetic(*node) || (is_first_input && (AddActivation(*node) || AddReshape(*node) ||
-                                                    AddBatchNormalization(*node)));
-    if (!is_fused) return;
-    layer_.nodes.push_back(node);
-    layer_.outputs[0] = &node->output();
+    if (ExtendOnce(count == 0 ? first : nullptr) == 0) return;
   }
+}
+
+int Fusion::ExtendOnce(const Node* first) {
+  if (const std::optional<SpeltActivation> spelt = FindActivation(search_, result())) {
+    (epilogue_.*spelt->append)();
+    layer_.nodes.insert(layer_.nodes.end(), spelt->nodes.begin(), spelt->nodes.end());
+    layer_.outputs[0] = spelt->output;
+    return 1;
+  }
+  const Node* node = first != nullptr ? first : search_.SoleConsumer(result());
+  if (node == nullptr || node->outputs.size() != 1) return 0;
+  const bool is_arithmetic = AddArithmetic(*node);
+  const bool is_fused =
+      is_arithmetic ||
+      (node->optional_input(0) == &result() &&
+       (AddActivation(*node) || AddReshape(*node) || AddBatchNormalization(*node)));
+  if (!is_fused) return 0;
+  layer_.nodes.push_back(node);
+  layer_.outputs[0] = &node->output();
+  return is_arithmetic ? 1 : kMostStepsOfNode;
 }
 
 bool Fusion::VariesOnlyByChannel(const Value& value) const {
@@ -82,9 +88,7 @@ bool Fusion::VariesOnlyByChannel(const Value& value) const {
   return size == channels_ && value.extent(channel_axis) == channels_;
 }
 
-// Whether the operand leaves the result's shape as it is, as far as the model says.
 bool Fusion::CanMeet(const Value& operand) const {
-  if (operand.type != result().type) return false;
   if (VariesOnlyByChannel(operand)) return true;
   if (result().rank() > kMaxRank || operand.rank() > kMaxRank) return false;
   if (result().rank() == kUnknown || operand.rank() == kUnknown)
@@ -104,7 +108,7 @@ bool Fusion::AddArithmetic(const Node& node) {
   if (!is_binary || node.inputs.size() != 2 || node.since_version < 7) return false;
   const bool is_left = node.inputs[0] == &result();
   const Value& other = node.other_input(result());
-  if (!CanMeet(other)) return false;
+  if (other.type != result().type || !CanMeet(other)) return false;
   if (node.op == "Div") {
     if (!is_left || !VariesOnlyByChannel(other)) return false;
     std::vector<double> reciprocals = other.constant().Numbers();

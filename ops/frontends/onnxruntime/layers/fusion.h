@@ -25,6 +25,8 @@ class Fusion {
   // A number or a vector if the value is a constant that varies only by channel, and else a slot
   // that each run fills. It broadcasts against the result as in NumPy.
   Operand OperandFor(const Value& value);
+  // A slot that the kernel fills itself. These come before any of OperandFor's.
+  Operand OwnSlot() { return PerCall{own_slots_++}; }
   // One f32, or one for each channel.
   Operand PerChannel(const std::vector<double>& values);
   // The activation that one of Microsoft's fused operators names, with its alpha and beta.
@@ -33,13 +35,19 @@ class Fusion {
   // Moves as many of the following nodes into the layer as it can, and its output past them. The
   // first may be named, and then need not be the only one that reads the result.
   void Extend(const Node* first = nullptr);
+  // The same for one node, or one activation that is spelt out. It gives the most steps that this
+  // has added to the epilogue, or zero if there is nothing to take.
+  int ExtendOnce(const Node* first = nullptr);
+  static constexpr int kMostStepsOfNode = 4;
+
+  // Whether the operand leaves the result's shape as it is, as far as the model says.
+  bool CanMeet(const Value& operand) const;
 
   const FusedOutput& output() const { return output_; }
 
  private:
   const Value& result() const { return *layer_.outputs[0]; }
   bool VariesOnlyByChannel(const Value& value) const;
-  bool CanMeet(const Value& operand) const;
   bool AddArithmetic(const Node& node);
   bool AddActivation(const Node& node);
   bool AddBatchNormalization(const Node& node);
@@ -50,6 +58,7 @@ class Fusion {
   int64_t channels_;
   Epilogue epilogue_;
   FusedOutput output_;
+  int own_slots_ = 0;
   std::deque<std::vector<float>> vectors_;
 };
 

@@ -11,9 +11,32 @@ absl::Span<const MatcherRow> Matchers() {
       {"Attention", MatchStandardAttention},
       {"Softmax", MatchSpeltAttention},
 
+      // Products and convolutions of bytes.
+      {"QLinearMatMul", MatchQLinearProduct},
+      {"com.microsoft.QGemm", MatchQLinearProduct},
+      {"QLinearConv", MatchQLinearProduct},
+      {"MatMul", MatchQdqProduct, /*explains=*/false},
+      {"Gemm", MatchQdqProduct, /*explains=*/false},
+      {"Conv", MatchQdqProduct, /*explains=*/false},
+      {"MatMulInteger", MatchIntegerProduct},
+      {"ConvInteger", MatchIntegerProduct},
+      {"com.microsoft.MatMulIntegerToFloat", MatchMatMulIntegerToFloat},
+      {"com.microsoft.DynamicQuantizeMatMul", MatchDynamicQuantizeMatMul},
+
+      // What lies between convolutions of bytes.
+      {"MaxPool", MatchChoiceOfCodes, /*explains=*/false},
+      {"Resize", MatchChoiceOfCodes, /*explains=*/false},
+      {"Slice", MatchChoiceOfCodes, /*explains=*/false},
+      {"Split", MatchChoiceOfCodes, /*explains=*/false},
+      {"Concat", MatchConcatOfCodes, /*explains=*/false},
+      {"com.microsoft.QLinearConcat", MatchConcatOfCodes, /*explains=*/false},
+      {"GlobalAveragePool", MatchAverageOfCodes, /*explains=*/false},
+      {"com.microsoft.QLinearGlobalAveragePool", MatchAverageOfCodes, /*explains=*/false},
+
       // Products with block-quantised weights.
       {"com.microsoft.MatMulNBits", MatchMatMulNBits},
       {"MatMul", MatchDequantizedBlocks, /*explains=*/false},
+      {"Gemm", MatchDequantizedBlocks, /*explains=*/false},
 
       // Products of floats.
       {"MatMul", MatchMatMul},

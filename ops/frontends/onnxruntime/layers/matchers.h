@@ -30,6 +30,16 @@ Layer MatchMatMul(const Search& search, const Node& node);
 Layer MatchMatMulNBits(const Search& search, const Node& node);
 Layer MatchDequantizedBlocks(const Search& search, const Node& node);
 
+Layer MatchQLinearProduct(const Search& search, const Node& node);
+Layer MatchQdqProduct(const Search& search, const Node& node);
+Layer MatchIntegerProduct(const Search& search, const Node& node);
+Layer MatchMatMulIntegerToFloat(const Search& search, const Node& node);
+Layer MatchDynamicQuantizeMatMul(const Search& search, const Node& node);
+
+Layer MatchChoiceOfCodes(const Search& search, const Node& node);
+Layer MatchConcatOfCodes(const Search& search, const Node& node);
+Layer MatchAverageOfCodes(const Search& search, const Node& node);
+
 Layer MatchConv(const Search& search, const Node& node);
 Layer MatchConvTranspose(const Search& search, const Node& node);
 

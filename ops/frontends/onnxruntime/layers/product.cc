@@ -7,7 +7,7 @@
 namespace kiln::ort {
 
 void RunProduct(Call& call, const MatMulPlan& plan, const FusedOutput& output, const Array& a,
-                bool is_transposed) {
+                bool is_transposed, absl::Span<const TensorView> own) {
   const PackedWeights& weights = plan.weights();
   Shape shape = a.shape;
   if (is_transposed && a.rank() == 2) std::swap(shape[0], shape[1]);
@@ -20,8 +20,10 @@ void RunProduct(Call& call, const MatMulPlan& plan, const FusedOutput& output, c
   shape.back() = weights.n();
   output.Write(call, shape, [&](const MutableView& y, absl::Span<const TensorView> operands) {
     const TensorView x = RowsLike(matrix, y);
+    absl::InlinedVector<TensorView, 4> slots(own.begin(), own.end());
+    slots.insert(slots.end(), operands.begin(), operands.end());
     call.Share(WorkOfProduct(rows, weights),
-               [&](const Resources& share) { return plan.Run(x, y, operands, share); });
+               [&](const Resources& share) { return plan.Run(x, y, slots, share); });
   });
 }
 

@@ -12,9 +12,9 @@
 namespace kiln::ort {
 
 // Writes a[..., K] x W[K, N], through the plan's epilogue, to the layer's first output. With
-// `is_transposed`, `a` is [K, M].
+// `is_transposed`, `a` is [K, M]. `own` fills the slots that Fusion::OwnSlot gave.
 void RunProduct(Call& call, const MatMulPlan& plan, const FusedOutput& output, const Array& a,
-                bool is_transposed = false);
+                bool is_transposed = false, absl::Span<const TensorView> own = {});
 
 // For Call::Share.
 int64_t WorkOfProduct(int64_t rows, const PackedWeights& weights);

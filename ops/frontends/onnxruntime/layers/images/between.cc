@@ -5,9 +5,11 @@
 #include <string_view>
 #include <utility>
 
+#include "kiln/ops/frontends/onnxruntime/layers/quantized/elementwise_codes.h"
+
 namespace kiln::ort {
 
-Matcher MatcherBetweenConvolutions(const Search& search, const Node& node) {
+Matcher MatcherOfImageOp(std::string_view op) {
   static constexpr std::pair<std::string_view, Matcher> kRows[] = {
       {"MaxPool", MatchPool},
       {"AveragePool", MatchPool},
@@ -22,13 +24,18 @@ Matcher MatcherBetweenConvolutions(const Search& search, const Node& node) {
       {"Split", MatchSplit},
       {"Slice", MatchSlice},
   };
+  for (const auto& [name, matcher] : kRows) {
+    if (op == name) return matcher;
+  }
+  return MatchElementwise;
+}
+
+Matcher MatcherBetweenConvolutions(const Search& search, const Node& node) {
   if (node.op == "Transpose") return MatchImageTranspose;
   if (std::ranges::none_of(node.inputs, [&](const Value* input) { return search.IsImage(input); }))
     return nullptr;
-  for (const auto& [op, matcher] : kRows) {
-    if (node.op == op) return matcher;
-  }
-  return MatchElementwise;
+  const Matcher on_codes = MatcherOfElementwiseCodes(node);
+  return on_codes != nullptr ? on_codes : MatcherOfImageOp(node.op);
 }
 
 Layer LayerOfOneNode(const Node& node, Images images) {

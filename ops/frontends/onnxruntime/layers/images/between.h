@@ -6,13 +6,17 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "kiln/ops/frontends/onnxruntime/layer.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
 
 namespace kiln::ort {
 
 // For a node that Matchers() have left free. Null if it has nothing to do with images.
 Matcher MatcherBetweenConvolutions(const Search& search, const Node& node);
+// Among those below, for a node that reads an image.
+Matcher MatcherOfImageOp(std::string_view op);
 
 Layer MatchPool(const Search& search, const Node& node);
 Layer MatchReduction(const Search& search, const Node& node);
@@ -23,6 +27,10 @@ Layer MatchSplit(const Search& search, const Node& node);
 Layer MatchSlice(const Search& search, const Node& node);
 Layer MatchImageTranspose(const Search& search, const Node& node);
 Layer MatchElementwise(const Search& search, const Node& node);
+
+// Allocates the output of a Concat of the call's first inputs, and tells where each belongs in it.
+void PlaceConcatenated(Call& call, int64_t count, int64_t given_axis,
+                       absl::FunctionRef<void(int input, const ImageCopy&)> place);
 
 // A layer of one node, which has that node's first input and all its outputs.
 Layer LayerOfOneNode(const Node& node, Images images = Images::kBetween);

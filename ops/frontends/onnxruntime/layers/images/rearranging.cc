@@ -28,30 +28,37 @@ Range RangeOfSlice(int64_t start, int64_t end, int64_t step, int64_t size) {
 
 }  // namespace
 
+void PlaceConcatenated(Call& call, int64_t count, int64_t given_axis,
+                       absl::FunctionRef<void(int, const ImageCopy&)> place) {
+  absl::InlinedVector<Array, 4> parts;
+  for (int index = 0; index < count; ++index) parts.push_back(call.Input(index));
+  // An empty part may have any shape.
+  Shape shape = std::ranges::max(parts, {}, &Array::size).shape;
+  const int axis = CheckedAxis(given_axis, static_cast<int>(shape.size()));
+  shape[axis] = 0;
+  for (const Array& part : parts) {
+    Require(part.shape.size() == shape.size(), "Concat's inputs differ in rank");
+    shape[axis] += part.shape[axis];
+  }
+  const MutableView y = call.Output(0, shape).view();
+  Range range = {0, 0};
+  for (int index = 0; index < count; ++index) {
+    range = {range.end, range.end + parts[index].shape[axis]};
+    if (range.empty()) continue;
+    const ImageCopy copy = {parts[index].view(), Check(y.Sliced(axis, range))};
+    Require(copy.to.layout().shape() == copy.from.layout().shape(),
+            "Concat's inputs differ on another axis than its own");
+    if (parts[index].size() > 0) place(index, copy);
+  }
+}
+
 Layer MatchConcat(const Search&, const Node& node) {
   Layer layer = LayerOfOneNode(node);
   for (size_t index = 1; index < node.inputs.size(); ++index) layer.AddInput(node.input(index));
-  layer.kernel = [count = std::ssize(layer.inputs), given_axis = node.Int("axis", 1)](Call& call) {
-    absl::InlinedVector<Array, 4> parts;
-    for (int index = 0; index < count; ++index) parts.push_back(call.Input(index));
-    // An empty part may have any shape.
-    Shape shape = std::ranges::max(parts, {}, &Array::size).shape;
-    const int axis = CheckedAxis(given_axis, static_cast<int>(shape.size()));
-    shape[axis] = 0;
-    for (const Array& part : parts) {
-      Require(part.shape.size() == shape.size(), "Concat's inputs differ in rank");
-      shape[axis] += part.shape[axis];
-    }
-    const MutableView y = call.Output(0, shape).view();
+  layer.kernel = [count = std::ssize(layer.inputs), axis = node.Int("axis", 1)](Call& call) {
     ImageCopies copies;
-    Range range = {0, 0};
-    for (const Array& part : parts) {
-      range = {range.end, range.end + part.shape[axis]};
-      if (range.empty()) continue;
-      copies.push_back({part.view(), Check(y.Sliced(axis, range))});
-      Require(copies.back().to.layout().shape() == copies.back().from.layout().shape(),
-              "Concat's inputs differ on another axis than its own");
-    }
+    PlaceConcatenated(call, count, axis,
+                      [&](int, const ImageCopy& copy) { copies.push_back(copy); });
     CopyImages(call, copies);
   };
   return layer;

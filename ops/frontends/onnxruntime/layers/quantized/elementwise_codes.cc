@@ -1,0 +1,73 @@
+#include "kiln/ops/frontends/onnxruntime/layers/quantized/elementwise_codes.h"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+
+#include "kiln/ops/frontends/onnxruntime/layers/convolution.h"
+#include "kiln/ops/frontends/onnxruntime/layers/quantized/integer_fusion.h"
+
+namespace kiln::ort {
+namespace {
+
+// The node and those after it become the epilogue of a depthwise filter of single ones.
+std::optional<Layer> AsEpilogue(const Search& search, const Node& node, size_t input) {
+  const Coded image = Coded::Input(node, input);
+  const std::optional<Coding> coding = image.coding();
+  const int rank = image.codes->rank();
+  const int64_t channels = image.codes->extent(1);
+  if (!coding || rank < 3 || rank > 5 || channels <= 0) return std::nullopt;
+  Layer layer = {.inputs = {image.codes}, .outputs = {image.codes}, .images = Images::kBetween};
+  IntegerFusion fusion(search, layer, ResultKind::kImage, channels);
+  if (!fusion.StartAt(node, *coding)) return std::nullopt;
+  fusion.Finish();
+
+  Shape filter(rank, 1);
+  filter[0] = channels;
+  const std::vector<int8_t> ones(channels, 1);
+  const Convolution convolution(
+      search.session().context(), ViewNd(ones.data(), filter), {Windows(rank - 2), channels},
+      {.epilogue = fusion.floats().epilogue(), .quantization = fusion.quantization()},
+      fusion.floats().output());
+  layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
+  return layer;
+}
+
+// A node of one image and some numbers stays with ONNX Runtime, whatever the order.
+Layer MatchIndifferent(const Search&, const Node& node) {
+  Layer layer = {.nodes = {&node},
+                 .outputs = {&node.output()},
+                 .images = Images::kIndifferent,
+                 .kernel = [](Call&) {}};
+  for (const Value* input : node.inputs) {
+    if (input != nullptr && (input->rank() > 1 || !input->scalar())) layer.AddInput(*input);
+  }
+  Require(layer.inputs.size() == 1, "its elements' places matter");
+  return layer;
+}
+
+Layer MatchCodesAsEpilogue(const Search& search, const Node& node) {
+  std::optional<Layer> layer = AsEpilogue(search, node, 0);
+  if (!layer && node.op != "DequantizeLinear") layer = AsEpilogue(search, node, 3);
+  return layer ? *layer : MatchIndifferent(search, node);
+}
+
+}  // namespace
+
+Matcher MatcherOfElementwiseCodes(const Node& node) {
+  static constexpr std::pair<std::string_view, Matcher> kRows[] = {
+      {"DequantizeLinear", MatchCodesAsEpilogue},
+      {"com.microsoft.QLinearAdd", MatchCodesAsEpilogue},
+      {"com.microsoft.QLinearMul", MatchCodesAsEpilogue},
+      {"com.microsoft.QLinearSigmoid", MatchIndifferent},
+      {"com.microsoft.QLinearLeakyRelu", MatchIndifferent},
+      {"QuantizeLinear", MatchIndifferent},
+      {"DynamicQuantizeLinear", MatchIndifferent},
+  };
+  for (const auto& [op, matcher] : kRows) {
+    if (node.op == op) return matcher;
+  }
+  return nullptr;
+}
+
+}  // namespace kiln::ort
