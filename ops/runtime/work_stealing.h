@@ -42,8 +42,9 @@ class WorkStealer {
     while (backlogs_ != nullptr && distance_ < tasks_) {
       if (distance_ > 0) {
         auto& [taken, stolen] = backlogs_[victim()];
-        if (taken.load(std::memory_order_relaxed) < list_.size() && taken++ < list_.size())
-          return list_[list_.size() - ++stolen];
+        // Reading first leaves the line shared once nothing is left.
+        const bool has_more = taken.load(std::memory_order_relaxed) < list_.size();
+        if (has_more && taken++ < list_.size()) return list_[list_.size() - ++stolen];
       }
       // Looking at every other task's backlog would take longer than a small product does.
       distance_ = std::max(1, 2 * distance_);

@@ -121,7 +121,8 @@ void CheckpointLayers(absl::string_view bytes) {
     uint64_t length = absl::EndsWith(words[1], "8") ? 1 : absl::EndsWith(words[1], "16") ? 2 : 4;
     for (size_t i = 0; i < shape.size(); ++i) {
       if (!absl::SimpleAtoi(words[i + 2], &shape[i])) return;
-      if ((length *= shape[i]) > 1 << 14) return;
+      length *= shape[i];
+      if (length > 1 << 14) return;
     }
     header[words[0]] = {
         {"dtype", words[1]}, {"shape", shape}, {"data_offsets", {size, size + length}}};

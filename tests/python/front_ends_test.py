@@ -85,6 +85,16 @@ class FrontEndsTest(unittest.TestCase):
                             value = int({"true": 1, "false": 0}.get(default, default))
                             self.assertIn(parameters[name].default, (value, None))
 
+    def test_each_activation_of_cpp_is_in_c_and_in_python(self):
+        methods = re.findall(
+            r"KILN_API Epilogue& (\w+)\(\);", (OPS / "epilogue/epilogue.h").read_text()
+        )
+        self.assertIn("GeluTanh", methods)
+        for method in methods:
+            name = re.sub(r"(?<=.)([A-Z])", r"_\1", method).lower()
+            self.assertRegex((OPS / "frontends/c/kiln_c.h").read_text(), rf"KILN_{name.upper()}\b")
+            kiln.matmul(normal(1, 1), normal(1, 1), activation=name)
+
     def test_experts_give_each_route_the_bits_of_matmul(self):
         ids = np.array([[2, 0], [-1, 2], [1, 1]])
         for kind, options in [
