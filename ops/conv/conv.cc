@@ -177,8 +177,8 @@ auto WithConvProduct(const Context& context, const ConvCall& call, Use use)
     if (const TensorView* view = call.unpacked_filter)
       KILN_RETURN_IF_ERROR(product.CheckApart("the filter", view->data(), view->layout()));
   }
-  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), quantization, call.operands,
-                                            product, WeightBatches::kNone));
+  KILN_RETURN_IF_ERROR(AddQuantizationSteps(EngineOf(context), quantization, call.operands, product,
+                                            WeightBatches::kNone));
   {
     const FpModeGuard guard(/*flush_denormals=*/false);  // Scalars are rounded here.
     KILN_RETURN_IF_ERROR(product.AddSteps(options.epilogue, call.operands));

@@ -65,10 +65,11 @@ class PrepackedReader final : public OperandReader {
 };
 
 class GatheringReader final : public OperandReader {
-  absl::Status Fetch(const GemmOperand& operand, const Block& /*block*/, const Means& /*means*/,
+  absl::Status Fetch(const GemmOperand& operand, const Block& block, const Means& /*means*/,
                      FetchedBlock& fetched) const override {
     fetched.locator = operand.source->locator();
-    PointAt(fetched.locator->base(), 1, 0, fetched.locator->step_bytes(), fetched);
+    PointAt(fetched.locator->base(), 1, 0,
+            fetched.locator->step_bytes() * block.tile.kernel_family().depth_group(), fetched);
     return absl::OkStatus();
   }
 };

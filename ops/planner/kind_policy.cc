@@ -125,6 +125,9 @@ class DotProductPolicy final : public KindPolicy {
     if (IsPlain(lhs, draft.family.a_type) && lhs.depth_stride == 1 && !problem.needs_lhs_sums &&
         s.lhs_format.PaddedDepth(draft.k) == draft.k)
       s.lhs = Access::kStrided;
+    if (lhs.serves_bytes && lhs.dtype == DType::kU8 && draft.family.a_type == DType::kU8 &&
+        !problem.needs_lhs_sums && !draft.needs_plain_rows())
+      s.lhs = Access::kGathered;
   }
 };
 

@@ -45,6 +45,7 @@ OperandShape OperandShape::Of(const GemmOperand& operand) {
       if (const RowLocator* locator = operand.source->locator()) {
         shape.form = operand.staged != nullptr ? OperandForm::kStagedImage : OperandForm::kLocated;
         shape.depth_stride = locator->step_bytes() / BytesOf(operand.dtype);
+        shape.serves_bytes = locator->serves_bytes();
         if (operand.staged != nullptr) shape.staged = operand.staged->size();
       }
       break;

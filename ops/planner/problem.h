@@ -42,6 +42,7 @@ struct OperandShape {
 
   OperandForm form = OperandForm::kStrided;
   DType dtype = DType::kF32;
+  bool serves_bytes = false;  // Of a locator.
   Panels panels;
   QuantLayout quant;  // Of kQuantizedWeights.
   int64_t lines = 0;

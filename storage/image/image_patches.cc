@@ -25,9 +25,25 @@ void CopyStrided(std::byte* to, const std::byte* from, int64_t step_bytes, int64
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kBytes, from + i * step_bytes, kBytes);
 }
 
+template <size_t kBytes>
+void CopyBothEnds(std::byte* to, const std::byte* from, int64_t bytes) {
+  std::memcpy(to, from, kBytes);
+  std::memcpy(to + bytes - kBytes, from + bytes - kBytes, kBytes);
+}
+
+// A network's first layer has rows of a few bytes, for which a call of memcpy is slow.
+void CopyAdjacent(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes < 8 || bytes > 32)
+    std::memcpy(to, from, bytes);
+  else if (bytes < 16)
+    CopyBothEnds<8>(to, from, bytes);
+  else
+    CopyBothEnds<16>(to, from, bytes);
+}
+
 void Copy(std::byte* to, const std::byte* from, int64_t step_bytes, int64_t count, int64_t bytes) {
   if (step_bytes == bytes)
-    std::memcpy(to, from, count * bytes);
+    CopyAdjacent(to, from, count * bytes);
   else if (bytes == 4)
     CopyStrided<4>(to, from, step_bytes, count);
   else if (bytes == 2)
@@ -64,6 +80,13 @@ ImagePatches::ImagePatches(const Geometry& geometry)
   row_is_one_stretch_ = tap_bytes_[2] == g_.channels * step_bytes_ && g_.panels.channels == 0;
   depth_major_ = x.output > 1 &&
                  (g_.channels == 1 || std::abs(x.element_stride) < std::abs(g_.channel_stride));
+}
+
+bool ImagePatches::serves_bytes() const {
+  bool has_padding = false;
+  for (int axis = 0; axis < 3; ++axis)
+    has_padding |= interior_[axis] != Range{0, g_.windows[axis].output};
+  return step_bytes_ == 1 && g_.channels % 4 == 0 && (g_.padding == 0 || !has_padding);
 }
 
 Range ImagePatches::PositionsLike(int axis, int64_t position) const {

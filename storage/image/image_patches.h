@@ -40,7 +40,8 @@ class ImagePatches final : public BlockSource, private RowLocator {
     int64_t groups = 1;
     int64_t channels = 1;  // In a group.
     int64_t channel_stride = 0;
-    uint8_t padding = 0;  // Every byte of a padding tap. Kernels skip those taps only for floats.
+    uint8_t padding =
+        0;  // Every byte of a padding tap. Kernels skip those taps only if it is zero.
     // If not zero, the channels are cut into panels of this many. Only the locator follows that.
     struct {
       int64_t channels = 0;
@@ -72,6 +73,7 @@ class ImagePatches final : public BlockSource, private RowLocator {
 
   const std::byte* base() const override { return OrNowhere(g_.data); }
   int64_t step_bytes() const override { return step_bytes_; }
+  bool serves_bytes() const override;
   int64_t SortLines(Range lines, int64_t row_origin, GatheredRow* table,
                     Group* groups) const override;
   void ForEachStretch(int64_t pattern, Range depth,

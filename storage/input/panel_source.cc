@@ -1,6 +1,7 @@
 #include "kiln/storage/input/panel_source.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/container/fixed_array.h"
 #include "kiln/core/base/status_macros.h"
@@ -37,8 +38,10 @@ absl::Status BlockSource::Fill(const PanelRequest& request) const {
 
   // Panels one line wide are the plain rows themselves.
   if (format.width == 1 && format.dtype == type && format.shift == 0 && target.sums == nullptr &&
-      !depth_major && format.order != CellOrder::kEvenThenOdd &&
-      depth.size() % format.depth_group == 0) {
+      !depth_major && format.order != CellOrder::kEvenThenOdd) {
+    const int64_t tail_bytes = (RoundUp(depth.size(), format.depth_group) - depth.size()) * bytes;
+    for (int64_t line = 0; line < real.size() && tail_bytes > 0; ++line)
+      std::memset(target.data + line * target.panel_bytes + depth.size() * bytes, 0, tail_bytes);
     return Read(real, depth,
                 BlockAt(target.data, type, real, depth, target.panel_bytes / bytes, 1));
   }

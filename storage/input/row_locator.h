@@ -28,6 +28,9 @@ class RowLocator {
   virtual const std::byte* base() const = 0;
   // From one depth to the next within a stretch.
   virtual int64_t step_bytes() const = 0;
+  // Whether a kernel of 8-bit integers can follow it: each stretch is whole groups of four adjacent
+  // bytes, and what lies between stretches is the code zero.
+  virtual bool serves_bytes() const { return false; }
   // Lists `lines` in `table`, pattern by pattern, with row = line - `row_origin`. Both arrays have
   // room for one entry a line. Returns the number of groups.
   virtual int64_t SortLines(Range lines, int64_t row_origin, GatheredRow* table,

@@ -259,6 +259,33 @@ TEST_P(ConvTest, DepthwiseSumsAreExactOnExtremeBytes) {
   }
 }
 
+TEST_P(ConvTest, BytesThatAreReadInPlaceGiveTheSameSums) {
+  for (const int64_t channels : {4, 12, 260}) {
+    for (const int64_t groups : {1, 2}) {
+      for (const auto& [zero_point, pad] : {std::pair(0.0, 2), {77.0, 0}, {77.0, 1}}) {
+        const MutableView image = Random(kU8, {2, 9, 8, groups * channels});
+        const MutableView filter = Random(kI8, {groups * 40, 3, 3, channels});
+        const ConvOptions options = {.strides = {2, 1},
+                                     .dilations = {1, 2},
+                                     .pad_before = {pad, pad},
+                                     .pad_after = {pad, pad},
+                                     .groups = groups,
+                                     .quantization = {.a_zero_point = zero_point}};
+        const auto shape = ValueOf(ConvOutputShape(image.layout(), filter.layout(), options));
+        const MutableView output = Make(kI32, {2, shape[1], shape[2], shape[3]});
+        const MutableView expected = Make(kI32, {2, shape[1], shape[2], shape[3]});
+        // Channels that lie apart are always packed.
+        const MutableView apart =
+            ValueOf(Make(kU8, {2, groups * channels, 9, 8}).Permuted({0, 2, 3, 1}));
+        ASSERT_THAT(Relayout(image, apart), IsOk());
+        ASSERT_THAT(Conv(context_, apart, filter, expected, options), IsOk());
+        ASSERT_THAT(ValueOf(PlanConv(context_, filter, options)).Run(image, output), IsOk());
+        EXPECT_TRUE(Holds(output, Elements(expected)));
+      }
+    }
+  }
+}
+
 TEST_P(ConvTest, TheImagesZeroPointMayComeWithEachRun) {
   for (const int64_t groups : {1, 6}) {
     const MutableView image = Random(kU8, {1, 5, 6});
