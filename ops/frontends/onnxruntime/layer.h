@@ -54,6 +54,7 @@ class Search {
 
   // Whether a layer that handles images makes the value, as an image.
   bool IsImage(const Value* value) const { return images_.contains(value); }
+  bool HasImages() const { return !images_.empty(); }
 
   // The one node that reads a value, if no layer has it and the value is not the graph's output.
   // With `op`, it must also be of that operator.

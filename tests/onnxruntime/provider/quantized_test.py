@@ -2,8 +2,13 @@
 
 import dataclasses
 import itertools
+import os
+import platform
+import unittest
+from unittest import mock
 
 import numpy as np
+import onnxruntime
 from harness import Model, ProviderTest, kiln_session, stock_session
 
 BYTES = [np.uint8, np.int8]
@@ -75,7 +80,9 @@ def quantize(model, name, values, dtype):
 def convolve(x, w, group=1, stride=1, pad=1):
     x = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
-    pairs = zip(np.split(windows[:, :, ::stride, ::stride], group, 1), np.split(w, group))
+    pairs = zip(
+        np.split(windows[:, :, ::stride, ::stride], group, 1), np.split(w, group), strict=True
+    )
     return np.concatenate([np.einsum("ncyxij,ocij->noyx", *pair) for pair in pairs], 1)
 
 
@@ -91,9 +98,14 @@ def dynamically_quantized(x):
 
 
 class QuantizedTest(ProviderTest):
-    def run_as(self, model, output, layers):
-        """Gives the output, once Kiln has taken these layers. Their nodes may be in any order."""
-        session = kiln_session(model.finish(output))
+    def run_as(self, model, output, layers, is_precise=True):
+        """Gives the output, once Kiln has taken these layers. Their nodes may be in any order. In a
+        precise session, what it takes does not depend on the CPU."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 2
+        if is_precise:
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        session = kiln_session(model.finish(output), options=options)
         short = [layer.replace(DQ, "DQ").replace("+" + Q, "+Q") for layer in session.layers]
         self.assertCountEqual(
             [sorted(layer.replace("com.microsoft.", "").split("+")) for layer in short],
@@ -128,7 +140,9 @@ class IntegerOperatorsTest(QuantizedTest):
         model = Model()
         a = model.input(np.full((8, 512), 255, np.uint8))
         y = model.op("MatMulInteger", a, np.full((512, 16), -128, np.int8))
-        self.assertTrue(np.all(self.run_as(model, y, ["MatMulInteger"]) == -128 * 255 * 512))
+        self.assertTrue(
+            np.all(self.run_as(model, y, ["MatMulInteger"], is_precise=False) == -128 * 255 * 512)
+        )
 
     def test_conv_integer_is_exact(self):
         for a_type, w_type, group in itertools.product(BYTES, BYTES, [1, 2, 8]):
@@ -341,3 +355,24 @@ class QdqTest(QuantizedTest):
                 error = np.linalg.norm(self.run_as(model, y, [f"DQ+{op}"]) - expected)
                 stock = stock_session(model.finish(y)).run(None, model.feeds)[0]
                 self.assertLess(error, 1.2 * np.linalg.norm(stock - expected))
+
+
+@unittest.skipUnless(platform.machine() == "x86_64", "only x86 has a saturating product")
+@mock.patch.dict(os.environ, KILN_ISA="avx2")
+class WithoutVnniTest(QuantizedTest):
+    def test_an_integer_operator_is_taken_if_it_could_saturate(self):
+        for weight, layers in [(64, []), (-64, []), (65, ["MatMulInteger"])]:
+            with self.subTest(weight=weight):
+                model = Model()
+                a = model.input(np.full((8, 512), 255, np.uint8))
+                y = model.op("MatMulInteger", a, np.full((512, 16), weight, np.int8))
+                sums = self.run_as(model, y, layers, is_precise=False)
+                self.assertTrue(np.all(sums == weight * 255 * 512))
+
+    def test_qdq_of_u8_and_s8_is_left_whole(self):
+        model = Model()
+        x = qdq_conv(model, activations(model, np.uint8, 1, 3, 8, 8), 16, np.uint8)
+        y = model.op("MaxPool", dequantize(model, x), kernel_shape=[2, 2], strides=[2, 2])
+        y = model.op(DQ, model.op(Q, y, x.scale, x.zero), x.scale, x.zero)
+        y = model.op("MatMul", y, dequantize(model, weights(model, np.int8, 4, 16)))
+        self.run_as(model, y, [], is_precise=False)

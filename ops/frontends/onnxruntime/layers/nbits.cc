@@ -104,6 +104,9 @@ Layer MatchDequantizedBlocks(const Search& search, const Node& node) {
   Require(node.Int("transA") == 0 && node.Int("transB") == 0 && node.Float("alpha", 1) == 1 &&
               node.Float("beta", 1) == 1 && (node.op == "MatMul" || node.input(0).rank() == 2),
           "it is no plain product");
+  Require(search.ExclusiveProducer(node.input(0), "DequantizeLinear") == nullptr ||
+              dequantize->Int("block_size") > 0,
+          "ONNX Runtime may multiply both operands' codes");
   const int64_t block_size = dequantize->Int("block_size");
   const Value& codes = dequantize->input(0);
   const Value& scales = dequantize->input(1);

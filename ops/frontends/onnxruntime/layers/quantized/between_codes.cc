@@ -129,6 +129,7 @@ void AverageCodes(Call& call, Coding from, Coding to) {
 Layer MatchChoiceOfCodes(const Search& search, const Node& node) {
   const bool is_pool = node.op == "MaxPool";
   Require(node.Text("mode", "nearest") == "nearest", "it interpolates");
+  Require(search.HasImages(), "ONNX Runtime has all the convolutions");
   Layer layer = MatcherOfImageOp(node.op)(search, node);
   // ONNX Runtime pools bytes ten times as slowly with channels first, so this is always a gain.
   if (is_pool) layer.images = Images::kConvolution;

@@ -10,6 +10,8 @@
 namespace kiln::ort {
 namespace {
 
+using FloatQuad [[gnu::vector_size(16)]] = float;
+
 struct Extremes {
   void Include(float value) {
     least = std::min(least, value);
@@ -21,13 +23,12 @@ struct Extremes {
 };
 
 Extremes ExtremesOf(const float* values, int64_t count) {
-  using Quad [[gnu::vector_size(16)]] = float;
-  std::array<Quad, 4> least = {};
-  std::array<Quad, 4> most = {};
+  std::array<FloatQuad, 4> least = {};
+  std::array<FloatQuad, 4> most = {};
   int64_t done = 0;
   for (; done + 16 <= count; done += 16) {
     for (int i = 0; i < 4; ++i) {
-      Quad quad;
+      FloatQuad quad;
       std::memcpy(&quad, values + done + 4 * i, sizeof(quad));
       least[i] = least[i] < quad ? least[i] : quad;
       most[i] = most[i] > quad ? most[i] : quad;
@@ -42,16 +43,31 @@ Extremes ExtremesOf(const float* values, int64_t count) {
   return extremes;
 }
 
-void Encode(const float* __restrict values, int64_t count, Coding coding,
-            uint8_t* __restrict codes) {
-  // The sum has the rounded quotient in its low bits.
+void Encode(const float* values, int64_t count, const Coding& coding, std::byte* codes) {
+  using Halves [[gnu::vector_size(16)]] = int16_t;
+  using Bytes [[gnu::vector_size(16)]] = uint8_t;
+  // Adding it to a small quotient leaves the nearest integer in the low 16 bits.
   constexpr float kRounder = 0x1.8p23F;
-  const int32_t offset = std::bit_cast<int32_t>(kRounder) - coding.zero_point;
-  for (int64_t i = 0; i < count; ++i) {
-    const auto code =
-        static_cast<int16_t>(std::bit_cast<uint32_t>(values[i] / coding.scale + kRounder) - offset);
-    codes[i] = static_cast<uint8_t>(std::clamp<int16_t>(code, 0, 255));
+  const float scale = coding.scale;
+  const auto zero_point = static_cast<int16_t>(coding.zero_point);
+  const auto round_four = [&](int64_t first) {
+    FloatQuad quad;
+    std::memcpy(&quad, values + first, sizeof(quad));
+    return std::bit_cast<Halves>(quad / scale + kRounder);
+  };
+  const auto encode_eight = [&](int64_t first) {
+    Halves eight = zero_point + __builtin_shufflevector(round_four(first), round_four(first + 4), 0,
+                                                        2, 4, 6, 8, 10, 12, 14);
+    eight = eight < 0 ? 0 : eight;
+    return std::bit_cast<Bytes>(eight > 255 ? 255 : eight);
+  };
+  int64_t done = 0;
+  for (; done + 16 <= count; done += 16) {
+    const Bytes bytes = __builtin_shufflevector(encode_eight(done), encode_eight(done + 8), 0, 2, 4,
+                                                6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    std::memcpy(codes + done, &bytes, sizeof(bytes));
   }
+  for (; done < count; ++done) codes[done] = coding.CodeOf(values[done] / scale);
 }
 
 }  // namespace
@@ -70,8 +86,7 @@ Coding QuantizeDynamically(Call& call, const Array& values, const Array& codes) 
   const float zero_point = std::nearbyint(std::fmin(-all.least / scale, 255.0F));
   const Coding coding = {kUint8, scale, static_cast<int>(zero_point)};
   call.ForRanges(values.size(), work, [&](Range range) {
-    Encode(values.as<float>() + range.begin, range.size(), coding,
-           codes.as<uint8_t>() + range.begin);
+    Encode(values.as<float>() + range.begin, range.size(), coding, codes.data + range.begin);
   });
   return coding;
 }

@@ -1,5 +1,6 @@
 #include "kiln/ops/frontends/onnxruntime/layers/quantized/integer_layer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kiln/ops/frontends/onnxruntime/layers/convolution.h"
@@ -25,6 +26,25 @@ int64_t CheckedChannels(const Node& node, const Value& weights) {
   return channels;
 }
 
+// Without VNNI, ONNX Runtime multiplies u8 by s8 with an instruction that saturates pairs of
+// products at 16 bits. On Zen 5 that is 1.5 times as fast as an exact product, which fusion does
+// not win back. So Kiln then takes only the integer operators that it could get wrong.
+bool IsBetterLeft(const Session& session, const Node& node, const Value& activations,
+                  const Value& weights) {
+  const Isa isa = session.context().info().isa;
+  // Its ConvInteger is slow, as is all else with this setting. It runs part of a QDQ model of s8 in
+  // floats.
+  if ((isa != Isa::kAvx2 && isa != Isa::kAvx512) || activations.type == kInt8 ||
+      weights.type != kInt8 || node.op == "ConvInteger" ||
+      session.Setting("session.x64quantprecision", "0") == "1") {
+    return false;
+  }
+  if (node.op == "MatMul" || node.op == "Gemm" || node.op == "Conv") return true;
+  const Array array = weights.constant();
+  return std::ranges::all_of(absl::MakeSpan(array.as<int8_t>(), array.size()),
+                             [](int8_t weight) { return weight >= -64 && weight <= 64; });
+}
+
 }  // namespace
 
 IntegerLayer::IntegerLayer(const Search& search, const Node& node, const Value& activations,
@@ -38,6 +58,8 @@ IntegerLayer::IntegerLayer(const Search& search, const Node& node, const Value& 
              .outputs = {&node.output()},
              .images = Convolves(node) ? Images::kConvolution : Images::kNone},
       fusion_(search, layer_, Convolves(node) ? ResultKind::kImage : ResultKind::kRows, channels_) {
+  Require(!IsBetterLeft(search.session(), node, activations, *weights.codes),
+          "without VNNI, ONNX Runtime is faster");
   fusion_.CentreWeights(weights.codes->type, ChannelValues(weights.zero_point, channels_, 0));
   layer_.nodes.push_back(&node);
 }
