@@ -156,7 +156,9 @@ float FloatStep(EpilogueOp op, float x, float p, float q) {
     case EpilogueOp::kSubtract: return x - p;
     case EpilogueOp::kSubtractFrom: return p - x;
     case EpilogueOp::kMultiply: return x * p;
+    case EpilogueOp::kAtMost:
     case EpilogueOp::kMin: return std::isunordered(x, p) ? NAN : std::min(x, p);
+    case EpilogueOp::kAtLeast:
     case EpilogueOp::kMax: return std::isunordered(x, p) ? NAN : std::max(x, p);
     case EpilogueOp::kAddProduct: return std::fma(p, q, x);
     case EpilogueOp::kRelu: return x < 0 ? 0 : x;
@@ -184,7 +186,9 @@ int64_t IntegerStep(EpilogueOp op, int64_t x, int64_t p, int64_t q) {
     case EpilogueOp::kSubtract: return x - p;
     case EpilogueOp::kSubtractFrom: return p - x;
     case EpilogueOp::kMultiply: return x * p;
+    case EpilogueOp::kAtMost:
     case EpilogueOp::kMin: return std::min(x, p);
+    case EpilogueOp::kAtLeast:
     case EpilogueOp::kMax: return std::max(x, p);
     case EpilogueOp::kAddProduct: return x + p * q;
     case EpilogueOp::kRelu: return std::max<int64_t>(x, 0);

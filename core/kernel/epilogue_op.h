@@ -14,6 +14,8 @@ enum class EpilogueOp : uint8_t {
   kMultiply,      // x * p
   kMin,           // NaN if either is.
   kMax,
+  kAtMost,  // The same two for a p that is known not to be NaN, which is cheaper.
+  kAtLeast,
   kAddProduct,  // x + p * q, rounded once
 
   // On f32 only.

@@ -95,6 +95,8 @@ constexpr std::array kMinFloats = EitherOrder(kMinF32);
 constexpr std::array kMinInts = {Op(kMinI32, kX, kX, kP)};
 constexpr std::array kMaxFloats = EitherOrder(kMaxF32);
 constexpr std::array kMaxInts = {Op(kMaxI32, kX, kX, kP)};
+constexpr std::array kAtMostFloats = {Op(kMinF32, kX, kX, kP)};
+constexpr std::array kAtLeastFloats = {Op(kMaxF32, kX, kX, kP)};
 constexpr std::array kProductFloats = {Op(kAddProductF32, kX, kP, kQ)};
 constexpr std::array kProductInts = {Op(kMulI32, kT0, kP, kQ), Op(kAddI32, kX, kX, kT0)};
 constexpr std::array kSubProductInts = {Op(kMulI32, kT0, kP, kQ), Op(kSubI32, kX, kX, kT0)};
@@ -164,6 +166,8 @@ constexpr auto kSteps = std::to_array<StepDefinition>({
     {"multiply", kMulFloats, kMulInts},
     {"min", kMinFloats, kMinInts},
     {"max", kMaxFloats, kMaxInts},
+    {"at-most", kAtMostFloats, kMinInts},
+    {"at-least", kAtLeastFloats, kMaxInts},
     {"add-product", kProductFloats, kProductInts},
     {"relu", kReluFloats, kReluInts},
     {"leaky-relu", kLeakyRelu, {}},

@@ -115,7 +115,8 @@ struct TileKey {
   bool across = false;         // Each tile lies to the right of the last, not below it.
   uint8_t unroll = 4;          // Steps per turn of the depth loop.
   uint8_t prefetch_lines = 0;  // Of each panel of B, per turn and stream.
-  uint8_t unused = 0;
+  // Each tile first prefetches its part of the output, and of the operands of that shape.
+  bool prefetches_output = false;
   DType b_stored = DType::kF32;  // A family of f32 also reads panels of f16 and bf16.
   Decoding decoding = Decoding::kEveryTile;
   QuantLayout quant;

@@ -77,6 +77,7 @@ TileKey Generalize(TileKey key) {
   if (!key.quantized() && !key.expands()) key.unroll = TileKey().unroll;
   key.prefetch_lines = 0;
   key.prefetch_streams = 1;
+  key.prefetches_output = false;
   key.listed_prefetches = 0;
   key.decoding = TileKey::Decoding::kEveryTile;
   key.epilogue = {};

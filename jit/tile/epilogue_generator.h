@@ -20,6 +20,9 @@ struct TilePlace {
 // Emits the key's epilogue on a tile's finished sums, and the store to the output.
 void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TilePlace place);
 
+// Prefetches the tile's part of each of the epilogue's matrices that has contiguous rows.
+void EmitEpiloguePrefetch(Emitter& e, const TileKey& key, TilePlace place);
+
 }  // namespace kiln
 
 #endif  // KILN_JIT_TILE_EPILOGUE_GENERATOR_H_

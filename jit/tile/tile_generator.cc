@@ -54,6 +54,7 @@ class TileGenerator {
     const Label tile = e_.NewLabel();
     const Label next_tile = e_.NewLabel();
     e_.Bind(tile);
+    if (key_.prefetches_output) EmitEpiloguePrefetch(e_, key_, {position_, col_});
     if (InMatrixUnit())
       EmitTileInMatrixUnit(next_tile);
     else

@@ -48,6 +48,8 @@ absl::StatusOr<Layout> CommonShape(DType dtype, absl::Span<const Operand> operan
   return extents.empty() ? Layout{.dtype = dtype} : Layout::Contiguous(dtype, extents);
 }
 
+bool IsPlainNumber(const Operand& y) { return y.is_scalar() && !std::isnan(y.scalar()); }
+
 }  // namespace
 
 FixedPoint ToFixedPoint(double multiplier) {
@@ -70,8 +72,12 @@ Epilogue& Epilogue::Add(const Operand& y) { return Append(EpilogueOp::kAdd, y); 
 Epilogue& Epilogue::Subtract(const Operand& y) { return Append(EpilogueOp::kSubtract, y); }
 Epilogue& Epilogue::SubtractFrom(const Operand& y) { return Append(EpilogueOp::kSubtractFrom, y); }
 Epilogue& Epilogue::Multiply(const Operand& y) { return Append(EpilogueOp::kMultiply, y); }
-Epilogue& Epilogue::Min(const Operand& y) { return Append(EpilogueOp::kMin, y); }
-Epilogue& Epilogue::Max(const Operand& y) { return Append(EpilogueOp::kMax, y); }
+Epilogue& Epilogue::Min(const Operand& y) {
+  return Append(IsPlainNumber(y) ? EpilogueOp::kAtMost : EpilogueOp::kMin, y);
+}
+Epilogue& Epilogue::Max(const Operand& y) {
+  return Append(IsPlainNumber(y) ? EpilogueOp::kAtLeast : EpilogueOp::kMax, y);
+}
 Epilogue& Epilogue::AddProduct(const Operand& p, const Operand& q) {
   return Append(EpilogueOp::kAddProduct, p, q);
 }

@@ -177,6 +177,7 @@ TileKey GemmLoop::KeyOf(int64_t rows) const {
   if (rows > 0) return key;
   key.decoding = TileKey::Decoding::kToScratch;
   key.prefetch_lines = 0;
+  key.prefetches_output = false;
   key.epilogue = {};
   return key;
 }

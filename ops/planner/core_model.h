@@ -52,6 +52,11 @@ struct CoreModel {
   // Up to two tiles of rows fetch the next strip as this many streams.
   int next_strip_streams = 2;
 
+  // A tile prefetches an output that is larger than this share of L2, and its residual, if K is at
+  // most this. Zen 5.
+  double cached_output_share_of_l2 = 1.0 / 4;
+  int64_t output_prefetch_depth = 512;
+
   // The tile. Zen 3.
 
   // Another width replaces the family's usual one if its estimated time is below this share.

@@ -15,6 +15,7 @@
 #include "kiln/ops/planner/planner.h"
 
 #include <algorithm>
+#include <span>
 
 #include "kiln/ops/planner/cost_model.h"
 #include "kiln/ops/planner/draft.h"
@@ -198,6 +199,20 @@ void ChoosePrefetch(Draft& draft) {
   s.tile.prefetch_lines = CeilDiv(turn_bytes, tiles * s.tile.prefetch_streams * kCacheLineBytes);
 }
 
+// A store that misses the cache waits in a queue, but a load of the residual stalls a short tile.
+void ChooseOutputPrefetch(Draft& draft) {
+  const CoreModel& core = draft.core;
+  TileKey& tile = draft.schedule.tile;
+  const auto matrices = std::span(tile.epilogue.matrices).first(tile.epilogue.matrix_count);
+  tile.prefetches_output =
+      draft.regime == Regime::kManyRows && draft.family.multiplies_f32() &&
+      draft.k <= std::min(core.output_prefetch_depth, draft.schedule.depth_block) &&
+      4 * Real(draft.m) * Real(draft.n) > Real(draft.ShareOfL2(core.cached_output_share_of_l2)) &&
+      std::ranges::count_if(matrices, [](const MatrixShape& shape) {
+        return shape.rows_differ() && shape.columns == MatrixShape::Spacing::kAdjacent;
+      }) > 1;
+}
+
 void ChooseOrderOfTiles(Draft& draft, const KindPolicy& policy) {
   TileKey& tile = draft.schedule.tile;
   // Prefetching, decoding and the matrix unit all work a strip at a time.
@@ -230,6 +245,7 @@ void Complete(Draft& draft) {
   CutBlocksForStealing(draft);
   policy.ChooseDepthLoop(draft);
   ChoosePrefetch(draft);
+  ChooseOutputPrefetch(draft);
   ChooseOrderOfTiles(draft, policy);
 }
 

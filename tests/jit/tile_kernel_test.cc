@@ -266,12 +266,14 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
           .gathered = family.multiplies_f32(),
           .b_layout = family.multiplies_f32() ? TileKey::BLayout::kRows : TileKey::BLayout::kPanels,
           .prefetch_lines = 1,
+          .prefetches_output = true,
           .a_step_bytes = static_cast<int16_t>(family.a_step_bytes()),
           .b_step_bytes = kPanelStepBytes};
       EpilogueKey& epilogue = key.epilogue;
       epilogue.matrices.fill(
           {DType::kI16, MatrixShape::Spacing::kStrided, MatrixShape::Spacing::kStrided});
       epilogue.matrices[0].dtype = DType::kBF16;
+      epilogue.matrices[1].columns = MatrixShape::Spacing::kAdjacent;
       epilogue.matrix_count = 1;
       const auto add = [&](EpilogueOp op, uint8_t operands) {
         epilogue.steps[epilogue.step_count++] = {op, operands};

@@ -93,6 +93,31 @@ TEST_P(WinogradTest, EachVariantHasTheReferencesBits) {
   }
 }
 
+TEST_P(WinogradTest, APlanWithOtherPaddingSharesEachFormOfTheFilter) {
+  const MutableView image = Random(kF32, {1, 8, 8, 32});
+  for (const int64_t groups : {1, 2, 32}) {
+    const MutableView filter = Random(kF32, {32, 3, 3, 32 / groups});
+    ConvOptions options = {.groups = groups, .fast_math = groups == 1};
+    options.epilogue.Bias(Random(kF32, {32}));
+    ConvPlan plan = ValueOf(PlanConv(context_, filter, options));
+    const int64_t bytes = plan.packed_bytes();
+    EXPECT_THAT(plan.WithPadding({-1}, {}).status().message(), HasSubstr("padding -1"));
+    plan = ValueOf(ValueOf(plan.WithPadding({5}, {})).WithPadding({1, 0}, {1, 2}));
+    EXPECT_EQ(plan.packed_bytes(), bytes);
+
+    options.pad_before = {1, 0};
+    options.pad_after = {1, 2};
+    const MutableView expected = Make(kF32, {1, 8, 8, 32});
+    const MutableView output = Make(kF32, {1, 8, 8, 32});
+    ReferenceConv(image, filter, expected, options);
+    ASSERT_THAT(plan.Run(image, output), IsOk());
+    EXPECT_TRUE(Holds(output, Elements(expected)));
+    const MutableView unpacked = Make(kF32, filter.layout().shape());
+    ASSERT_THAT(plan.UnpackFilter(unpacked), IsOk());
+    EXPECT_TRUE(Holds(unpacked, Elements(filter)));
+  }
+}
+
 class WinogradNativeTest : public WinogradTest {};
 KILN_ON_EACH_BACK_END(WinogradNativeTest);
 

@@ -252,6 +252,29 @@ TEST_P(EpilogueTest, SixteenBitFloatOutputsRoundOnceToNearestEven) {
                     {2048, -2052}));
 }
 
+TEST_P(EpilogueTest, AClampKeepsANanInTheValueOrInABound) {
+  const MutableView x = Row(kF32, {-INFINITY, -1, 3, 7, NAN});
+  const auto clamp = [&](const Operand& low, const Operand& high) {
+    return Apply(x, kF32, [&](Epilogue& e) { e.Clamp(low, high); });
+  };
+  EXPECT_TRUE(Holds(clamp(0.0, 6.0), {0, 0, 3, 6, NAN}));
+  EXPECT_TRUE(Holds(clamp(Row(kF32, {0, NAN, 0, 0, 0}), 6.0), {0, NAN, 3, 6, NAN}));
+  EXPECT_TRUE(Holds(clamp(0.0, NAN), Values(5, NAN)));
+}
+
+TEST_P(EpilogueTest, AResidualThatIsLargeEnoughToPrefetchIsAdded) {
+  constexpr int64_t kRows = 1100, kCols = 123;
+  const MutableView residual = Random(kF32, {kRows, kCols});
+  const MutableView y = Make(kF32, {kRows, kCols});
+  ASSERT_THAT(
+      MatMul(context_, Make(kF32, {kRows, 1}, Values(kRows, 2)),
+             Make(kF32, {1, kCols}, Values(kCols, 3)), y, {.epilogue = Epilogue().Add(residual)}),
+      IsOk());
+  Values expected = Elements(residual);
+  for (double& value : expected) value = static_cast<float>(value + 6);
+  EXPECT_TRUE(Holds(y, expected));
+}
+
 TEST_P(EpilogueTest, ActivationsStayNearDoublePrecision) {
   Values x = {0, FLT_MAX, -FLT_MAX, FLT_MIN, 0x1p-149};
   while (x.size() < 4000) x.push_back(static_cast<float>(0x1p-20 * Between(-20 << 20, 20 << 20)));
