@@ -65,10 +65,11 @@ int64_t Array::bytes() const {
 }
 
 MutableView Array::view(int least_rank) const {
-  const Shape extents = Padded(shape, least_rank);
+  Shape extents = Padded(shape, least_rank);
   Require(extents.size() <= kMaxRank, "a tensor has too many axes");
   Layout layout = {.dtype = DTypeFor(type), .rank = static_cast<int>(extents.size())};
   std::ranges::copy(extents, layout.extents.begin());
+  if (all_channels != 0) extents[layout.rank - rank() + 1] = all_channels;
   const int channel_axis = channels_last ? layout.rank - rank() + 1 : layout.rank - 1;
   layout.strides[channel_axis] = 1;
   int64_t stride = extents[channel_axis];

@@ -43,6 +43,8 @@ struct Array {
   std::byte* data = nullptr;
   // Whether axis 1 varies fastest in memory. Only the layers that handle images meet such arrays.
   bool channels_last = false;
+  // If not zero, these are some channels of an image that has this many. Only view() then serves.
+  int64_t all_channels = 0;
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t size() const { return ElementsIn(shape); }

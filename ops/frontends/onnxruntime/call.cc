@@ -23,7 +23,7 @@ Call::~Call() {
 }
 
 Array Call::Input(int index) const {
-  const Port& port = ports_.inputs[index];
+  const Port& port = ports_.inputs[index + (part_ != nullptr ? part_->first_input : 0)];
   if (port.constant) return *port.constant;
   Array array = ArrayOf(Ort::KernelContext(kernel_).GetInput(*port.index));
   array.channels_last = port.channels_last && array.rank() > 2;
@@ -31,7 +31,25 @@ Array Call::Input(int index) const {
 }
 
 Array Call::Output(int index, const Shape& shape) {
-  const Port& port = ports_.outputs[index];
+  if (part_ == nullptr) return Allocate(index, shape);
+  Require(shape.size() > 2 && shape[1] == part_->channels.size(),
+          "an image does not have the channels that the model declares");
+  Shape whole = shape;
+  whole[1] = part_->all_channels;
+  if (!whole_) whole_ = Allocate(0, whole);
+  Require(whole_->shape == whole, "Concat's inputs differ on another axis than its own");
+  std::byte* const data = Check(whole_->view().Sliced(1, part_->channels)).data();
+  return {whole_->type, shape, data, whole_->channels_last, part_->all_channels};
+}
+
+void Call::RunPart(const LayerPart& part) {
+  part_ = &part;
+  part.kernel(*this);
+  part_ = nullptr;
+}
+
+Array Call::Allocate(int output, const Shape& shape) {
+  const Port& port = ports_.outputs[output];
   const bool channels_last = port.channels_last && shape.size() > 2;
   if (!port.index) return Temporary(port.type, shape, channels_last);
   Ort::UnownedValue value =

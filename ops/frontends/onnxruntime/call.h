@@ -27,6 +27,19 @@ struct Ports {
   std::vector<Port> outputs;
 };
 
+class Call;
+
+// Any number of threads may run one at once.
+using Kernel = std::function<void(Call&)>;
+
+// A layer within another, which writes some channels of the other's first output.
+struct LayerPart {
+  Kernel kernel;
+  int first_input;  // Among those of the whole.
+  Range channels;
+  int64_t all_channels;
+};
+
 // One run of one layer: its arrays, and the session's threads and memory. Inputs and outputs are
 // numbered as in the Layer. Only the thread that is given a call may use it.
 class Call {
@@ -44,6 +57,9 @@ class Call {
   // Unset memory that lasts until the call ends.
   Array Temporary(ElementType type, const Shape& shape, bool channels_last = false);
 
+  // Runs its kernel, for which Input and Output give the part's own arrays.
+  void RunPart(const LayerPart& part);
+
   // These two use as many threads as the work is worth, which is counted in multiplications.
 
   // Gives each thread its share of one of Kiln's operations.
@@ -52,6 +68,7 @@ class Call {
   void ForRanges(int64_t count, int64_t work, absl::FunctionRef<void(Range)> task);
 
  private:
+  Array Allocate(int output, const Shape& shape);
   int ThreadsFor(int64_t work);
   void RunTasks(int count, absl::FunctionRef<void(int)> task);
 
@@ -60,13 +77,12 @@ class Call {
   ThreadCount& threads_;
   OrtAllocator* allocator_ = nullptr;
   absl::InlinedVector<void*, 4> temporaries_;
+  const LayerPart* part_ = nullptr;
+  std::optional<Array> whole_;  // The output that parts share.
 };
 
 // Reading a byte from beyond L2 takes about as long as this many multiplications.
 inline constexpr int64_t kWorkPerByte = 4;
-
-// Any number of threads may run one at once.
-using Kernel = std::function<void(Call&)>;
 
 }  // namespace kiln::ort
 

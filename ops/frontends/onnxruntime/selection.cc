@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/layers/images/between.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/joining.h"
 #include "kiln/ops/frontends/onnxruntime/layers/matchers.h"
 
 namespace kiln::ort {
@@ -119,6 +120,7 @@ Selection Select(Session& session, const Graph& graph) {
   } while (DropStrayImageLayers(selection));
   std::erase_if(selection.layers,
                 [](const Layer& layer) { return layer.images == Images::kIndifferent; });
+  JoinConvolutionsWithConcats(selection.layers);
   for (const Layer& layer : selection.layers) {
     for (const Node* node : layer.nodes) reasons.erase(node);
   }

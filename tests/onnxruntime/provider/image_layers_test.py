@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 from conv_test import conv
-from harness import Model, ProviderTest
+from harness import Model, ProviderTest, captured_log, kiln_session
 
 # It has every size of block that the loops over channels take.
 CHANNELS = 47
@@ -133,6 +133,35 @@ class RearrangingTest(BetweenTest):
             y = head(model, y, CHANNELS * (4 if axis == 1 else 1))
             self.check(model, y, ["Conv", "Concat", "Conv"])
 
+    def test_convolutions_write_straight_into_a_concat(self):
+        for sizes, leaves in itertools.product([(4, 6), (40, 62)], [False, True]):
+            model = Model()
+            x = image(model, sizes, 32)
+            small = image(model, (sizes[0] // 2, sizes[1] // 2), 8)
+            parts = [
+                model.op("Add", conv(model, x, 32, 32, pads=[1] * 4), x),
+                x,
+                conv(model, x, 32, 32, pads=[1] * 4, group=32),
+                model.op("ConvTranspose", small, model.random(8, 7, 2, 2), strides=[2, 2]),
+            ]
+            y = model.op("Concat", *parts, axis=1)
+            outputs = [head(model, y, 103), *[y] * leaves]
+            proto = model.finish(*outputs)
+            (joined,) = (name for name in kiln_session(proto).layers if name != "Conv")
+            self.assertCountEqual(
+                joined.split("+"), ["Conv", "Add", "Conv", "ConvTranspose", "Concat"]
+            )
+            for fast_math in [False, True]:
+                self.check(model, outputs, ["Conv"] * 3 + [joined], 1e-4, fast_math=fast_math)
+
+    def test_images_of_different_sizes_cannot_be_concatenated(self):
+        for axis in [0, 1]:
+            model = Model()
+            y = model.op("Concat", image(model, (4, 6)), image(model, (6, 4)), axis=axis)
+            session = kiln_session(model.finish(head(model, y, CHANNELS * (1 + axis))))
+            with captured_log(), self.assertRaisesRegex(Exception, "Concat's inputs differ"):
+                session.run(None, model.feeds)
+
     def test_split(self):
         for opset, inputs, attributes in [
             (11, [], {"split": [16, 16, 15]}),
@@ -172,7 +201,7 @@ class ElementwiseTest(ProviderTest):
         vectors = [np.abs(model.random(CHANNELS)) + 0.1 for _ in range(4)]
         y = model.op("Relu", model.op("BatchNormalization", x, *vectors))
         y = model.op("Concat", x, head(model, y), axis=1)
-        layers = ["Conv", "BatchNormalization+Relu", "Conv", "Concat", "Conv"]
+        layers = ["Conv", "BatchNormalization+Relu", "Conv+Concat", "Conv"]
         self.check(model, head(model, y, CHANNELS + 5), layers)
 
     def test_nodes_that_lead_to_no_convolution_are_left(self):

@@ -56,25 +56,6 @@ AxisTaps TapsOfPool(const AxisWindow& window, int64_t size, PoolRules rules) {
   return taps;
 }
 
-// The innermost axis goes first and alone, so that the threads share the rows of a single image.
-void ReduceAxes(Call& call, Combination combination, Array x, Shape axes, const Array& y) {
-  std::ranges::sort(axes, std::greater());
-  for (const int64_t axis : axes) {
-    Resampling reduction = EmptyPooling(combination, x);
-    AxisTaps& taps = reduction.axes[axis].emplace();
-    const int64_t size = x.shape[axis];
-    for (int64_t position = 0; position < size; ++position)
-      taps.Add({position, 1 / static_cast<float>(size)});
-    taps.EndOutput();
-    const Array reduced =
-        axis == axes.back()
-            ? y
-            : call.Temporary(x.type, reduction.OutputShape(x.shape), /*channels_last=*/true);
-    reduction.Run(call, x, reduced);
-    x = reduced;
-  }
-}
-
 }  // namespace
 
 Layer MatchPool(const Search&, const Node& node) {
@@ -123,11 +104,13 @@ Layer MatchReduction(const Search&, const Node& node) {
   layer.kernel = [combination, rank, axes, keeps_axes](Call& call) {
     const Array x = call.Input(0);
     Require(x.rank() == rank, "an image does not have the axes that the model declares");
-    Shape shape = x.shape;
-    for (const int64_t axis : axes) shape[axis] = 1;
+    Resampling pooling = EmptyPooling(combination, x);
+    for (const int64_t axis : axes)
+      pooling.axes[axis] = TapsOfPool({.taps = x.shape[axis]}, x.shape[axis], {});
+    const Shape shape = pooling.OutputShape(x.shape);
     Array y = call.Output(0, keeps_axes ? shape : Shape{shape[0], shape[1]});
     y.shape = shape;
-    ReduceAxes(call, combination, x, axes, y);
+    pooling.Run(call, x, y);
   };
   return layer;
 }

@@ -1,61 +1,72 @@
 #include "kiln/ops/frontends/onnxruntime/layers/images/resampling.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <memory>
+#include <limits>
 
 #include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
 
 namespace kiln::ort {
 namespace {
 
-// Combines kCount values from each tap, where a Value is a T or a vector of them.
+// With more taps for each output, it is faster to take one axis at a time.
+constexpr double kMostTapsInOnePass = 12;
+
+// The inputs of one output pixel. Each pair of a row and a column is a tap.
+template <typename T>
+struct PixelTaps {
+  const T* image;
+  absl::Span<const Tap> rows;  // Their positions count elements.
+  absl::Span<const Tap> columns;
+  int64_t pixel_size;
+};
+
+// Combines kCount values from `first` on, where a Value is a T or a vector of them.
 template <Combination kHow, typename Value, int kCount, typename T>
-void CombineBlock(const T* x, int64_t stride, absl::Span<const Tap> taps, T* y) {
+void CombineBlock(const PixelTaps<T>& taps, int64_t first, T* y) {
+  using Limits = std::numeric_limits<T>;
   constexpr int kLanes = sizeof(Value) / sizeof(T);
-  const auto term = [&](const Tap& tap, int i) {
-    Value value;
-    std::memcpy(&value, x + tap.position * stride + i * kLanes, sizeof(value));
-    if constexpr (kHow == Combination::kWeightedSum) value *= tap.weight;
-    return value;
-  };
-  std::array<Value, kCount> results;
+  constexpr T kLeast = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  Value results[kCount];
 #pragma GCC unroll 8
-  for (int i = 0; i < kCount; ++i) results[i] = term(taps[0], i);
-  for (size_t index = 1; index < taps.size(); ++index) {
+  for (Value& result : results) result = Value{} + (kHow == Combination::kMaximum ? kLeast : T{0});
+  for (const Tap& row : taps.rows) {
+    for (const Tap& column : taps.columns) {
+      const T* x = taps.image + (row.position + column.position * taps.pixel_size + first);
 #pragma GCC unroll 8
-    for (int i = 0; i < kCount; ++i) {
-      const Value value = term(taps[index], i);
-      if constexpr (kHow == Combination::kWeightedSum)
-        results[i] += value;
-      else
-        results[i] = results[i] > value ? results[i] : value;
+      for (int i = 0; i < kCount; ++i) {
+        Value value;
+        std::memcpy(&value, x + i * kLanes, sizeof(value));
+        const Value so_far = results[i];
+        if constexpr (kHow == Combination::kWeightedSum)
+          results[i] = so_far + value * (row.weight * column.weight);
+        else
+          results[i] = so_far > value ? so_far : value;
+      }
     }
   }
 #pragma GCC unroll 8
-  for (int i = 0; i < kCount; ++i) std::memcpy(y + i * kLanes, &results[i], sizeof(Value));
+  for (int i = 0; i < kCount; ++i) {
+    const Value result = results[i];
+    std::memcpy(y + first + i * kLanes, &result, sizeof(result));
+  }
 }
 
-// y[i] combines x[tap.position * stride + i]. The vectors are those that SSE2 and NEON both have,
-// which keep up with the caches beyond L1.
-template <Combination kHow, typename T>
-void CombineRuns(const T* x, int64_t stride, absl::Span<const Tap> taps, int64_t count, T fill,
-                 T* y) {
-  using Vector [[gnu::vector_size(16)]] = T;
-  constexpr int kLanes = 16 / sizeof(T);
-  if (taps.empty()) {
-    std::fill_n(y, count, fill);
-    return;
+// Takes ever smaller blocks: of kCount vectors of kBytes, then fewer, then narrower.
+template <Combination kHow, int kBytes, int kCount, typename T>
+void CombinePixel(const PixelTaps<T>& taps, int64_t first, T* y) {
+  using Vector [[gnu::vector_size(kBytes)]] = T;
+  constexpr int kSize = kCount * kBytes / sizeof(T);
+  for (; first + kSize <= taps.pixel_size; first += kSize)
+    CombineBlock<kHow, Vector, kCount>(taps, first, y);
+  if (first == taps.pixel_size) return;
+  if constexpr (kCount > 1) {
+    CombinePixel<kHow, kBytes, kCount / 2>(taps, first, y);
+  } else if constexpr (kBytes > 16) {
+    CombinePixel<kHow, kBytes / 2, 1>(taps, first, y);
+  } else {
+    for (; first < taps.pixel_size; ++first) CombineBlock<kHow, T, 1>(taps, first, y);
   }
-  int64_t i = 0;
-  for (; i + 8 * kLanes <= count; i += 8 * kLanes)
-    CombineBlock<kHow, Vector, 8>(x + i, stride, taps, y + i);
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes)
-    CombineBlock<kHow, Vector, 2>(x + i, stride, taps, y + i);
-  for (; i + kLanes <= count; i += kLanes)
-    CombineBlock<kHow, Vector, 1>(x + i, stride, taps, y + i);
-  for (; i < count; ++i) CombineBlock<kHow, T, 1>(x + i, stride, taps, y + i);
 }
 
 struct ResampledAxis {
@@ -80,10 +91,10 @@ struct ResampledRows {
     outer.pop_back();
   }
 
-  // The input rows that an output row combines.
+  // The input rows that an output row combines, by their first elements.
   void ListRows(int64_t row, std::vector<Tap>& rows, std::vector<Tap>& spare) const {
     rows.assign(1, {0});
-    int64_t stride = 1;
+    int64_t stride = columns.inputs * pixel_size;
     for (auto axis = outer.rbegin(); axis != outer.rend(); ++axis) {
       const Tap same = {row % axis->outputs()};
       row /= axis->outputs();
@@ -102,39 +113,64 @@ struct ResampledRows {
   int64_t pixel_size = 1;
 };
 
-// Writes a range of the output's pixels.
-template <Combination kHow, typename T>
-void ResamplePixels(const ResampledRows& shape, const Array& x, double fill, Range pixels,
-                    const Array& y) {
-  const int64_t pixel_size = shape.pixel_size;
-  const int64_t row_size = shape.columns.inputs * pixel_size;
+struct ResamplingTask {
+  const ResampledRows& shape;
+  const Array& x;
+  const Array& y;
+  double fill;
+  Range pixels;  // Of the output.
+};
+
+template <Combination kHow, typename T, int kBytes>
+void ResamplePixels(const ResamplingTask& task) {
+  const ResampledRows& shape = task.shape;
   const int64_t width = shape.columns.outputs();
   std::vector<Tap> rows;
   std::vector<Tap> spare;
-  std::unique_ptr<T[]> combined;
-  for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
+  PixelTaps<T> taps = {.image = task.x.as<T>(), .pixel_size = shape.pixel_size};
+  T* y = task.y.as<T>() + task.pixels.begin * taps.pixel_size;
+  for (int64_t pixel = task.pixels.begin; pixel < task.pixels.end;) {
     const int64_t row = pixel / width;
     shape.ListRows(row, rows, spare);
-    const T* source = x.as<T>();
-    if (rows.size() == 1 && rows[0].weight == 1) {
-      source += rows[0].position * row_size;
-    } else {
-      if (!combined) combined = std::make_unique_for_overwrite<T[]>(row_size);
-      CombineRuns<kHow>(source, row_size, rows, row_size, static_cast<T>(fill), combined.get());
-      source = combined.get();
-    }
-    for (const int64_t end = std::min(pixels.end, (row + 1) * width); pixel < end; ++pixel) {
-      CombineRuns<kHow>(source, pixel_size, (*shape.columns.taps)[pixel - row * width], pixel_size,
-                        static_cast<T>(fill), y.as<T>() + pixel * pixel_size);
+    taps.rows = rows;
+    for (const int64_t end = std::min(task.pixels.end, (row + 1) * width); pixel < end; ++pixel) {
+      taps.columns = (*shape.columns.taps)[pixel - row * width];
+      if (taps.rows.empty() || taps.columns.empty())
+        std::fill_n(y, taps.pixel_size, static_cast<T>(task.fill));
+      else
+        CombinePixel<kHow, kBytes, 8>(taps, 0, y);
+      y += taps.pixel_size;
     }
   }
 }
 
-auto* PixelResamplerFor(Combination combination, ElementType type) {
+#if defined(__x86_64__)
+template <Combination kHow, typename T>
+[[gnu::target("avx2"), gnu::flatten]] void ResampleWithAvx2(const ResamplingTask& task) {
+  ResamplePixels<kHow, T, 32>(task);
+}
+
+template <Combination kHow, typename T>
+[[gnu::target("avx512bw"), gnu::flatten]] void ResampleWithAvx512(const ResamplingTask& task) {
+  ResamplePixels<kHow, T, 64>(task);
+}
+#endif
+
+template <Combination kHow, typename T>
+void ResampleWithWidestVectors(const ResamplingTask& task) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512bw")) return ResampleWithAvx512<kHow, T>(task);
+  if (__builtin_cpu_supports("avx2")) return ResampleWithAvx2<kHow, T>(task);
+#endif
+  ResamplePixels<kHow, T, 16>(task);
+}
+
+void Resample(Combination combination, const ResamplingTask& task) {
   using enum Combination;
-  if (combination == kWeightedSum) return &ResamplePixels<kWeightedSum, float>;
-  if (type == kUint8) return &ResamplePixels<kMaximum, uint8_t>;
-  return type == kInt8 ? &ResamplePixels<kMaximum, int8_t> : &ResamplePixels<kMaximum, float>;
+  if (combination == kWeightedSum) return ResampleWithWidestVectors<kWeightedSum, float>(task);
+  if (task.x.type == kUint8) return ResampleWithWidestVectors<kMaximum, uint8_t>(task);
+  if (task.x.type == kInt8) return ResampleWithWidestVectors<kMaximum, int8_t>(task);
+  ResampleWithWidestVectors<kMaximum, float>(task);
 }
 
 bool LiesChannelsLast(const Array& image) {
@@ -170,10 +206,28 @@ void Resampling::Run(Call& call, const Array& x, const Array& y) const {
     Run(call, x, output);
     return CopyImages(call, {{output.view(), y.view()}});
   }
+  double taps = 1;
+  std::vector<int> changed;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (const std::optional<AxisTaps>& each = axes[axis]) {
+      taps *= static_cast<double>(each->total_taps()) / static_cast<double>(each->outputs());
+      changed.push_back(axis);
+    }
+  }
+  if (changed.size() > 1 && taps > kMostTapsInOnePass) {
+    // The innermost axis goes first, so that threads can share the rows of a single image.
+    Resampling first(combination, x.rank());
+    first.fill = fill;
+    Resampling rest = *this;
+    first.axes[changed.back()].swap(rest.axes[changed.back()]);
+    const Array between =
+        call.Temporary(x.type, first.OutputShape(x.shape), /*channels_last=*/true);
+    first.Run(call, x, between);
+    return rest.Run(call, between, y);
+  }
   const ResampledRows rows(*this, x.shape);
-  const auto resample = PixelResamplerFor(combination, x.type);
   call.ForRanges(y.size() / rows.pixel_size, (x.bytes() + y.bytes()) * kWorkPerByte,
-                 [&](Range pixels) { resample(rows, x, fill, pixels, y); });
+                 [&](Range pixels) { Resample(combination, {rows, x, y, fill, pixels}); });
 }
 
 }  // namespace kiln::ort

@@ -2,9 +2,8 @@
 #define KILN_OPS_FRONTENDS_ONNXRUNTIME_LAYERS_IMAGES_RESAMPLING_H_
 
 // Pooling, resizing and padding are one operation. Along each axis, an output position combines a
-// few input positions, its taps, and the axes are independent of each other. So the input rows that
-// an output row needs are first combined into one, and then that row's pixels are. With channels
-// last, both steps work on long runs of adjacent elements.
+// few input positions, its taps, and the axes are independent of each other. With channels last, a
+// tap is a whole pixel of adjacent elements, which fill vectors.
 
 #include <cstdint>
 #include <optional>
@@ -27,6 +26,7 @@ class AxisTaps {
   // Gives the next output position the taps that were added since the last call.
   void EndOutput() { bounds_.push_back(taps_.size()); }
 
+  int64_t total_taps() const { return std::ssize(taps_); }
   int64_t outputs() const { return std::ssize(bounds_) - 1; }
   absl::Span<const Tap> operator[](int64_t output) const {
     return {taps_.data() + bounds_[output], bounds_[output + 1] - bounds_[output]};
