@@ -15,6 +15,7 @@ from quantized_test import (
     dequantize,
     dynamically_quantized,
     geometry,
+    precise_session,
     qdq_conv,
     quantize,
     rounded,
@@ -99,18 +100,38 @@ class BetweenCodesTest(QuantizedTest):
                 layers = [CONV, "DQ+GlobalAveragePool+Q", f"{CONV}+DQ+Sigmoid+Q", product, CONV]
                 self.check_codes(model, qdq_conv(model, y, 8, dtype), layers)
 
+    def test_qdq_silu_is_a_table(self):
+        for dtype in BYTES:
+            with self.subTest(dtype=dtype):
+                model = Model()
+                x = qdq_conv(model, activations(model, dtype, 2, 3, 8, 10), 20, dtype)
+                name = model.op("Sigmoid", dequantize(model, x))
+                gate = quantize(model, name, sigmoid(x.real()), dtype)
+                y = model.op("Mul", dequantize(model, x), dequantize(model, gate))
+                y = quantize(model, y, gate.real() * x.real(), dtype)
+                layers = [CONV, "DQ+Sigmoid+Q+DQ+DQ+Mul+Q", CONV]
+                z = qdq_conv(model, y, 8, dtype)
+                self.check_codes(model, z, layers)
+                # As an output too, its result is channels first.
+                session = precise_session(model.finish(y.name, z.name))
+                self.assertEqual(len(session.layers), 3)
+                self.assert_nearly_equal(session.run(None, model.feeds)[0], y.codes)
+
     def test_qlinear_operators(self):
         model = Model()
         zero = np.uint8(0)
         x = qlinear_conv(model, activations(model, np.uint8, 2, 3, 8, 10), 20)
         gate = qlinear(model, "Sigmoid", sigmoid(x.real()), x, scale=1 / 255, zero=zero)
         y = qlinear(model, "Mul", x.real() * gate.real(), gate, x, scale=0.0113, zero=zero + 30)
+        gate = qlinear(model, "Sigmoid", sigmoid(y.real()), y, scale=1 / 255, zero=zero)
+        y = qlinear(model, "Mul", x.real() * gate.real(), x, gate, scale=0.0173, zero=zero + 90)
         y = qlinear(model, "Add", x.real() + y.real(), x, y, scale=0.0317, zero=zero + 70)
         both = np.concatenate([y.real(), x.real()], 1)
         y = qlinear(model, "Concat", both, y, x, scale=y.scale, zero=y.zero)
         name = model.op("MaxPool", y.name, kernel_shape=[2, 2], strides=[2, 2])
         y = qlinear_conv(model, Coded(name, pooled(y.codes), y.scale, y.zero), 24)
-        layers = ["QLinearConv", "QLinearMul+QLinearAdd", "QLinearConcat", "MaxPool", "QLinearConv"]
+        between = ["QLinearSigmoid+QLinearMul", "QLinearMul+QLinearAdd", "QLinearConcat", "MaxPool"]
+        layers = ["QLinearConv", *between, "QLinearConv"]
         self.check_codes(model, y, layers)
         means = y.real().mean((2, 3), keepdims=True)
         y = qlinear(model, "GlobalAveragePool", means, y, scale=y.scale * 0.377, zero=y.zero)

@@ -97,15 +97,18 @@ def dynamically_quantized(x):
     return Coded("", rounded(x / scale, zero), scale, zero)
 
 
+def precise_session(proto):
+    """One in which what Kiln takes does not depend on the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return kiln_session(proto, options=options)
+
+
 class QuantizedTest(ProviderTest):
     def run_as(self, model, output, layers, is_precise=True):
-        """Gives the output, once Kiln has taken these layers. Their nodes may be in any order. In a
-        precise session, what it takes does not depend on the CPU."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 2
-        if is_precise:
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        session = kiln_session(model.finish(output), options=options)
+        """Gives the output, once Kiln has taken these layers. Their nodes may be in any order."""
+        session = (precise_session if is_precise else kiln_session)(model.finish(output))
         short = [layer.replace(DQ, "DQ").replace("+" + Q, "+Q") for layer in session.layers]
         self.assertCountEqual(
             [sorted(layer.replace("com.microsoft.", "").split("+")) for layer in short],

@@ -28,6 +28,8 @@ absl::Span<const MatcherRow> Matchers() {
       {"Resize", MatchChoiceOfCodes, /*explains=*/false},
       {"Slice", MatchChoiceOfCodes, /*explains=*/false},
       {"Split", MatchChoiceOfCodes, /*explains=*/false},
+      {"Sigmoid", MatchSiluOfCodes, /*explains=*/false},
+      {"com.microsoft.QLinearSigmoid", MatchSiluOfCodes, /*explains=*/false},
       {"Concat", MatchConcatOfCodes, /*explains=*/false},
       {"com.microsoft.QLinearConcat", MatchConcatOfCodes, /*explains=*/false},
       {"GlobalAveragePool", MatchAverageOfCodes, /*explains=*/false},

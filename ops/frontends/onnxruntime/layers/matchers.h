@@ -37,6 +37,7 @@ Layer MatchMatMulIntegerToFloat(const Search& search, const Node& node);
 Layer MatchDynamicQuantizeMatMul(const Search& search, const Node& node);
 
 Layer MatchChoiceOfCodes(const Search& search, const Node& node);
+Layer MatchSiluOfCodes(const Search& search, const Node& node);
 Layer MatchConcatOfCodes(const Search& search, const Node& node);
 Layer MatchAverageOfCodes(const Search& search, const Node& node);
 

@@ -1,7 +1,9 @@
-// What lies between the convolutions of a quantised model, other than elementwise nodes. These
+// What lies between the convolutions of a quantised model, and is no epilogue. These
 // layers read and write codes, and so keep its images channels last without making floats of them.
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -123,7 +125,53 @@ void AverageCodes(Call& call, Coding from, Coding to) {
   });
 }
 
+using CodeTable = std::array<std::byte, 256>;
+
+void LookUpCodes(Call& call, const CodeTable& table) {
+  const Array x = call.Input(0);
+  const Array y = call.Output(0, x.shape);
+  const Array codes =
+      x.channels_last == y.channels_last ? y : call.Temporary(y.type, y.shape, x.channels_last);
+  call.ForRanges(x.size(), 8 * kWorkPerByte * x.size(), [&](Range range) {
+    const uint8_t* const from = x.as<uint8_t>();
+    std::byte* const to = codes.data;
+    const std::byte* const entries = table.data();
+#pragma GCC unroll 8
+    for (int64_t i = range.begin; i < range.end; ++i) to[i] = entries[from[i]];
+  });
+  if (codes.data != y.data) CopyImages(call, {{codes.view(), y.view()}});
+}
+
 }  // namespace
+
+// SiLU, as x * sigmoid(x). With one image of bytes, all its nodes come to a table.
+Layer MatchSiluOfCodes(const Search& search, const Node& node) {
+  const bool is_qdq = node.op == "Sigmoid";
+  const CodedLayer gate = is_qdq ? CodedLayer(search, node, 1) : CodedLayer(node, {0, 3}, 3);
+  const Node* next = search.SoleConsumer(*gate.layer.outputs[0]);
+  if (is_qdq && next != nullptr) next = search.SoleConsumer(next->output());
+  Require(next != nullptr && next->op == (is_qdq ? "Mul" : "com.microsoft.QLinearMul"),
+          "it is no gate");
+  CodedLayer product = is_qdq ? CodedLayer(search, *next, 2) : CodedLayer(*next, {0, 6}, 6);
+  Layer& layer = product.layer;
+  const int own = layer.inputs[0] == gate.layer.inputs[0] ? 0 : 1;
+  Require(
+      layer.inputs[own] == gate.layer.inputs[0] && layer.inputs[1 - own] == gate.layer.outputs[0],
+      "it gates another value");
+  CodeTable table;
+  for (int bits = 0; bits < std::ssize(table); ++bits) {
+    const auto code = static_cast<std::byte>(bits);
+    const float sigmoid = 1 / (1 + std::exp(-gate.inputs[0].ValueOf(code)));
+    const std::byte opening = gate.outputs[0].CodeOf(sigmoid / gate.outputs[0].scale);
+    const float y = product.inputs[own].ValueOf(code) * product.inputs[1 - own].ValueOf(opening);
+    table[bits] = product.outputs[0].CodeOf(y / product.outputs[0].scale);
+  }
+  layer.nodes.insert(layer.nodes.end(), gate.layer.nodes.begin(), gate.layer.nodes.end());
+  layer.inputs = gate.layer.inputs;
+  layer.images = Images::kBetween;
+  layer.kernel = [table](Call& call) { LookUpCodes(call, table); };
+  return layer;
+}
 
 // The layer for floats serves, since its kernel takes the type of its arrays.
 Layer MatchChoiceOfCodes(const Search& search, const Node& node) {

@@ -5,6 +5,11 @@
 
 namespace kiln::ort {
 
+float Coding::ValueOf(std::byte code) const {
+  const int bits = std::to_integer<int>(code);
+  return static_cast<float>((bits > highest() ? bits - 256 : bits) - zero_point) * scale;
+}
+
 std::byte Coding::CodeOf(float steps) const {
   const double code = std::nearbyint(steps) + static_cast<double>(zero_point);
   return static_cast<std::byte>(static_cast<int>(std::fmax(lowest(), std::fmin(code, highest()))));

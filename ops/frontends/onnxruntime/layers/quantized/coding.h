@@ -18,6 +18,7 @@ namespace kiln::ort {
 struct Coding {
   int lowest() const { return type == kInt8 ? -128 : 0; }
   int highest() const { return lowest() + 255; }
+  float ValueOf(std::byte code) const;
   // For a value that has been divided by the scale.
   std::byte CodeOf(float steps) const;
   friend bool operator==(const Coding&, const Coding&) = default;
