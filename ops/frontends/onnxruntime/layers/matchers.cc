@@ -11,6 +11,14 @@ absl::Span<const MatcherRow> Matchers() {
       {"Attention", MatchStandardAttention},
       {"Softmax", MatchSpeltAttention},
 
+      // Normalisation.
+      {"LayerNormalization", MatchNormalization},
+      {"RMSNormalization", MatchNormalization},
+      {"SimplifiedLayerNormalization", MatchNormalization},
+      {"com.microsoft.SkipLayerNormalization", MatchNormalization},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", MatchNormalization},
+      {"Sqrt", MatchSpeltNormalization, /*explains=*/false},
+
       // Products and convolutions of bytes.
       {"QLinearMatMul", MatchQLinearProduct},
       {"com.microsoft.QGemm", MatchQLinearProduct},

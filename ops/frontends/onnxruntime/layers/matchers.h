@@ -26,6 +26,9 @@ Layer MatchProjectedAttention(const Search& search, const Node& node);
 Layer MatchStandardAttention(const Search& search, const Node& node);
 Layer MatchSpeltAttention(const Search& search, const Node& node);
 
+Layer MatchNormalization(const Search& search, const Node& node);
+Layer MatchSpeltNormalization(const Search& search, const Node& node);
+
 Layer MatchMatMul(const Search& search, const Node& node);
 Layer MatchMatMulNBits(const Search& search, const Node& node);
 Layer MatchDequantizedBlocks(const Search& search, const Node& node);
