@@ -25,7 +25,7 @@ std::vector<Layer> MatchLayers(Session& session, const Graph& graph, Reasons& re
       std::ranges::sort(layer.nodes, {}, &Node::position);
       layers.push_back(std::move(layer));
     } catch (const std::exception& refusal) {
-      if (row.explains) reasons[&node] = refusal.what();
+      if (row.explains && *refusal.what() != 0) reasons.try_emplace(&node, refusal.what());
     }
   };
   for (const MatcherRow& row : Matchers()) {

@@ -137,6 +137,22 @@ class BetweenCodesTest(QuantizedTest):
         y = qlinear(model, "GlobalAveragePool", means, y, scale=y.scale * 0.377, zero=y.zero)
         self.check_codes(model, y, [*layers, "QLinearGlobalAveragePool"])
 
+    def test_qlinear_average_pool(self):
+        for dtype, counts_padding in itertools.product(BYTES, [0, 1]):
+            with self.subTest(dtype=dtype, counts_padding=counts_padding):
+                model = Model()
+                x = qlinear_conv(model, activations(model, dtype, 2, 3, 8, 10), 20)
+                scale, zero, box = x.scale * F32(0.613), dtype(50), np.ones((20, 1, 3, 3))
+                counts = 9 if counts_padding else convolve(np.ones(x.codes.shape), box, 20, 2)
+                codes = rounded(convolve(x.real(), box, 20, 2) / counts / scale, zero)
+                window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+                operator = "com.microsoft.QLinearAveragePool"
+                y = model.op(
+                    operator, *x.inputs(), scale, zero, count_include_pad=counts_padding, **window
+                )
+                layers = ["QLinearConv", "QLinearAveragePool"]
+                self.check_codes(model, Coded(y, codes, scale, zero), layers)
+
     def test_dynamic_quantisers_stay_with_onnx_runtime(self):
         model = Model()
         y = model.input((1, 3, 8, 10))

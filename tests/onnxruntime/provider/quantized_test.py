@@ -379,3 +379,4 @@ class WithoutVnniTest(QuantizedTest):
         y = model.op(DQ, model.op(Q, y, x.scale, x.zero), x.scale, x.zero)
         y = model.op("MatMul", y, dequantize(model, weights(model, np.int8, 4, 16)))
         self.run_as(model, y, [], is_precise=False)
+        self.assertEqual(sum("without VNNI" in line for line in self.log), 2)

@@ -13,7 +13,8 @@ namespace kiln::ort {
 struct MatcherRow {
   std::string_view op;  // Of the node that the layer is found from.
   Matcher match;
-  // Whether users expect the node to be taken, so that the log should say why it was not.
+  // Whether users expect the node to be taken, so that the log should say why it was not. It gives
+  // the first row's reason that is not empty.
   bool explains = true;
 };
 
@@ -42,7 +43,8 @@ Layer MatchDynamicQuantizeMatMul(const Search& search, const Node& node);
 Layer MatchChoiceOfCodes(const Search& search, const Node& node);
 Layer MatchSiluOfCodes(const Search& search, const Node& node);
 Layer MatchConcatOfCodes(const Search& search, const Node& node);
-Layer MatchAverageOfCodes(const Search& search, const Node& node);
+Layer MatchAveragePoolOfCodes(const Search& search, const Node& node);
+Layer MatchGlobalAverageOfCodes(const Search& search, const Node& node);
 
 Layer MatchConv(const Search& search, const Node& node);
 Layer MatchConvTranspose(const Search& search, const Node& node);

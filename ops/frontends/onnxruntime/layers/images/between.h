@@ -5,11 +5,13 @@
 // need the images channels first.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 
 #include "kiln/ops/frontends/onnxruntime/layer.h"
 #include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/resampling.h"
 
 namespace kiln::ort {
 
@@ -27,6 +29,10 @@ Layer MatchSplit(const Search& search, const Node& node);
 Layer MatchSlice(const Search& search, const Node& node);
 Layer MatchImageTranspose(const Search& search, const Node& node);
 Layer MatchElementwise(const Search& search, const Node& node);
+
+// Gives the taps of a pooling node's windows, for each image.
+using Pooling = std::function<Resampling(const Array& x)>;
+Pooling ReadPooling(const Node& node, Combination combination);
 
 // Allocates the output of a Concat of the call's first inputs, and tells where each belongs in it.
 void PlaceConcatenated(Call& call, int64_t count, int64_t given_axis,

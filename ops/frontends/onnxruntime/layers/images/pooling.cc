@@ -58,8 +58,7 @@ AxisTaps TapsOfPool(const AxisWindow& window, int64_t size, PoolRules rules) {
 
 }  // namespace
 
-Layer MatchPool(const Search&, const Node& node) {
-  const Combination combination = CombinationOfPool(node);
+Pooling ReadPooling(const Node& node, Combination combination) {
   Require(node.optional_output(1) == nullptr, "it gives indices");
   const Windows windows = ReadWindows(node, node.Ints("kernel_shape"));
   const PoolRules rules = {node.Int("ceil_mode") != 0, node.Int("count_include_pad") != 0};
@@ -68,18 +67,23 @@ Layer MatchPool(const Search&, const Node& node) {
         window.auto_pad == AutoPad::kNone || (window.dilation == 1 && window.taps >= window.stride),
         "ONNX Runtime has its own reading of this auto_pad");
   }
-
-  Layer layer = {.nodes = {&node},
-                 .inputs = {&node.input(0)},
-                 .outputs = {&node.output()},
-                 .images = Images::kReducing};
-  layer.kernel = [combination, windows, rules](Call& call) {
-    const Array x = call.Input(0);
+  return [combination, windows, rules](const Array& x) {
     Require(x.rank() == std::ssize(windows) + 2, "an image does not have its pooling's axes");
     Resampling pooling = EmptyPooling(combination, x);
     for (int axis = 2; axis < x.rank(); ++axis)
       pooling.axes[axis] = TapsOfPool(windows[axis - 2], x.shape[axis], rules);
-    pooling.Run(call, x);
+    return pooling;
+  };
+}
+
+Layer MatchPool(const Search&, const Node& node) {
+  Layer layer = {.nodes = {&node},
+                 .inputs = {&node.input(0)},
+                 .outputs = {&node.output()},
+                 .images = Images::kReducing};
+  layer.kernel = [pooling = ReadPooling(node, CombinationOfPool(node))](Call& call) {
+    const Array x = call.Input(0);
+    pooling(x).Run(call, x);
   };
   return layer;
 }

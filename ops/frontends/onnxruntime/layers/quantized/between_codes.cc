@@ -52,21 +52,27 @@ struct CodedLayer {
   std::vector<Coding> outputs;
 };
 
-// As the epilogue of a depthwise filter of single ones, which takes any strides.
-void Recode(const Context& context, Call& call, const ImageCopy& copy, Coding from, Coding to) {
+// Copies an image less its zero point, through an epilogue. That is a depthwise filter of single
+// ones, which takes any strides.
+void ConvertImage(const Context& context, Call& call, const ImageCopy& copy, int zero_point,
+                  const Epilogue& epilogue) {
   const std::vector<int8_t> ones(copy.from.extent(1), 1);
   Shape filter(copy.from.rank(), 1);
   filter[0] = std::ssize(ones);
   const ConvOptions options = {.order = ChannelOrder::kFirst,
                                .groups = filter[0],
-                               .epilogue = Epilogue().Requantize({.rounding = Rounding::kFloat,
-                                                                  .a_scale = from.scale,
-                                                                  .y_scale = to.scale,
-                                                                  .y_zero_point = to.zero_point}),
-                               .quantization = {.a_zero_point = from.zero_point}};
+                               .epilogue = epilogue,
+                               .quantization = {.a_zero_point = zero_point}};
   call.Share(4 * kWorkPerByte * ElementsIn(copy.to.layout().shape()), [&](const Resources& share) {
     return Conv(context, copy.from, ViewNd(ones.data(), filter), copy.to, options, share);
   });
+}
+
+Epilogue Rescaling(float scale, const Coding& to) {
+  return Epilogue().Requantize({.rounding = Rounding::kFloat,
+                                .a_scale = scale,
+                                .y_scale = to.scale,
+                                .y_zero_point = to.zero_point});
 }
 
 // Adds `count` bytes, `step` apart, to each of the sums, whose first bytes are adjacent. Each byte
@@ -199,13 +205,38 @@ Layer MatchConcatOfCodes(const Search& search, const Node& node) {
   coded.layer.kernel = [context = search.session().context(), from = coded.inputs,
                         to = coded.outputs[0], axis = node.Int("axis", 1)](Call& call) {
     PlaceConcatenated(call, std::ssize(from), axis, [&](int index, const ImageCopy& copy) {
-      from[index] == to ? CopyImages(call, {copy}) : Recode(context, call, copy, from[index], to);
+      if (from[index] == to) return CopyImages(call, {copy});
+      ConvertImage(context, call, copy, from[index].zero_point, Rescaling(from[index].scale, to));
     });
   };
   return coded.layer;
 }
 
-Layer MatchAverageOfCodes(const Search& search, const Node& node) {
+Layer MatchAveragePoolOfCodes(const Search& search, const Node& node) {
+  node.RequireOnly(5, {"auto_pad", "ceil_mode", "channels_last", "count_include_pad",
+                       "kernel_shape", "pads", "strides"});
+  Require(node.Int("channels_last") == 0, "its image is channels last already");
+  Require(node.Int("ceil_mode") == 0 || node.Int("count_include_pad") == 0,
+          "ONNX Runtime has its own divisor for the last window");
+  CodedLayer coded(node, {0, 3}, 3);
+  coded.layer.images = Images::kReducing;
+  coded.layer.kernel = [context = search.session().context(), from = coded.inputs[0],
+                        to = coded.outputs[0],
+                        pooling = ReadPooling(node, Combination::kWeightedSum)](Call& call) {
+    const Array x = call.Input(0);
+    const Resampling means = pooling(x);
+    const Array y = call.Output(0, means.OutputShape(x.shape));
+    if (y.size() == 0) return;
+    const Array before = call.Temporary(kFloat, x.shape, /*channels_last=*/true);
+    const Array after = call.Temporary(kFloat, y.shape, /*channels_last=*/true);
+    ConvertImage(context, call, {x.view(), before.view()}, from.zero_point, {});
+    means.Run(call, before, after);
+    ConvertImage(context, call, {after.view(), y.view()}, 0, Rescaling(from.scale, to));
+  };
+  return coded.layer;
+}
+
+Layer MatchGlobalAverageOfCodes(const Search& search, const Node& node) {
   node.RequireOnly(5, {"channels_last"});
   Require(node.Int("channels_last") == 0, "its image is channels last already");
   CodedLayer coded =

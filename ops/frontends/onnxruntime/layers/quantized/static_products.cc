@@ -69,7 +69,7 @@ Layer MatchQLinearProduct(const Search& search, const Node& node) {
 Layer MatchQdqProduct(const Search& search, const Node& node) {
   const Node* a = DequantizerOf(search, node.input(0));
   const Node* w = DequantizerOf(search, node.input(1));
-  Require(a != nullptr && w != nullptr, "its operands are not both quantised");
+  Require(a != nullptr && w != nullptr, "");  // The row for floats has the reason.
   Require(ScalesFollow(*w, IntegerLayer::ChannelAxis(node)), "its weights' scales vary with depth");
   const Coding activations = Coded::Input(*a, 0).RequireCoding();
   IntegerLayer builder(search, node, a->input(0), Coded::Input(*w, 0), {a, w});
