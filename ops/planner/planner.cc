@@ -43,9 +43,13 @@ int PanelsForStreaming(const Draft& draft) {
   const CoreModel& core = draft.core;
   if (draft.regime == Regime::kOneRow && core.one_row_panels > 0) return core.one_row_panels;
   // One panel of floats has too few sums to hide the latency of their products. On Zen 5, two are
-  // up to 12% slower for f32 from memory, and 1.4x to 2x faster from a cache.
+  // up to 12% slower for f32 from memory, and 1.4x to 2x faster from a cache. For a row or two of
+  // bytes, two are as fast from memory, and 1.45x as fast from L3.
+  const bool few_sums =
+      IsFloat(draft.family.b_type) || (draft.problem.kind == ProductKind::kInt8 &&
+                                       draft.family.recipe == Recipe::kByteDot && draft.m <= 2);
   const bool one_stream = core.prefers_one_stream && !draft.schedule.columns_outermost &&
-                          draft.m <= draft.family.max_rows[0] && !IsFloat(draft.family.b_type);
+                          draft.m <= draft.family.max_rows[0] && !few_sums;
   return FastestPanels(draft, one_stream ? 1 : core.few_rows_panels);
 }
 
