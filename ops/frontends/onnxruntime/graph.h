@@ -74,7 +74,7 @@ struct Node {
   const Value& other_input(const Value& one) const { return input(inputs[0] == &one ? 1 : 0); }
 
   template <typename T>
-  T Get(std::string_view attribute, T otherwise) const {
+  T Get(std::string_view attribute, const T& otherwise) const {
     const auto found = attributes.find(attribute);
     return found == attributes.end() ? otherwise : std::get<T>(found->second);
   }
