@@ -195,6 +195,13 @@ class SpeltTest(ProviderTest):
                 model = Model()
                 self.check(model, case(model, scores(model)), [])
 
+    def test_small_products_with_nothing_to_absorb_are_left(self):
+        for queries, keys, layers in (1, 99, []), (20, 20, []), (20, 99, ["MatMul+Softmax+MatMul"]):
+            model = Model()
+            x = model.op("MatMul", model.input((3, queries, 8)), model.input((3, 8, keys)))
+            y = model.op("MatMul", model.op("Softmax", x), model.input((3, keys, 8)))
+            self.check(model, y, layers)
+
     def test_wrong_shapes_are_errors(self):
         model = Model()
         x = model.op("Add", scores(model), model.input((70,), "free"))

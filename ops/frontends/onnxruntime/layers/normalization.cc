@@ -47,7 +47,7 @@ float MeanOfColumns(int64_t width, Term term) {
     total += (sum[0] + sum[1]) + (sum[2] + sum[3]);
   }
   for (; col < width; ++col) total += term(col, 0.0F);
-  return static_cast<float>(total / static_cast<double>(width));
+  return static_cast<float>(total * (1 / static_cast<double>(width)));
 }
 
 struct NormalizationKernel {
@@ -67,15 +67,20 @@ struct NormalizationKernel {
     const Array sums = gives_sums && call.IsRead(1) ? call.Output(1, x.shape) : y;
     if (y.size() == 0) return;
     const int64_t skip_size = skip.size();
+    const auto normalize = centres ? &NormalizationKernel::NormalizeRow<true>
+                                   : &NormalizationKernel::NormalizeRow<false>;
     call.ForRanges(y.size() / width, 2 * y.bytes() * kWorkPerByte, [&](Range rows) {
+      int64_t in_skip = rows.begin * width % skip_size;
       for (int64_t first = rows.begin * width; first < rows.end * width; first += width) {
-        NormalizeRow(x.as<float>() + first, skip.as<float>() + first % skip_size,
-                     sums.as<float>() + first, y.as<float>() + first);
+        (this->*normalize)(x.as<float>() + first, skip.as<float>() + in_skip,
+                           sums.as<float>() + first, y.as<float>() + first);
+        in_skip = in_skip + width == skip_size ? 0 : in_skip + width;
       }
     });
   }
 
   // `sums` may be `y`.
+  template <bool kCentres>
   void NormalizeRow(const float* x, const float* skip, float* sums, float* y) const {
     const int64_t width = std::ssize(scale);
     float mean = 0;
@@ -86,20 +91,22 @@ struct NormalizationKernel {
             sums + col);
       });
       x = sums;
-    } else if (centres) {
+    } else if (kCentres) {
       mean =
           MeanOfColumns(width, [=]<typename T>(int64_t col, T) { return LoadFloats<T>(x + col); });
     }
-    if (!centres) mean = 0;
+    const auto deviation_at = [=]<typename T>(int64_t col, T) {
+      return LoadFloats<T>(x + col) - (kCentres ? mean : 0.0F);
+    };
     const float variance = MeanOfColumns(width, [=]<typename T>(int64_t col, T) {
-      const T deviation = LoadFloats<T>(x + col) - mean;
+      const T deviation = deviation_at(col, T{});
       return deviation * deviation;
     });
     const auto write = [=, factor = 1 / std::sqrt(variance + epsilon), times = scale.data(),
                         plus = shift.data()]<typename T>(int64_t col, T) {
-      StoreFloats((LoadFloats<T>(x + col) - mean) * factor * LoadFloats<T>(times + col) +
-                      LoadFloats<T>(plus + col),
-                  y + col);
+      StoreFloats(
+          deviation_at(col, T{}) * factor * LoadFloats<T>(times + col) + LoadFloats<T>(plus + col),
+          y + col);
     };
     int64_t col = 0;
 #pragma GCC unroll 4

@@ -88,7 +88,7 @@ class GroupQueryKernel {
       const Rotary rotary = {ports_.RequiredInput(call, kCosines),
                              ports_.RequiredInput(call, kSines), is_interleaved_, position};
       const MutableView turned =
-          call.Temporary(rotary.cosines.type, {batch, heads_, job.q.rows(), depth}).view();
+          call.Temporary(kFloat, {batch, heads_, job.q.rows(), depth}).view();
       rotary.Apply(call, job.q, turned, [](int64_t) { return int64_t{0}; });
       rotary.Apply(call, fresh_keys, keys, kept);
       job.q = turned;

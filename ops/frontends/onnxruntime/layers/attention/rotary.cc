@@ -1,7 +1,6 @@
 #include "kiln/ops/frontends/onnxruntime/layers/attention/rotary.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/layers/attention/heads.h"
@@ -9,21 +8,24 @@
 namespace kiln::ort {
 namespace {
 
+float Widened(float value) { return value; }
+float Widened(Float16 value) { return ToFloat(value); }
+void StoreTurned(float value, float& to) { to = value; }
+void StoreTurned(float value, Float16& to) { to = ToFloat16(value); }
+
 // Pair i is elements i * kStep of each input. Loops of a fixed length become vectors.
-template <int kStep, typename T>
+template <int kStep, typename T, typename Result>
 void TurnPairs(const T* __restrict x, const T* __restrict y, const T* __restrict cosines,
-               const T* __restrict sines, int64_t pairs, T* __restrict new_x, T* __restrict new_y) {
-  const auto turn = [=](int64_t i) {
+               const T* __restrict sines, int64_t pairs, Result* __restrict new_x,
+               Result* __restrict new_y) {
+  const auto turn = [=](int64_t i) __attribute__((always_inline)) {
     const int64_t at = i * kStep;
-    if constexpr (std::is_same_v<T, float>) {
-      new_x[at] = x[at] * cosines[i] - y[at] * sines[i];
-      new_y[at] = y[at] * cosines[i] + x[at] * sines[i];
-    } else {
-      const float cosine = ToFloat(cosines[i]);
-      const float sine = ToFloat(sines[i]);
-      new_x[at] = ToFloat16(ToFloat(x[at]) * cosine - ToFloat(y[at]) * sine);
-      new_y[at] = ToFloat16(ToFloat(y[at]) * cosine + ToFloat(x[at]) * sine);
-    }
+    const float cosine = Widened(cosines[i]);
+    const float sine = Widened(sines[i]);
+    const float first = Widened(x[at]);
+    const float second = Widened(y[at]);
+    StoreTurned(first * cosine - second * sine, new_x[at]);
+    StoreTurned(second * cosine + first * sine, new_y[at]);
   };
   constexpr int kRun = 8;
   int64_t pair = 0;
@@ -33,8 +35,8 @@ void TurnPairs(const T* __restrict x, const T* __restrict y, const T* __restrict
   for (; pair < pairs; ++pair) turn(pair);
 }
 
-template <typename T>
-void TurnToken(const Rotary& rotary, int64_t position, const T* from, int64_t depth, T* to) {
+template <typename T, typename Result>
+void TurnToken(const Rotary& rotary, int64_t position, const T* from, int64_t depth, Result* to) {
   const int64_t pairs = rotary.cosines.shape[1];
   const T* const cosines = rotary.cosines.as<T>() + position * pairs;
   const T* const sines = rotary.sines.as<T>() + position * pairs;
@@ -42,7 +44,7 @@ void TurnToken(const Rotary& rotary, int64_t position, const T* from, int64_t de
     TurnPairs<2>(from, from + 1, cosines, sines, pairs, to, to + 1);
   else
     TurnPairs<1>(from, from + pairs, cosines, sines, pairs, to, to + pairs);
-  std::copy(from + 2 * pairs, from + depth, to + 2 * pairs);
+  for (int64_t i = 2 * pairs; i < depth; ++i) StoreTurned(Widened(from[i]), to[i]);
 }
 
 }  // namespace
@@ -62,11 +64,16 @@ void Rotary::Apply(Call& call, const TensorView& from, const MutableView& to,
         throw std::runtime_error(
             absl::StrCat("a token has position ", at, ", but the rotary caches hold ", positions));
       }
-      const auto turn = [&]<typename T>(T /*type*/) {
+      const auto turn = [&]<typename T, typename Result>(T /*from*/, Result /*to*/) {
         TurnToken(*this, at, TokenOf<T>(from, entry, head, token), from.cols(),
-                  TokenOf<T>(to, entry, head, first + token));
+                  TokenOf<Result>(to, entry, head, first + token));
       };
-      cosines.type == kFloat ? turn(0.0F) : turn(Float16());
+      if (cosines.type == kFloat)
+        turn(0.0F, 0.0F);
+      else if (to.dtype() == DType::kF32)
+        turn(Float16(), 0.0F);
+      else
+        turn(Float16(), Float16());
     }
   });
 }

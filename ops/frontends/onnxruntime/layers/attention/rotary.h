@@ -17,7 +17,7 @@ struct Rotary {
   absl::FunctionRef<int64_t(int64_t entry, int64_t token)> position;
 
   // Both are [batch, heads, tokens, depth], with adjacent elements. An entry's tokens are written
-  // from first_token(entry) on, where there must be room.
+  // from first_token(entry) on, where there must be room. `to` has the type of `from`, or f32.
   void Apply(Call& call, const TensorView& from, const MutableView& to,
              absl::FunctionRef<int64_t(int64_t)> first_token) const;
 };

@@ -178,6 +178,17 @@ class SpeltAttentionRun {
   absl::InlinedVector<Rearranged*, 4> masks_;  // Those met so far.
 };
 
+// With no copy of a Transpose to spare, Kiln ran these at 0.5 to 0.7 of ONNX Runtime's speed on
+// Zen 5: it packs K for each head, and its softmax takes 64 keys at a time.
+void RequireWorthwhile(const Layer& layer, const Value& scores) {
+  constexpr int64_t kFewestKeys = 32;
+  const bool is_small =
+      scores.extent(-2) == 1 || (scores.extent(-1) != kUnknown && scores.extent(-1) < kFewestKeys);
+  const auto transposes = [](const Node* node) { return node->op == "Transpose"; };
+  Require(!is_small || std::ranges::any_of(layer.nodes, transposes),
+          "it is too small to gain anything");
+}
+
 }  // namespace
 
 Layer MatchSpeltAttention(const Search& search, const Node& node) {
@@ -190,6 +201,7 @@ Layer MatchSpeltAttention(const Search& search, const Node& node) {
   layer.kernel = [context, spelling, inputs = Rearrangements(search, layer, operands)](Call& call) {
     SpeltAttentionRun(call, spelling, inputs.Run(call)).Run(context);
   };
+  RequireWorthwhile(layer, node.input(0));
   return layer;
 }
 
