@@ -43,6 +43,11 @@ class ConvTest(ProviderTest):
                 feeds = {x: model.random(1, 8, *size)}
                 self.assert_close(session.run(None, feeds)[0], stock.run(None, feeds)[0])
 
+    def test_a_result_whose_channels_are_a_power_of_two_apart(self):
+        model = Model()
+        x = model.input((2, 12, 16, 32))
+        self.check(model, model.op("Add", conv(model, x, 12, 12, pads=[1] * 4), x), ["Conv+Add"])
+
     def test_fused_conv(self):
         for name, parameters in [
             ("Relu", {}),

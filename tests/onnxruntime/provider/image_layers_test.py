@@ -179,6 +179,12 @@ class RearrangingTest(BetweenTest):
         self.check_between("Slice", [100, -100], [2, -100], [2, 3], [-3, -1])
         self.check_between("Slice", starts=[1, 0], ends=[2, 8], channels=8, opset=9)
 
+    def test_depth_to_space(self):
+        for mode, leaves in itertools.product(["DCR", "CRD"], [False, True]):
+            model = Model()
+            y = model.op("DepthToSpace", image(model, (41, 50), 45), blocksize=3, mode=mode)
+            self.check(model, [head(model, y, 5), *[y] * leaves], ["Conv", "DepthToSpace", "Conv"])
+
     def test_a_model_that_keeps_channels_last_itself(self):
         model = Model()
         x = model.op("Transpose", model.input((2, 9, 10, 3)), perm=[0, 3, 1, 2])
@@ -209,6 +215,13 @@ class ElementwiseTest(ProviderTest):
         x = image(model)
         y = model.op("Concat", model.op("Relu", x), x, axis=1)
         self.check(model, model.op("Resize", y, None, [1.0, 1.0, 2.0, 2.0]), ["Conv"])
+
+    def test_a_function_of_one_element_is_left_and_sees_channels_last(self):
+        for op, leaves in itertools.product(["Elu", "Celu", "Mish", "Softplus"], [False, True]):
+            model = Model(opset=18)
+            y = model.op(op, image(model))
+            session = self.check(model, [head(model, y), *[y] * leaves], ["Conv", "Conv"])
+            self.assertEqual(any("channels last" in line for line in session.log), not leaves)
 
     def test_an_operator_that_kiln_lacks_sees_channels_first(self):
         model = Model()

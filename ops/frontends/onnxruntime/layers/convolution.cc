@@ -24,6 +24,16 @@ ConvOptions WithGeometry(ConvOptions options, const ConvGeometry& geometry,
   return options;
 }
 
+// A tile stores each of its pixels to many channels. If those lie a large power of two apart, they
+// fall in a few cache sets, which made 3x3 layers 2.5x as slow with AVX-512 on Zen 5. Pointwise
+// filters and small groups store along the rows instead.
+bool ThrashesCache(const Layout& filter, const TensorView& y) {
+  constexpr int64_t kAliasingBytes = 1024;
+  constexpr int64_t kFewChannels = 8;
+  return ElementsIn(filter.shape().subspan(2)) > 1 && filter.extents[1] > kFewChannels &&
+         y.extent(1) > kFewChannels && y.stride(1) * BytesOf(y.dtype()) % kAliasingBytes == 0;
+}
+
 }  // namespace
 
 ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter) {
@@ -61,7 +71,8 @@ void Convolution::Run(Call& call, const Array& image) const {
   const int64_t depth = ElementsIn(filter_.shape().subspan(1));
   output_.Write(call, shape, [&](const MutableView& y, absl::Span<const TensorView> operands) {
     const int64_t work = ElementsIn(shape) * (depth + kWorkPerByte * BytesOf(y.dtype()));
-    const bool transposes = !IsFloat(y.dtype()) && is_worth_transposing(y);
+    const bool transposes =
+        IsFloat(y.dtype()) ? ThrashesCache(filter_, y) : is_worth_transposing(y);
     const MutableView result =
         transposes ? call.Temporary(call.OutputType(0), shape, /*channels_last=*/true).view() : y;
     call.Share(work, [&](const Resources& share) { return plan.Run(x, result, operands, share); });

@@ -23,11 +23,16 @@ Matcher MatcherOfImageOp(std::string_view op) {
       {"Concat", MatchConcat},
       {"Split", MatchSplit},
       {"Slice", MatchSlice},
+      {"DepthToSpace", MatchDepthToSpace},
   };
   for (const auto& [name, matcher] : kRows) {
     if (op == name) return matcher;
   }
-  return MatchElementwise;
+  // The functions of one element that an epilogue lacks.
+  static constexpr std::string_view kOthers[] = {
+      "Abs", "Celu",       "Cos",  "Elu", "Erf",      "Exp",      "Log", "Mish",
+      "Neg", "Reciprocal", "Selu", "Sin", "Softplus", "Softsign", "Sqrt"};
+  return std::ranges::count(kOthers, op) > 0 ? MatchIndifferent : MatchElementwise;
 }
 
 Matcher MatcherBetweenConvolutions(const Search& search, const Node& node) {

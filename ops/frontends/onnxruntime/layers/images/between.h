@@ -28,6 +28,8 @@ Layer MatchConcat(const Search& search, const Node& node);
 Layer MatchSplit(const Search& search, const Node& node);
 Layer MatchSlice(const Search& search, const Node& node);
 Layer MatchImageTranspose(const Search& search, const Node& node);
+Layer MatchDepthToSpace(const Search& search, const Node& node);
+Layer MatchIndifferent(const Search& search, const Node& node);
 Layer MatchElementwise(const Search& search, const Node& node);
 
 // Gives the taps of a pooling node's windows, for each image.

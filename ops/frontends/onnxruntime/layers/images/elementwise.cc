@@ -62,4 +62,17 @@ Layer MatchElementwise(const Search& search, const Node& node) {
   return layer;
 }
 
+// A node of one image and some numbers stays with ONNX Runtime, whatever the order.
+Layer MatchIndifferent(const Search&, const Node& node) {
+  Layer layer = {.nodes = {&node},
+                 .outputs = {&node.output()},
+                 .images = Images::kIndifferent,
+                 .kernel = [](Call&) {}};
+  for (const Value* input : node.inputs) {
+    if (input != nullptr && (input->rank() > 1 || !input->scalar())) layer.AddInput(*input);
+  }
+  Require(layer.inputs.size() == 1, "its elements' places matter");
+  return layer;
+}
+
 }  // namespace kiln::ort

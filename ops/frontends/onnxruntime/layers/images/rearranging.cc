@@ -1,4 +1,4 @@
-// The nodes that only move an image's elements: Concat, Split, Slice and Transpose.
+// The nodes that only move an image's elements: Concat, Split, Slice, DepthToSpace and Transpose.
 
 #include <algorithm>
 #include <numeric>
@@ -116,6 +116,29 @@ Layer MatchSlice(const Search&, const Node& node) {
           x.Sliced(axis, RangeOfSlice(starts[i], ends[i], steps[i], x.extent(axis)), steps[i]));
     }
     WriteCopy(call, x);
+  };
+  return layer;
+}
+
+Layer MatchDepthToSpace(const Search&, const Node& node) {
+  const int64_t block = node.Int("blocksize");
+  Require(block > 0 && block < (1 << 16), "its blocksize is out of range");
+  Layer layer = LayerOfOneNode(node, Images::kReducing);
+  layer.kernel = [block, is_crd = node.Text("mode") == "CRD"](Call& call) {
+    const TensorView x = call.Input(0).view();
+    Require(x.rank() == 4 && x.extent(1) % (block * block) == 0,
+            "DepthToSpace needs an image whose channels fill whole blocks");
+    const int64_t channels = x.extent(1) / (block * block);
+    const MutableView y =
+        call.Output(0, {x.extent(0), channels, x.extent(2) * block, x.extent(3) * block}).view();
+    const Shape shape = {x.extent(0), channels, x.extent(2), block, x.extent(3), block};
+    const int64_t channel = x.stride(1) * (is_crd ? block * block : 1);
+    const int64_t column = x.stride(1) * (is_crd ? 1 : channels);
+    const Shape from = {x.stride(0), channel, x.stride(2), block * column, x.stride(3), column};
+    const Shape to = {y.stride(0), y.stride(1),         block * y.stride(2),
+                      y.stride(2), block * y.stride(3), y.stride(3)};
+    CopyImages(call, {{{x.data(), Layout::Strided(x.dtype(), shape, from)},
+                       {y.data(), Layout::Strided(y.dtype(), shape, to)}}});
   };
   return layer;
 }

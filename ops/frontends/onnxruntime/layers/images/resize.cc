@@ -100,7 +100,9 @@ Layer MatchResize(const Search&, const Node& node) {
       interpolation.nearest != nullptr ? Combination::kMaximum : Combination::kWeightedSum;
   Require(CanCombine(combination, node.input(0).type), "Kiln does not resize its type");
 
-  Layer layer = LayerOfOneNode(node);
+  // ONNX Runtime interpolates slowly with channels first, so that is taken even at a network's end.
+  Layer layer =
+      LayerOfOneNode(node, interpolation.nearest != nullptr ? Images::kBetween : Images::kReducing);
   const ListArgument given_scales(layer, node.since_version < 11 ? 1 : 2, "scales");
   const ListArgument given_sizes(layer, 3);
   layer.kernel = [=, given_axes = node.Ints("axes")](Call& call) {

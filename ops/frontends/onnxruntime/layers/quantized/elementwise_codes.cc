@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kiln/ops/frontends/onnxruntime/layers/convolution.h"
+#include "kiln/ops/frontends/onnxruntime/layers/images/between.h"
 #include "kiln/ops/frontends/onnxruntime/layers/quantized/integer_fusion.h"
 
 namespace kiln::ort {
@@ -30,19 +31,6 @@ std::optional<Layer> AsEpilogue(const Search& search, const Node& node, size_t i
       {.epilogue = fusion.floats().epilogue(), .quantization = fusion.quantization()},
       fusion.floats().output());
   layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
-  return layer;
-}
-
-// A node of one image and some numbers stays with ONNX Runtime, whatever the order.
-Layer MatchIndifferent(const Search&, const Node& node) {
-  Layer layer = {.nodes = {&node},
-                 .outputs = {&node.output()},
-                 .images = Images::kIndifferent,
-                 .kernel = [](Call&) {}};
-  for (const Value* input : node.inputs) {
-    if (input != nullptr && (input->rank() > 1 || !input->scalar())) layer.AddInput(*input);
-  }
-  Require(layer.inputs.size() == 1, "its elements' places matter");
   return layer;
 }
 
