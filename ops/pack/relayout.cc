@@ -87,10 +87,20 @@ void CopyTile(const std::byte* from, std::byte* to, PairedAxis outer, PairedAxis
   for (int64_t j = 0; j < cols && rows > 0; ++j)
     PrefetchRow(from + j * inner.a_stride, rows * kSize);
   for (int64_t i = 0; i < rows; ++i) PrefetchRow(to + i * outer.b_stride, cols * kSize);
-  for (int64_t i = 0; i < rows; i += kSide) {
+  const auto transpose = [&](int64_t i, int64_t j) {
+    TransposeSquare<kSize>(from + i * kSize + j * inner.a_stride, inner.a_stride,
+                           to + i * outer.b_stride + j * kSize, outer.b_stride);
+  };
+  // Rows that are a large power of two apart compete for a few cache sets, so the inner loop goes
+  // along them, and uses up each line at once.
+  if (std::countr_zero(static_cast<uint64_t>(inner.a_stride)) >
+      std::countr_zero(static_cast<uint64_t>(outer.b_stride))) {
     for (int64_t j = 0; j < cols; j += kSide) {
-      TransposeSquare<kSize>(from + i * kSize + j * inner.a_stride, inner.a_stride,
-                             to + i * outer.b_stride + j * kSize, outer.b_stride);
+      for (int64_t i = 0; i < rows; i += kSide) transpose(i, j);
+    }
+  } else {
+    for (int64_t i = 0; i < rows; i += kSide) {
+      for (int64_t j = 0; j < cols; j += kSide) transpose(i, j);
     }
   }
   const auto copy_edge = [&](Range i, Range j) {

@@ -24,14 +24,22 @@ ConvOptions WithGeometry(ConvOptions options, const ConvGeometry& geometry,
   return options;
 }
 
-// A tile stores each of its pixels to many channels. If those lie a large power of two apart, they
-// fall in a few cache sets, which made 3x3 layers 2.5x as slow with AVX-512 on Zen 5. Pointwise
-// filters and small groups store along the rows instead.
+// A tile reaches many channels of its output and its residual. If those lie a large power of two
+// apart, they fall in a few cache sets, which made 3x3 layers 2.5x as slow with AVX-512 on Zen 5.
+// Pointwise filters and small groups store along the rows instead.
 bool ThrashesCache(const Layout& filter, const TensorView& y) {
   constexpr int64_t kAliasingBytes = 1024;
   constexpr int64_t kFewChannels = 8;
   return ElementsIn(filter.shape().subspan(2)) > 1 && filter.extents[1] > kFewChannels &&
          y.extent(1) > kFewChannels && y.stride(1) * BytesOf(y.dtype()) % kAliasingBytes == 0;
+}
+
+TensorView CopyToChannelsLast(Call& call, const TensorView& image, ElementType type) {
+  const absl::Span<const int64_t> shape = image.layout().shape();
+  const MutableView copy =
+      call.Temporary(type, {shape.begin(), shape.end()}, /*channels_last=*/true).view();
+  CopyImages(call, {{image, copy}});
+  return copy;
 }
 
 }  // namespace
@@ -61,11 +69,7 @@ void Convolution::Run(Call& call, const Array& image) const {
     return !IsFloat(filter_.dtype) && view.rank() > 2 && view.extent(1) > 1 && view.stride(1) > 1;
   };
   TensorView x = image.view();
-  if (is_worth_transposing(x)) {
-    const MutableView copy = call.Temporary(image.type, image.shape, /*channels_last=*/true).view();
-    CopyImages(call, {{x, copy}});
-    x = copy;
-  }
+  if (is_worth_transposing(x)) x = CopyToChannelsLast(call, x, image.type);
   const std::vector<int64_t> extents = Check(ConvOutputShape(x.layout(), filter_, due));
   const Shape shape(extents.begin(), extents.end());
   const int64_t depth = ElementsIn(filter_.shape().subspan(1));
@@ -75,7 +79,14 @@ void Convolution::Run(Call& call, const Array& image) const {
         IsFloat(y.dtype()) ? ThrashesCache(filter_, y) : is_worth_transposing(y);
     const MutableView result =
         transposes ? call.Temporary(call.OutputType(0), shape, /*channels_last=*/true).view() : y;
-    call.Share(work, [&](const Resources& share) { return plan.Run(x, result, operands, share); });
+    absl::InlinedVector<TensorView, 4> reordered(operands.begin(), operands.end());
+    for (TensorView& operand : reordered) {
+      if (operand.dtype() == DType::kF32 && operand.layout().shape() == y.layout().shape() &&
+          ThrashesCache(filter_, operand)) {
+        operand = CopyToChannelsLast(call, operand, kFloat);
+      }
+    }
+    call.Share(work, [&](const Resources& share) { return plan.Run(x, result, reordered, share); });
     if (transposes) CopyImages(call, {{result, y}});
   });
 }

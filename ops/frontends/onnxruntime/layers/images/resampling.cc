@@ -25,7 +25,7 @@ struct PixelTaps {
 template <Combination kHow, typename Value, int kCount, typename T>
 void CombineBlock(const PixelTaps<T>& taps, int64_t first, T* y) {
   using Limits = std::numeric_limits<T>;
-  constexpr int kLanes = sizeof(Value) / sizeof(T);
+  constexpr int kLanes = sizeof(Value) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
   constexpr T kLeast = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   Value results[kCount];
 #pragma GCC unroll 8
