@@ -21,6 +21,7 @@ TAKEN = {
     *("MatMul", "Gemm", "Conv", "ConvTranspose", "Attention"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "HardSwish"),
     *("Pad", "Resize", "Slice", "Upsample"),
+    *("MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"),
     "RMSNormalization",
     *("Add", "Sub", "Mul", "Div", "Sum", "Min", "Max", "BatchNormalization"),
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "Tanh", "Gelu", "Swish"),
