@@ -1,5 +1,6 @@
 // The library's two entry points, and the factory through which ONNX Runtime finds the provider.
 
+#include <memory>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -36,7 +37,8 @@ OrtEpFactory MakeFactory() {
                         const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                         const OrtLogger* logger, OrtEp** provider) noexcept {
     const std::string& host_version = static_cast<Factory*>(self)->host_version;
-    return Guarded([&] { *provider = new Provider(options, logger, host_version); });
+    return Guarded(
+        [&] { *provider = std::make_unique<Provider>(options, logger, host_version).release(); });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);

@@ -67,6 +67,7 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
         std::make_shared<FusedNode>(layer, selection.channels_last, session_, copies);
     for (const Value* output : layer.outputs) claimed_[output->name] = fused;
     std::vector<const OrtNode*> nodes;
+    nodes.reserve(layer.nodes.size());
     for (const Node* node : layer.nodes) nodes.push_back(node->handle);
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(),
                                                                         nodes.size(), &fusion));
