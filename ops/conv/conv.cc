@@ -299,10 +299,9 @@ struct ConvPlan::State {
   Context context;
   ConvOptions options;
   FilterLines filter;
-  // For a plan that WithPadding made, this holds what the two above point to, and the rest is
-  // empty.
+  std::shared_ptr<OperandStore> operands = std::make_shared<OperandStore>();
+  // For a plan that was made from another, this holds the filter, and the rest is empty.
   std::shared_ptr<const State> original;
-  OperandStore operands;
   Blob memory;
   Blob sliding_memory;
   std::vector<PackedMatrix> groups;
@@ -408,10 +407,25 @@ absl::StatusOr<Description> ConvPlan::Describe(const TensorView& input, const Mu
 absl::StatusOr<ConvPlan> ConvPlan::WithPadding(const std::array<int64_t, 3>& pad_before,
                                                const std::array<int64_t, 3>& pad_after) const try {
   auto state = std::make_shared<State>(State{state_->context, state_->options, state_->filter,
+                                             state_->operands,
                                              state_->original ? state_->original : state_});
   state->options.pad_before = pad_before;
   state->options.pad_after = pad_after;
   KILN_RETURN_IF_ERROR(CheckFilter(state->filter.layout, state->options));
+  return ConvPlan(std::move(state));
+} catch (const std::bad_alloc&) {
+  return OutOfMemoryError();
+}
+
+absl::StatusOr<ConvPlan> ConvPlan::WithEpilogue(const Epilogue& epilogue,
+                                                const Quantization& quantization) const try {
+  auto state = std::make_shared<State>(State{state_->context, state_->options, state_->filter});
+  state->original = state_->original ? state_->original : state_;
+  state->options.epilogue = epilogue;
+  state->options.quantization = quantization;
+  KILN_RETURN_IF_ERROR(state->operands->Adopt("WithEpilogue", state->filter.layout.extents[0],
+                                              state->options.epilogue,
+                                              state->options.quantization));
   return ConvPlan(std::move(state));
 } catch (const std::bad_alloc&) {
   return OutOfMemoryError();
@@ -458,8 +472,8 @@ absl::StatusOr<ConvPlan> PlanConv(const Context& context, const TensorView& filt
   if (filter.data() == nullptr && !filter.layout().HasZeroExtent())
     return absl::InvalidArgumentError("PlanConv: the filter is null.");
   auto state = std::make_shared<ConvPlan::State>(ConvPlan::State{context, options});
-  KILN_RETURN_IF_ERROR(state->operands.Adopt("PlanConv", filter.extent(0), state->options.epilogue,
-                                             state->options.quantization));
+  KILN_RETURN_IF_ERROR(state->operands->Adopt("PlanConv", filter.extent(0), state->options.epilogue,
+                                              state->options.quantization));
   KILN_RETURN_IF_ERROR(EngineOf(context).RunTasks(1, [&](int) { return state->Pack(filter); }));
   return ConvPlan(std::move(state));
 } catch (const std::bad_alloc&) {

@@ -91,6 +91,9 @@ class ConvPlan {
   // shares the packed filter, and is cheap enough to make for each run.
   KILN_API absl::StatusOr<ConvPlan> WithPadding(const std::array<int64_t, 3>& pad_before,
                                                 const std::array<int64_t, 3>& pad_after) const;
+  // The same with another epilogue and quantisation, for layers that have one filter in common.
+  KILN_API absl::StatusOr<ConvPlan> WithEpilogue(const Epilogue& epilogue,
+                                                 const Quantization& quantization = {}) const;
 
   // The memory that the packed filter takes. With fast_math, it grows when a run or a warm-up first
   // needs one of Winograd's three transformed filters.

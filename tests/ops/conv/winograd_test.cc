@@ -93,7 +93,7 @@ TEST_P(WinogradTest, EachVariantHasTheReferencesBits) {
   }
 }
 
-TEST_P(WinogradTest, APlanWithOtherPaddingSharesEachFormOfTheFilter) {
+TEST_P(WinogradTest, APlanWithOtherPaddingAndEpilogueSharesEachFormOfTheFilter) {
   const MutableView image = Random(kF32, {1, 8, 8, 32});
   for (const int64_t groups : {1, 2, 32}) {
     const MutableView filter = Random(kF32, {32, 3, 3, 32 / groups});
@@ -102,7 +102,11 @@ TEST_P(WinogradTest, APlanWithOtherPaddingSharesEachFormOfTheFilter) {
     ConvPlan plan = ValueOf(PlanConv(context_, filter, options));
     const int64_t bytes = plan.packed_bytes();
     EXPECT_THAT(plan.WithPadding({-1}, {}).status().message(), HasSubstr("padding -1"));
-    plan = ValueOf(ValueOf(plan.WithPadding({5}, {})).WithPadding({1, 0}, {1, 2}));
+    EXPECT_THAT(plan.WithEpilogue(Epilogue().Bias(Random(kF32, {5}))).status().message(),
+                HasSubstr("WithEpilogue"));
+    options.epilogue = Epilogue().Multiply(Random(kF32, {32})).Relu();
+    plan = ValueOf(ValueOf(plan.WithPadding({5}, {})).WithEpilogue(options.epilogue));
+    plan = ValueOf(plan.WithPadding({1, 0}, {1, 2}));
     EXPECT_EQ(plan.packed_bytes(), bytes);
 
     options.pad_before = {1, 0};
