@@ -136,6 +136,43 @@ class SpeltTest(ProviderTest):
         weights = model.op("Softmax", model.op("Reshape", x, [6, -1, 70]))
         self.check_whole(model, model.op("MatMul", weights, v))
 
+    def test_operands_that_turn_out_to_be_vectors(self):
+        for q, k, mask, v in (
+            ((8,), (8, 5), (5,), (5, 4)),
+            ((8,), (8, 5), (3, 5), (2, 5, 4)),
+            ((8,), (2, 8, 5), (5,), (5, 4)),
+            ((5, 8), (8,), (), (2, 5, 4)),
+            ((2, 3, 8), (8, 5), (5,), (5,)),
+            ((8,), (8, 5), (5,), (5,)),
+            ((8,), (8,), (5,), (5, 4)),
+            ((0, 5, 8), (8,), (5,), (5, 4)),
+        ):
+            with self.subTest(q=q, k=k, mask=mask, v=v):
+                model = Model()
+                q, k, mask, v = (model.input(shape, None) for shape in (q, k, mask, v))
+                x = model.op("Add", model.op("MatMul", q, k), mask)
+                self.check_whole(model, model.op("MatMul", model.op("Softmax", x), v))
+
+    def test_heads_merged_with_the_queries(self):
+        for dtype, caps in itertools.product((np.float32, np.float16), (False, True)):
+            with self.subTest(dtype=dtype, caps=caps):
+                model = Model(dtype=dtype)
+                q, k, v = (model.input(s, "free") for s in ((2, 12, 8), (2, 8, 5), (2, 5, 4)))
+                x = model.op("Mul", model.op("MatMul", q, k), 0.25)
+                x = model.op("Mul", model.op("Tanh", x), 2.0) if caps else x
+                x = model.op("Add", x, model.input((12, 1), "free"))
+                x = model.op("Reshape", x, model.input(np.array([2, 4, 3, 5])))
+                x = model.op("Where", np.tri(3, 5, dtype=bool), x, -np.inf)
+                x = model.op("Reshape", x, model.input(np.array([2, 12, 5])))
+                self.check_whole(model, model.op("MatMul", model.op("Softmax", x), v))
+
+    def test_any_scale_that_a_run_gives(self):
+        for scale in 0, -1, np.inf, np.nan:
+            with self.subTest(scale=scale):
+                model = Model()
+                x = model.op("Mul", scores(model), model.input(np.array(scale, np.float32)))
+                self.check_whole(model, weigh(model, x))
+
     def test_packed_projections(self):
         for form in "Split", "Gather":
             model = Model()
