@@ -33,7 +33,7 @@ Array Call::Input(int index) const {
 Array Call::Output(int index, const Shape& shape) {
   if (part_ == nullptr) return Allocate(index, shape);
   Require(shape.size() > 2 && shape[1] == part_->channels.size(),
-          "an image does not have the channels that the model declares");
+          "Concat's inputs do not have the axes that the model declares");
   Shape whole = shape;
   whole[1] = part_->all_channels;
   if (!whole_) whole_ = Allocate(0, whole);

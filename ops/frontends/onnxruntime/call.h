@@ -34,7 +34,7 @@ using Kernel = std::function<void(Call&)>;
 
 // A layer within another, which writes some channels of the other's first output.
 struct LayerPart {
-  Kernel kernel;
+  const Kernel& kernel;
   int first_input;  // Among those of the whole.
   Range channels;
   int64_t all_channels;

@@ -22,7 +22,7 @@ FusedNode::FusedNode(const Layer& layer, const std::set<const Value*>& channels_
                      Session& session, Copies& copies)
     : OrtNodeComputeInfo{.ort_version_supported = ORT_API_VERSION},
       kernel_(layer.kernel),
-      threads_(session.threads()) {
+      session_(session) {
   for (const Value* input : layer.inputs) {
     input_names_.push_back(input->name);
     Port& port = ports_.inputs.emplace_back(Port{input->type, channels_last.contains(input)});
@@ -40,7 +40,9 @@ FusedNode::FusedNode(const Layer& layer, const std::set<const Value*>& channels_
     ports_.outputs.push_back({output->type, channels_last.contains(output)});
   }
 
-  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+  // ONNX Runtime calls this while it creates the session, after it has offered every graph.
+  CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    static_cast<FusedNode*>(self)->session_.FinishPacking();
     *state = nullptr;
     return nullptr;
   };
@@ -48,7 +50,7 @@ FusedNode::FusedNode(const Layer& layer, const std::set<const Value*>& channels_
   Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* kernel) {
     return Guarded([&] {
       const FusedNode& node = *static_cast<FusedNode*>(self);
-      Call call(kernel, node.ports_, node.threads_);
+      Call call(kernel, node.ports_, node.session_.threads());
       node.kernel_(call);
     });
   };

@@ -26,7 +26,7 @@ class FusedNode : public OrtNodeComputeInfo {
 
  private:
   Kernel kernel_;
-  ThreadCount& threads_;
+  Session& session_;
   Ports ports_;
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;

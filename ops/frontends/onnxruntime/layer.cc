@@ -76,10 +76,15 @@ void Search::Take(const Layer& layer) {
             "it needs a value that is not among its nodes' inputs");
     if (input->is_constant) input->constant().bytes();  // Throws for a type that cannot be copied.
   }
+  // A fused node is known by its outputs, and ONNX Runtime gives it only those that are read.
+  const auto is_read = [](const Value* y) { return y->is_graph_output || !y->consumers.empty(); };
+  Require(std::ranges::any_of(layer.outputs, is_read), "nothing reads its result");
   Require(!FeedsItself(layer), "one of its inputs depends on one of its outputs");
   for (const Node* node : layer.nodes) is_taken_[node->position] = true;
-  if (layer.images != Images::kNone && layer.images != Images::kLeaving)
-    images_.insert(layer.outputs.begin(), layer.outputs.end());
+  if (layer.images == Images::kNone || layer.images == Images::kLeaving) return;
+  for (const Value* output : layer.outputs) {
+    if (!output->shape || output->rank() > 2) images_.insert(output);
+  }
 }
 
 }  // namespace kiln::ort

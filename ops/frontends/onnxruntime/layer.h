@@ -41,6 +41,7 @@ struct Layer {
   std::vector<const Value*> outputs;
   Images images = Images::kNone;
   Kernel kernel;
+  int64_t channels = 0;  // Of the result, if the layer has an epilogue.
 };
 
 // The search of one graph for layers.

@@ -40,8 +40,7 @@ std::string Session::Setting(const std::string& key, const std::string& otherwis
   return found == settings_.end() ? otherwise : found->second;
 }
 
-PackedWeights Session::PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
-                                absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack) {
+std::string Session::KeyOf(absl::Span<const Value* const> constants, std::string_view manner) {
   std::string key(manner);
   for (const Value* value : constants) {
     if (value == nullptr) continue;
@@ -51,9 +50,7 @@ PackedWeights Session::PackOnce(absl::Span<const Value* const> constants, std::s
     absl::StrAppend(&key, " ", value->name, " ", array.type, ShapeText(array.shape),
                     absl::HashOf(bytes));
   }
-  const auto found = packed_.find(key);
-  if (found != packed_.end()) return found->second;
-  return packed_.emplace(key, Check(pack())).first->second;
+  return key;
 }
 
 }  // namespace kiln::ort

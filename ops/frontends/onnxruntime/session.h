@@ -5,9 +5,10 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <variant>
 
-#include "absl/functional/function_ref.h"
 #include "kiln/kiln.h"
+#include "kiln/ops/frontends/onnxruntime/errors.h"
 #include "kiln/ops/frontends/onnxruntime/graph.h"
 #include "kiln/ops/frontends/onnxruntime/thread_count.h"
 
@@ -30,15 +31,24 @@ class Session {
 
   // What `pack` gave for these constants and this `manner`, so that a weight that several nodes or
   // branches use is held once.
-  PackedWeights PackOnce(absl::Span<const Value* const> constants, std::string_view manner,
-                         absl::FunctionRef<absl::StatusOr<PackedWeights>()> pack);
+  template <typename Pack>
+  auto PackOnce(absl::Span<const Value* const> constants, std::string_view manner, Pack pack) {
+    const std::string key = KeyOf(constants, manner);
+    auto found = packed_.find(key);
+    if (found == packed_.end()) found = packed_.emplace(key, Check(pack())).first;
+    return std::get<typename decltype(pack())::value_type>(found->second);
+  }
+  // Lets go of what was packed for layers that ONNX Runtime asked about and then did not compile.
+  void FinishPacking() { packed_.clear(); }
 
  private:
+  static std::string KeyOf(absl::Span<const Value* const> constants, std::string_view manner);
+
   std::unordered_map<std::string, std::string> settings_;
   bool fast_math_ = false;
   Context context_;
   ThreadCount threads_;
-  std::map<std::string, PackedWeights> packed_;
+  std::map<std::string, std::variant<PackedWeights, ConvPlan>> packed_;
 };
 
 }  // namespace kiln::ort

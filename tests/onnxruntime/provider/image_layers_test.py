@@ -3,8 +3,9 @@
 import itertools
 
 import numpy as np
+import onnx
 from conv_test import conv
-from harness import Model, ProviderTest, captured_log, kiln_session
+from harness import Model, ProviderTest, captured_log, kiln_session, stock_session
 
 # It has every size of block that the loops over channels take.
 CHANNELS = 47
@@ -24,6 +25,44 @@ class BetweenTest(ProviderTest):
         y = model.op(op, image(model, sizes), *inputs, **attributes)
         with self.subTest(op=op, inputs=inputs, opset=opset, **attributes):
             self.check(model, head(model, y, channels, len(sizes)), ["Conv", op, "Conv"])
+
+
+class SurprisesTest(BetweenTest):
+    def test_an_image_may_be_empty(self):
+        for axis, shape in itertools.product(range(3), ["fixed", "free"]):
+            with self.subTest(axis=axis, shape=shape):
+                model = Model()
+                x = image(model, shape=shape)
+                empty = model.op("Relu", model.op("Slice", x, [0], [0], [axis]))
+                y = head(model, model.op("Concat", empty, x, axis=axis))
+                self.check(model, y, ["Conv", "Slice", "Relu", "Concat", "Conv"])
+
+    def test_a_pruned_model_may_still_declare_its_old_channels(self):
+        model = Model()
+        x = image(model)
+        part = model.op("Slice", x, [0], model.input(np.array([4])), [1])
+        parts = [model.op("Tanh", part), model.op("Relu", head(model, x))]
+        proto = model.finish(head(model, model.op("Concat", *parts, axis=1), 9))
+        for name in part, parts[0]:
+            stale = onnx.helper.make_tensor_value_info(name, 1, ["n", 6, "h", "w"])
+            proto.graph.value_info.append(stale)
+        session = kiln_session(proto)
+        self.assertEqual(session.layers[1:4], ["Slice", "Tanh", "Conv+Relu+Concat"])
+        expected = stock_session(proto).run(None, model.feeds)
+        self.assert_close(session.run(None, model.feeds)[0], expected[0])
+
+    def test_a_vector_of_channels_is_no_image(self):
+        for op, inputs in ("Pad", [[0, 1, 0, 4]]), ("Resize", [None, np.float32([1, 2])]):
+            with self.subTest(op):
+                model = Model()
+                x = image(model, (2, 10), channels=5)
+                y = model.op(op, model.op("ReduceMean", x, axes=[2, 3], keepdims=0), *inputs)
+                y = model.op("Add", head(model, x, 5), y)
+                self.check(model, y, ["Conv", "ReduceMean", "Conv+Add"])
+
+    def test_a_backward_slice_may_end_at_either_extreme(self):
+        for end in 2**63 - 1, 2**31 - 1, -(2**63):
+            self.check_between("Slice", [-1], [end], [3], [-1])
 
 
 class PoolingTest(BetweenTest):

@@ -150,6 +150,20 @@ class WeightsTest(SessionTest):
             self.assertEqual(session.layers, ["MatMul"])
             self.assert_agrees(session, parsed(text, w=w), {"x": self.random(8, 64)})
 
+    def test_nodes_whose_results_nothing_reads_are_left(self):
+        model = Model()
+        x = model.op("Conv", model.input((1, 8, 4, 4)), model.random(8, 8, 1, 1))
+        model.op("MaxPool", x, kernel_shape=[2, 2])
+        model.op("Relu", model.op("MatMul", x, model.random(4, 4)))
+        self.check(model, model.op("Conv", x, model.random(8, 8, 1, 1)), ["Conv", "Conv"])
+
+    def test_layers_with_one_filter_keep_their_own_geometry_and_steps(self):
+        model = Model()
+        x, w = model.input((1, 8, 9, 9)), model.constant(model.random(8, 8, 3, 3))
+        geometries = {}, {}, {"strides": [2, 1]}, {"dilations": [1, 2]}, {"pads": [0, 1, 1, 0]}
+        outputs = [model.op("Conv", x, w, model.random(8), **each) for each in geometries]
+        self.check(model, outputs, 5 * ["Conv"])
+
     def test_a_packed_weight_may_have_other_readers(self):
         proto = parsed(
             """g (float[8, 64] x, int64[3] i) => (float[8, 64] y, float[3, 64] z, float[64, 64] w) {
@@ -421,7 +435,7 @@ class ResourcesTest(SessionTest):
         """There are two weights of 16 MiB."""
         for op, image, shape, uses in (
             ("MatMul", (1, 2048), (2048, 2048), 2),
-            ("Conv", (1, 2048, 2, 2), (2048, 2048, 1, 1), 1),
+            ("Conv", (1, 2048, 2, 2), (2048, 2048, 1, 1), 2),
         ):
             model = Model()
             x = model.input(image)

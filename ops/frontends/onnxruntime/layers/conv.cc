@@ -12,7 +12,7 @@ Layer MatchConv(const Search& search, const Node& node) {
   const Value& image = node.input(0);
   Require(image.is_float(), "it is not of f32 or f16");
   const Array filter = node.input(1).constant();
-  const ConvGeometry geometry = ReadConvGeometry(node, filter.shape);
+  Require(filter.rank() > 2, "its filter has no spatial axis");
 
   Layer layer = {.nodes = {&node},
                  .inputs = {&image},
@@ -30,10 +30,7 @@ Layer MatchConv(const Search& search, const Node& node) {
   }
   fusion.Extend();
 
-  const Session& session = search.session();
-  const Convolution convolution(session.context(), filter.view(), geometry,
-                                {.epilogue = fusion.epilogue(), .fast_math = session.fast_math()},
-                                fusion.output());
+  const Convolution convolution(search.session(), node, node.input(1), fusion);
   layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
   return layer;
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/errors.h"
 #include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
 
@@ -42,6 +43,18 @@ TensorView CopyToChannelsLast(Call& call, const TensorView& image, ElementType t
   return copy;
 }
 
+ConvPlan SharedPlan(Session& session, const Value& filter, const ConvGeometry& geometry) {
+  const ConvOptions options =
+      WithGeometry({.fast_math = session.fast_math() && filter.is_float()}, geometry);
+  std::string manner = absl::StrCat("filter ", options.groups);
+  for (const auto& list :
+       {options.strides, options.dilations, options.pad_before, options.pad_after})
+    absl::StrAppend(&manner, ShapeText(list));
+  return session.PackOnce({&filter}, manner, [&] {
+    return PlanConv(session.context(), filter.constant().view(), options);
+  });
+}
+
 }  // namespace
 
 ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter) {
@@ -49,12 +62,21 @@ ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter) {
   return {ReadWindows(node, absl::MakeSpan(filter).subspan(2)), node.Int("group", 1)};
 }
 
-Convolution::Convolution(const Context& context, const TensorView& filter,
-                         const ConvGeometry& geometry, ConvOptions options, FusedOutput output)
+Convolution::Convolution(Session& session, const Node& node, const Value& filter, Fusion& fusion,
+                         const Quantization& quantization)
+    : geometry_(ReadConvGeometry(node, filter.constant().shape)),
+      filter_(filter.constant().view().layout()),
+      planned_(WithGeometry({}, geometry_)),
+      plan_(Check(
+          SharedPlan(session, filter, geometry_).WithEpilogue(fusion.epilogue(), quantization))),
+      output_(fusion.output()) {}
+
+Convolution::Convolution(ConvPlan plan, const Layout& filter, const ConvGeometry& geometry,
+                         FusedOutput output)
     : geometry_(geometry),
-      filter_(filter.layout()),
+      filter_(filter),
       planned_(WithGeometry({}, geometry)),
-      plan_(Check(PlanConv(context, filter, WithGeometry(std::move(options), geometry)))),
+      plan_(std::move(plan)),
       output_(std::move(output)) {}
 
 void Convolution::Run(Call& call, const Array& image) const {
@@ -89,6 +111,36 @@ void Convolution::Run(Call& call, const Array& image) const {
     call.Share(work, [&](const Resources& share) { return plan.Run(x, result, reordered, share); });
     if (transposes) CopyImages(call, {{result, y}});
   });
+}
+
+Kernel EpilogueKernel(const Context& context, const Value& image, Fusion& fusion,
+                      const Quantization& quantization) {
+  const auto convolution_for =
+      [context, is_float = image.is_float(), output = fusion.output(),
+       options = ConvOptions{.epilogue = fusion.epilogue(), .quantization = quantization}](
+          int rank, int64_t channels) {
+        static constexpr float kFloatOne = 1;
+        static constexpr int8_t kByteOne = 1;
+        Shape shape(rank, 1);
+        shape[0] = channels;
+        const Shape strides(rank, 0);
+        const TensorView ones = is_float ? TensorView(ViewNd(&kFloatOne, shape, strides))
+                                         : TensorView(ViewNd(&kByteOne, shape, strides));
+        const ConvGeometry geometry = {Windows(rank - 2), channels};
+        return Convolution(Check(PlanConv(context, ones, WithGeometry(options, geometry))),
+                           ones.layout(), geometry, output);
+      };
+  std::optional<Convolution> planned;
+  if (fusion.channels() > 0) planned = convolution_for(image.rank(), fusion.channels());
+  // Vectors fix the number of channels, and last only as long as `fusion` outside a plan.
+  return [convolution_for, planned, channels = fusion.channels(), is_fixed = fusion.HasVectors(),
+          output = fusion.output()](Call& call) {
+    const Array x = call.Input(0);
+    Require(x.rank() > 2, "an image does not have the axes that the model declares");
+    if (x.size() == 0) return output.Write(call, x.shape, [](const auto&, auto) {});
+    if (is_fixed || x.shape[1] == channels) return planned.value().Run(call, x);
+    convolution_for(x.rank(), x.shape[1]).Run(call, x);
+  };
 }
 
 }  // namespace kiln::ort

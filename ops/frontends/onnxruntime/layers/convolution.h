@@ -6,7 +6,7 @@
 #include "kiln/kiln.h"
 #include "kiln/ops/frontends/onnxruntime/call.h"
 #include "kiln/ops/frontends/onnxruntime/graph.h"
-#include "kiln/ops/frontends/onnxruntime/layers/fused_output.h"
+#include "kiln/ops/frontends/onnxruntime/layers/fusion.h"
 #include "kiln/ops/frontends/onnxruntime/layers/windows.h"
 
 namespace kiln::ort {
@@ -21,9 +21,12 @@ ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter);
 
 class Convolution {
  public:
-  // `options` gives the epilogue, the quantisation and fast_math.
-  Convolution(const Context& context, const TensorView& filter, const ConvGeometry& geometry,
-              ConvOptions options, FusedOutput output);
+  // Of a node with a constant filter, which is packed once for all the layers that have it.
+  Convolution(Session& session, const Node& node, const Value& filter, Fusion& fusion,
+              const Quantization& quantization = {});
+  // The plan has this filter and geometry, with the padding of an image that the strides divide.
+  Convolution(ConvPlan plan, const Layout& filter, const ConvGeometry& geometry,
+              FusedOutput output);
 
   // Writes the layer's first output.
   void Run(Call& call, const Array& image) const;
@@ -35,6 +38,11 @@ class Convolution {
   ConvPlan plan_;
   FusedOutput output_;
 };
+
+// Applies the epilogue to a layer's first input, an image of floats or bytes, by way of a depthwise
+// filter of single ones. The model may leave its channels unknown, or declare them wrongly.
+Kernel EpilogueKernel(const Context& context, const Value& image, Fusion& fusion,
+                      const Quantization& quantization = {});
 
 }  // namespace kiln::ort
 

@@ -15,7 +15,9 @@ constexpr int kMostFusedNodes = 5;
 }  // namespace
 
 Fusion::Fusion(const Search& search, Layer& layer, ResultKind kind, int64_t channels)
-    : search_(search), layer_(layer), channels_(channels), output_{kind} {}
+    : search_(search), layer_(layer), channels_(channels), output_{kind} {
+  layer.channels = channels;
+}
 
 Operand Fusion::OperandFor(const Value& value) {
   if (VariesOnlyByChannel(value)) return PerChannel(value.constant().Numbers());

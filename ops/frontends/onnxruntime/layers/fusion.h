@@ -44,6 +44,9 @@ class Fusion {
   bool CanMeet(const Value& operand) const;
 
   const FusedOutput& output() const { return output_; }
+  int64_t channels() const { return channels_; }
+  // Whether the epilogue has a value of its own for each channel.
+  bool HasVectors() const { return !vectors_.empty(); }
 
  private:
   const Value& result() const { return *layer_.outputs[0]; }

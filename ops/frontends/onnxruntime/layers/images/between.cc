@@ -71,7 +71,8 @@ std::vector<double> ListArgument::Numbers(const Call& call) const {
 Shape ListArgument::Integers(const Call& call) const {
   Shape integers;
   for (const double number : Numbers(call))
-    integers.push_back(static_cast<int64_t>(std::clamp(number, -0x1p52, 0x1p52)));
+    integers.push_back(
+        static_cast<int64_t>(std::clamp<double>(number, -kGreatestArgument, kGreatestArgument)));
   return integers;
 }
 

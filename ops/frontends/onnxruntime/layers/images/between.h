@@ -43,6 +43,8 @@ void PlaceConcatenated(Call& call, int64_t count, int64_t given_axis,
 // A layer of one node, which has that node's first input and all its outputs.
 Layer LayerOfOneNode(const Node& node, Images images = Images::kBetween);
 
+inline constexpr int64_t kGreatestArgument = int64_t{1} << 52;
+
 // Numbers that a node has as an attribute in old operator sets, and as an optional input since.
 class ListArgument {
  public:
@@ -50,7 +52,7 @@ class ListArgument {
 
   // Empty if they are left out.
   std::vector<double> Numbers(const Call& call) const;
-  // Those beyond any tensor's size are clamped, so that they can be added.
+  // They are clamped to kGreatestArgument of either sign, so that they can be added.
   Shape Integers(const Call& call) const;
 
  private:

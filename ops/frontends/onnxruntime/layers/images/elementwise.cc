@@ -10,18 +10,6 @@
 namespace kiln::ort {
 namespace {
 
-Convolution IdentityConvolution(const Context& context, int rank, int64_t channels,
-                                const Epilogue& epilogue, const FusedOutput& output) {
-  Shape shape(rank, 1);
-  shape[0] = channels;
-  const std::vector<float> ones(channels, 1);
-  return {context,
-          ViewNd(ones.data(), shape),
-          {Windows(rank - 2), channels},
-          {.epilogue = epilogue},
-          output};
-}
-
 // The input that is likeliest to have the result's shape.
 const Value& WholeImageOf(const Search& search, const Node& node) {
   const auto merit = [&](const Value* value) {
@@ -45,20 +33,7 @@ Layer MatchElementwise(const Search& search, const Node& node) {
   Fusion fusion(search, layer, ResultKind::kImage, channels);
   fusion.Extend(&node);
   Require(!layer.nodes.empty(), "it is no step of an epilogue");
-
-  const Context& context = search.session().context();
-  if (channels != kUnknown) {
-    const Convolution convolution =
-        IdentityConvolution(context, image.rank(), channels, fusion.epilogue(), fusion.output());
-    layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
-    return layer;
-  }
-  // The epilogue then has no vectors, so it borrows nothing.
-  layer.kernel = [context, epilogue = fusion.epilogue(), output = fusion.output()](Call& call) {
-    const Array x = call.Input(0);
-    Require(x.rank() > 2, "an image does not have the axes that the model declares");
-    IdentityConvolution(context, x.rank(), x.shape[1], epilogue, output).Run(call, x);
-  };
+  layer.kernel = EpilogueKernel(search.session().context(), image, fusion);
   return layer;
 }
 

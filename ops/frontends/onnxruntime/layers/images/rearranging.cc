@@ -18,6 +18,8 @@ void WriteCopy(Call& call, const TensorView& from) {
 
 // The indices that ONNX's Slice walks over, in either direction.
 Range RangeOfSlice(int64_t start, int64_t end, int64_t step, int64_t size) {
+  // To ONNX Runtime, the greatest i32 or i64 means "to the end" when it walks backwards too.
+  if (step < 0 && (end == INT32_MAX || end >= kGreatestArgument)) end = -kGreatestArgument;
   const auto bound = [&](int64_t index, int64_t offset, int64_t least) {
     return std::min(std::max((index < 0 ? index + size : index) + offset, least), size);
   };

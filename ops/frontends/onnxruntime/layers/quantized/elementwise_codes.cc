@@ -22,15 +22,8 @@ std::optional<Layer> AsEpilogue(const Search& search, const Node& node, size_t i
   IntegerFusion fusion(search, layer, ResultKind::kImage, channels);
   if (!fusion.StartAt(node, *coding)) return std::nullopt;
   fusion.Finish();
-
-  Shape filter(rank, 1);
-  filter[0] = channels;
-  const std::vector<int8_t> ones(channels, 1);
-  const Convolution convolution(
-      search.session().context(), ViewNd(ones.data(), filter), {Windows(rank - 2), channels},
-      {.epilogue = fusion.floats().epilogue(), .quantization = fusion.quantization()},
-      fusion.floats().output());
-  layer.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
+  layer.kernel = EpilogueKernel(search.session().context(), *image.codes, fusion.floats(),
+                                fusion.quantization());
   return layer;
 }
 

@@ -110,11 +110,8 @@ Layer IntegerLayer::Finish() {
     return layer_;
   }
   fusion_.Finish();
-  const Array filter = weights_.codes->constant();
-  const Convolution convolution(
-      search_.session().context(), filter.view(), ReadConvGeometry(node_, filter.shape),
-      {.epilogue = fusion_.floats().epilogue(), .quantization = fusion_.quantization()},
-      fusion_.floats().output());
+  const Convolution convolution(search_.session(), node_, *weights_.codes, fusion_.floats(),
+                                fusion_.quantization());
   layer_.kernel = [convolution](Call& call) { convolution.Run(call, call.Input(0)); };
   return layer_;
 }
