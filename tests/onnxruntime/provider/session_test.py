@@ -150,6 +150,14 @@ class WeightsTest(SessionTest):
             self.assertEqual(session.layers, ["MatMul"])
             self.assert_agrees(session, parsed(text, w=w), {"x": self.random(8, 64)})
 
+    def test_an_image_has_the_same_bits_in_any_batch_and_on_any_threads(self):
+        x = self.random(3, 16, 40, 40)
+        for fast_math in False, True:
+            one, two = (kiln_session(self.proto, threads, fast_math) for threads in (1, 2))
+            (y,) = one.run(None, {"input0": x})
+            np.testing.assert_array_equal(two.run(None, {"input0": x})[0], y)
+            np.testing.assert_array_equal(two.run(None, {"input0": x[2:]})[0], y[2:])
+
     def test_nodes_whose_results_nothing_reads_are_left(self):
         model = Model()
         x = model.op("Conv", model.input((1, 8, 4, 4)), model.random(8, 8, 1, 1))
