@@ -93,6 +93,14 @@ class FusionTest(ProviderTest):
                 pair = [other, linear(model)]
                 self.check(model, model.op("Sub", *pair[:: 1 if is_left else -1]), ["MatMul+Sub"])
 
+    def test_a_result_that_turns_out_to_have_many_axes(self):
+        for shape in (8,), (3, 1, 1, 8), (2, 1, 1, 1, 2, 1, 1, 1, 1, 1):
+            with self.subTest(shape=shape):
+                model = Model()
+                x = model.input((2, 1, 2, 3, 1, 2, 3, 2, 2, 8), None)
+                y = model.op("MatMul", x, model.random(8, 8))
+                self.check_whole(model, model.op("Add", y, model.input(shape, None)))
+
     def test_an_operand_that_turns_out_larger_than_the_result(self):
         for declared, other in [("free", (3, 5, 40)), (None, (4, 3, 5, 40))]:
             model = Model()

@@ -24,10 +24,29 @@ void WriteRepeatedly(const Shape& result, const MutableView& y, const OperandVie
   }
 }
 
+// A view has a limited rank. Neighbouring axes of rows become one if each array spans both or
+// neither.
+void MergeRowAxes(Array& y, Shape& result, absl::Span<Array> operands) {
+  std::vector<Shape*> shapes = {&y.shape, &result};
+  for (Array& operand : operands) shapes.push_back(&operand.shape);
+  for (Shape* shape : shapes) *shape = Padded(*shape, y.rank());
+  for (int axis = y.rank() - 2; axis > 0; --axis) {
+    const auto merged = [axis](const Shape* shape) { return (*shape)[axis - 1] * (*shape)[axis]; };
+    const auto can_merge = [&](const Shape* shape) {
+      return merged(shape) == 1 || merged(shape) == merged(&y.shape);
+    };
+    if (!std::ranges::all_of(shapes, can_merge)) continue;
+    for (Shape* shape : shapes) {
+      (*shape)[axis - 1] = merged(shape);
+      shape->erase(shape->begin() + axis);
+    }
+  }
+}
+
 }  // namespace
 
 void FusedOutput::Write(Call& call, const Shape& shape, Writer writer) const {
-  const Shape& result = reshaped ? *reshaped : shape;
+  Shape result = reshaped ? *reshaped : shape;
   Require(ElementsIn(result) == ElementsIn(shape), "a result does not fit its Reshape");
   absl::InlinedVector<Array, 4> arrays;
   Shape whole = result;
@@ -35,7 +54,7 @@ void FusedOutput::Write(Call& call, const Shape& shape, Writer writer) const {
     arrays.push_back(call.Input(input));
     whole = Broadcast(whole, arrays.back().shape);
   }
-  const Array y = call.Output(0, whole);
+  Array y = call.Output(0, whole);
   if (y.size() == 0) return;
 
   OperandViews views;
@@ -47,6 +66,8 @@ void FusedOutput::Write(Call& call, const Shape& shape, Writer writer) const {
     for (const Array& operand : arrays) views.push_back(operand.Reshaped(matrix));
     return writer(y.Reshaped(matrix), views);
   }
+  if (kind == ResultKind::kRows && y.rank() > kMaxRank)
+    MergeRowAxes(y, result, absl::MakeSpan(arrays));
   const int rank = std::max(y.rank(), 2);
   Require(kind == ResultKind::kRows || rank == std::ssize(result),
           "an operand has more axes than the image");
