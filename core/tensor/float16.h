@@ -1,6 +1,7 @@
 #ifndef KILN_CORE_TENSOR_FLOAT16_H_
 #define KILN_CORE_TENSOR_FLOAT16_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -41,21 +42,16 @@ constexpr BFloat16 ToBFloat16(float value) {
       static_cast<uint16_t>(is_nan ? (bits >> 16) | 0x40 : internal::ShiftRightToEven(bits, 16))};
 }
 
+// It has no branch, so that loops of it become vectors.
 constexpr Float16 ToFloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7FFFFFFF;
-  const uint32_t exponent = magnitude >> 23;
-  uint32_t result = 0;
-  if (magnitude > 0x7F800000) {  // NaN.
-    result = 0x7E00 | ((magnitude >> 13) & 0x3FF);
-  } else if (exponent > 127 + 15) {  // Too large, or infinite.
-    result = 0x7C00;
-  } else if (exponent > 127 - 15) {  // Normal. Rounding may carry into the exponent.
-    result = internal::ShiftRightToEven(magnitude - ((127 - 15) << 23), 13);
-  } else if (exponent >= 127 - 25) {  // Denormal.
-    result = internal::ShiftRightToEven((magnitude & 0x7FFFFF) | 0x800000, 126 - exponent);
-  }
-  return {static_cast<uint16_t>(((bits >> 16) & 0x8000) | result)};
+  // A denormal keeps its leading one, and is shifted further.
+  const uint32_t exponent = std::min(magnitude >> 23, 127U - 14);
+  const uint32_t shift = std::min(126 - exponent, 25U);
+  const uint32_t rounded = internal::ShiftRightToEven(magnitude - ((exponent - 1) << 23), shift);
+  const uint32_t nan = (0x200 | (magnitude >> 13 & 0x3FF)) & -uint32_t{magnitude > 0x7F800000};
+  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | std::min(rounded, 0x7C00U) | nan)};
 }
 
 }  // namespace kiln

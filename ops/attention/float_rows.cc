@@ -18,18 +18,6 @@ float AsFloat(uint8_t value) { return value; }
 float AsFloat(Float16 value) { return ToFloat(value); }
 float AsFloat(BFloat16 value) { return ToFloat(value); }
 
-// ToFloat16's bits without its branches, so that loops of it become vectors.
-Float16 NarrowedInVectors(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const uint32_t magnitude = bits & 0x7FFFFFFF;
-  // A denormal keeps its leading one, and is shifted further.
-  const uint32_t exponent = std::min(magnitude >> 23, 127U - 14);
-  const uint32_t shift = std::min(126 - exponent, 25U);
-  const uint32_t rounded = internal::ShiftRightToEven(magnitude - ((exponent - 1) << 23), shift);
-  const uint32_t nan = (0x200 | (magnitude >> 13 & 0x3FF)) & -uint32_t{magnitude > 0x7F800000};
-  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | std::min(rounded, 0x7C00U) | nan)};
-}
-
 template <typename T>
 float FloatAt(const std::byte* element) {
   T stored;
@@ -137,7 +125,7 @@ void StoreQuotients(const float* values, int64_t pitch, const float* divisors, R
     if (type == DType::kF32)
       store([](float x) { return x; });
     else if (type == DType::kF16)
-      store([](float x) { return NarrowedInVectors(x); });
+      store([](float x) { return ToFloat16(x); });
     else
       store([](float x) { return ToBFloat16(x); });
   });

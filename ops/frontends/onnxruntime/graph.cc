@@ -107,7 +107,7 @@ void Node::RequireOnly(size_t known_inputs, std::initializer_list<std::string_vi
   }
 }
 
-Graph::Graph(const OrtGraph* graph) {
+Graph::Graph(const OrtGraph* graph, absl::FunctionRef<bool(const std::string& name)> is_replaced) {
   for (const Ort::ConstNode& source : Ort::ConstGraph(graph).GetNodes()) {
     Node& node = nodes_.emplace_back(Node{.handle = source,
                                           .position = static_cast<int>(nodes_.size()),
@@ -129,6 +129,7 @@ Graph::Graph(const OrtGraph* graph) {
       if (value != nullptr) value->producer = &node;
     }
   }
+  for (auto& [name, value] : values_) value.is_constant = value.is_constant && !is_replaced(name);
 }
 
 Value* Graph::Intern(const OrtValueInfo* handle) {

@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kiln/ops/frontends/onnxruntime/array.h"
 
 namespace kiln::ort {
@@ -92,7 +93,8 @@ struct Node {
 
 class Graph {
  public:
-  explicit Graph(const OrtGraph* graph);
+  // `is_replaced` tells the initializers for which the session has other values.
+  Graph(const OrtGraph* graph, absl::FunctionRef<bool(const std::string& name)> is_replaced);
   Graph(const Graph&) = delete;
 
   // Each comes after those that it reads from.

@@ -52,7 +52,10 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   if (takes_one_offer_ && Ort::ConstGraph(offered).GetParentNode())
     return Log("Kiln leaves a subgraph, since taking that needs ONNX Runtime 1.24.4");
   if (takes_one_offer_ && !compiled_.empty()) return;
-  const Graph graph(offered);
+  // A provider is shown the model's own values, even where AddInitializer has given others.
+  const Graph graph(offered, [&](const std::string& name) {
+    return session_.Setting("kiln.added_initializer." + name, "0") == "1";
+  });
   const Selection selection = Select(session_, graph);
   // After inlining a function, ONNX Runtime offers the graph again. The log has said it all.
   const auto is_assigned = [](const Node& node) { return node.op.empty(); };

@@ -145,9 +145,11 @@ class WeightsTest(SessionTest):
         shared.add_initializer("w", value)
         external.add_external_initializers(["w"], [value])
         onnx.save(parsed(text, w=0 * w), self.folder / "zero.onnx", save_as_external_data=True)
-        for source, options in ((parsed(text, w=w), shared), (self.folder / "zero.onnx", external)):
-            session = kiln_session(source, options=options)
-            self.assertEqual(session.layers, ["MatMul"])
+        with self.assertWarnsRegex(RuntimeWarning, "weights add_initializer gave"):
+            left = kiln_session(parsed(text, w=0 * w), options=shared)
+        taken = kiln_session(self.folder / "zero.onnx", options=external)
+        self.assertEqual((left.layers, taken.layers), ([], ["MatMul"]))
+        for session in (left, taken):
             self.assert_agrees(session, parsed(text, w=w), {"x": self.random(8, 64)})
 
     def test_an_image_has_the_same_bits_in_any_batch_and_on_any_threads(self):
