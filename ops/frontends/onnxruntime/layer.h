@@ -44,6 +44,10 @@ struct Layer {
   int64_t channels = 0;  // Of the result, if the layer has an epilogue.
 };
 
+// ONNX Runtime runs most operators of f16 in f32, and keeps f32 between them. A layer in their
+// midst would round to f16, and could overflow where ONNX Runtime does not.
+inline void RequireF32(const Value& value) { Require(value.type == kFloat, "it is not of f32"); }
+
 // The search of one graph for layers.
 class Search {
  public:

@@ -99,12 +99,12 @@ class SpeltTest(ProviderTest):
         x = model.op("Add", model.op("Mul", x, 2.0), model.input((70, 70)))
         self.check_whole(model, weigh(model, x))
 
-    def test_f16_with_softmax_in_f32(self):
+    def test_f16_is_left_even_with_softmax_in_f32(self):
         model = Model(dtype=np.float16)
         mask = np.where(left_padded_causal(), 0, -np.inf).astype(np.float16)
         x = model.op("Add", model.op("Mul", scores(model), 0.25), model.input(mask))
         weights = model.op("Cast", model.op("Softmax", model.op("Cast", x, to=1)), to=10)
-        self.check_whole(model, model.op("MatMul", weights, heads(model, 2, 70)))
+        self.check(model, model.op("MatMul", weights, heads(model, 2, 70)), [])
 
     def test_repeated_heads_with_shapes_worked_out(self):
         def repeated(x):
@@ -154,9 +154,9 @@ class SpeltTest(ProviderTest):
                 self.check_whole(model, model.op("MatMul", model.op("Softmax", x), v))
 
     def test_heads_merged_with_the_queries(self):
-        for dtype, caps in itertools.product((np.float32, np.float16), (False, True)):
-            with self.subTest(dtype=dtype, caps=caps):
-                model = Model(dtype=dtype)
+        for caps in False, True:
+            with self.subTest(caps=caps):
+                model = Model()
                 q, k, v = (model.input(s, "free") for s in ((2, 12, 8), (2, 8, 5), (2, 5, 4)))
                 x = model.op("Mul", model.op("MatMul", q, k), 0.25)
                 x = model.op("Mul", model.op("Tanh", x), 2.0) if caps else x

@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 from harness import Model, ProviderTest, stock_session
 
 
@@ -23,9 +22,9 @@ class ConvTest(ProviderTest):
             self.assertEqual(sum("channels last" in line for line in session.log), 2)
 
     def test_one_to_three_axes_with_any_geometry(self):
-        for axes, group, dtype in itertools.product([1, 2, 3], [1, 2, 6], [np.float32, np.float16]):
-            with self.subTest(axes=axes, group=group, dtype=dtype):
-                model = Model(dtype=dtype)
+        for axes, group in itertools.product([1, 2, 3], [1, 2, 6]):
+            with self.subTest(axes=axes, group=group):
+                model = Model()
                 x = model.input((2, 6, *[13, 11, 12][:axes]))
                 steps = {"strides": [2, 1, 3][:axes], "dilations": [1, 2, 2][:axes]}
                 pads = [1, 0, 2][:axes] + [0, 3, 1][:axes]

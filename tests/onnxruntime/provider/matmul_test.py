@@ -19,10 +19,13 @@ class MatMulTest(ProviderTest):
                 model = Model()
                 self.check(model, linear(model, shape, declared), ["MatMul"])
 
-    def test_half_precision(self):
+    def test_f16_does_not_overflow_where_stock_keeps_f32(self):
         model = Model(dtype=np.float16)
-        y = model.op("Relu", model.op("Add", linear(model), model.random(40)))
-        self.check(model, y, ["MatMul+Add+Relu"])
+        x = model.input(np.full((2, 8), 200, np.float16))
+        large = model.op("MatMul", x, np.full((8, 8), 200, np.float16))
+        y = model.op("MatMul", large, np.full((8, 8), 2**-10, np.float16))
+        (result,) = kiln_session(model.finish(y)).run(None, model.feeds)
+        np.testing.assert_array_equal(result, np.full((2, 8), 2500))
 
     def test_gemm_with_every_transposition_and_addend(self):
         addends = [None, (), (9,), (1, 9), (6, 1), (6, 9)]
@@ -48,7 +51,7 @@ class MatMulTest(ProviderTest):
     def test_other_types_are_left(self):
         model = Model(dtype=np.float64)
         session = self.check(model, linear(model), [], tolerance=0)
-        self.assertIn('Kiln leaves MatMul "MatMul0": it is not of f32 or f16', session.log)
+        self.assertIn('Kiln leaves MatMul "MatMul0": it is not of f32', session.log)
 
     def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads(self):
         model = Model()
@@ -155,11 +158,9 @@ def silu(model, x):
 
 class SpeltActivationTest(ProviderTest):
     def test_each_spelling_is_fused_whole(self):
-        for spell, dtype in itertools.product(
-            [erf_gelu, tanh_gelu, silu], [np.float32, np.float16]
-        ):
-            with self.subTest(spell=spell.__name__, dtype=dtype):
-                model = Model(dtype=dtype)
+        for spell in [erf_gelu, tanh_gelu, silu]:
+            with self.subTest(spell=spell.__name__):
+                model = Model()
                 proto = model.finish(spell(model, linear(model)))
                 (layer,) = kiln_session(proto).layers
                 self.assertCountEqual(layer.split("+"), [node.op_type for node in model.nodes])

@@ -109,10 +109,10 @@ class Evaluation {
 
   // To within the rounding of the spelling's constants.
   bool LastIs(double (*function)(double)) const {
-    const double tolerance = x_.type == kHalf ? 1e-4 : 1e-6;
+    constexpr double kTolerance = 1e-6;
     return std::ranges::equal(
         samples_.at(&x_), samples_.at(&nodes_.back()->output()),
-        [&](double x, double y) { return std::abs(y - function(x)) <= tolerance * std::abs(x); });
+        [&](double x, double y) { return std::abs(y - function(x)) <= kTolerance * std::abs(x); });
   }
 
  private:

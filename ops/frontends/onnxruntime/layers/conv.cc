@@ -10,7 +10,7 @@ Layer MatchConv(const Search& search, const Node& node) {
   node.RequireOnly(4, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides",
                        "activation", "activation_params"});
   const Value& image = node.input(0);
-  Require(image.is_float(), "it is not of f32 or f16");
+  RequireF32(image);
   const Array filter = node.input(1).constant();
   Require(filter.rank() > 2, "its filter has no spatial axis");
 

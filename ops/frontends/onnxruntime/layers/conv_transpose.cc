@@ -45,7 +45,7 @@ ConvTransposeOptions ReadTransposedGeometry(const Node& node, const Shape& filte
 
 Layer MatchConvTranspose(const Search& search, const Node& node) {
   const Value& image = node.input(0);
-  Require(image.is_float(), "it is not of f32 or f16");
+  RequireF32(image);
   const Array filter = node.input(1).constant();
   const Shape sizes = node.Ints("output_shape");
   const ConvTransposeOptions geometry = ReadTransposedGeometry(node, filter.shape, sizes);

@@ -52,7 +52,7 @@ void Fusion::AddNamedActivation(std::string_view name, float alpha, float beta) 
 }
 
 void Fusion::Extend(const Node* first) {
-  for (int count = 0; count < kMostFusedNodes && result().is_float(); ++count) {
+  for (int count = 0; count < kMostFusedNodes && result().type == kFloat; ++count) {
     if (ExtendOnce(count == 0 ? first : nullptr) == 0) return;
   }
 }

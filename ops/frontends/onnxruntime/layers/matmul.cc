@@ -14,7 +14,7 @@ Layer MatchMatMul(const Search& search, const Node& node) {
   const bool is_gemm = node.op.ends_with("Gemm");
   const bool transposes_a = node.Int("transA") != 0;
   const bool transposes_b = node.Int("transB") != 0;
-  Require(a.is_float() && b.type == a.type, "it is not of f32 or f16");
+  RequireF32(a);
   Require(b.is_constant, "its second operand is not constant");
   Require(b.rank() == 2, "its weights are not one matrix");
   Require(node.Int("transBatchA") == 0 && node.Int("transBatchB") == 0 &&

@@ -115,7 +115,8 @@ Layer MatchDequantizedBlocks(const Search& search, const Node& node) {
   Require(codes.rank() == 2 && (block_size > 0 ? axis == 0 || axis == -2
                                                : axis == 1 || axis == -1 || scales.scalar()),
           "its blocks do not run along K");
-  Require(node.input(0).is_float() && scales.type == node.input(0).type, "it is not of f32 or f16");
+  RequireF32(node.input(0));
+  RequireF32(scales);
   const DType code_type = DTypeFor(codes.type);
   // Without zero points ONNX subtracts nothing, and MatMulNBits half the range.
   const bool needs_zero_points = zero_points != nullptr || !IsSigned(code_type);

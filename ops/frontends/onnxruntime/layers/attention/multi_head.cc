@@ -61,7 +61,7 @@ class MultiHeadCore {
         heads_(node.Int("num_heads")),
         padding_bias_(node.Float("mask_filter_value", -10000)),
         is_causal_(node.Int("unidirectional") == 1) {
-    Require(node.input(0).is_float(), "it is not of f32 or f16");
+    RequireF32(node.input(0));
     Require(heads_ > 0, "it has no heads");
     if (node.Float("scale") != 0) options_.scale = node.Float("scale");
     Check(PlanAttention(context, options_).status());

@@ -18,7 +18,7 @@ bool IsMatMul(const Node& node) {
 }
 
 bool IsCastOfFloats(const Node& node) {
-  return node.op == "Cast" && node.input(0).is_float() && node.output().is_float();
+  return node.op == "Cast" && node.input(0).type == kFloat && node.output().type == kFloat;
 }
 
 // Whether it is one number, which adds no axes to a matrix.
@@ -34,7 +34,7 @@ class SpellingFinder {
   AttentionSpelling Find(const Node& softmax) {
     const Value& scores = softmax.input(0);
     const int64_t axis = softmax.Int("axis", softmax.since_version < 13 ? 1 : -1);
-    Require(scores.is_float(), "it is not of f32 or f16");
+    RequireF32(scores);
     Require(axis == -1 || (scores.shape && axis == scores.rank() - 1),
             "it is not along the last axis");
     Require(TraceScores(scores, kMostScoreNodes), "no product leads to it alone");
@@ -47,7 +47,7 @@ class SpellingFinder {
     CheckFills();
     AddSecondProduct(SkipToWeights(softmax.output()));
     for (const Value* operand : absl::MakeSpan(operands_).first(3)) {
-      Require(operand->is_float() && (!operand->shape || operand->rank() >= 2) &&
+      Require(operand->type == kFloat && (!operand->shape || operand->rank() >= 2) &&
                   operand->rank() <= kMaxRank,
               "its products are not of matrices");
     }

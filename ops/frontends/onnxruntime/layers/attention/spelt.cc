@@ -200,8 +200,7 @@ class SpeltAttentionRun {
     for (const auto [operand, divides] : spelling_.scales) {
       const Array array = operands_[operand].Contiguous(call_);
       Require(array.size() == 1, "attention's scale is not one number");
-      const double factor =
-          array.type == kHalf ? ToFloat(*array.as<Float16>()) : *array.as<float>();
+      const double factor = *array.as<float>();
       scale *= divides ? 1 / factor : factor;
     }
     return static_cast<float>(scale);

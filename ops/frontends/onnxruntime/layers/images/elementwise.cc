@@ -18,7 +18,7 @@ const Value& WholeImageOf(const Search& search, const Node& node) {
                       search.IsImage(value));
   };
   const Value* image = std::ranges::max(node.inputs, {}, merit);
-  Require(image != nullptr && image->is_float() && image->rank() >= 3 && image->rank() <= 5,
+  Require(image != nullptr && image->type == kFloat && image->rank() >= 3 && image->rank() <= 5,
           "it is not known to work on an image of floats");
   return *image;
 }
