@@ -6,7 +6,9 @@ kiln_compile_by_folder(kiln_onnxruntime)
 target_include_directories(kiln_onnxruntime SYSTEM PRIVATE ${KILN_ONNXRUNTIME_INCLUDE_DIR})
 target_compile_definitions(kiln_onnxruntime PRIVATE ORT_API_MANUAL_INIT)
 # g++ 12 merges the identical members of different InlinedVectors, and then mistakes their bounds.
-target_compile_options(kiln_onnxruntime PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
+# It also objects that moving one copies its unused elements.
+target_compile_options(kiln_onnxruntime PRIVATE
+                       "$<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds;-Wno-maybe-uninitialized>")
 target_precompile_headers(kiln_onnxruntime PRIVATE <kiln/kiln.h> <onnxruntime_cxx_api.h>)
 set_target_properties(kiln_onnxruntime PROPERTIES CXX_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
