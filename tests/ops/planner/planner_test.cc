@@ -46,7 +46,10 @@ Problem PackedProblem(int64_t m, int64_t n, int64_t k, DType weights = DType::kF
   if (!IsFloat(weights)) problem.lhs.dtype = DType::kU8;
   const PanelFormat format =
       IsFloat(weights) ? FormatOfFloatWeights(weights) : FormatOfWeights(problem.kind, weights);
-  problem.rhs = {OperandForm::kPanels, weights, OperandShape::Panels::Of(format), {}, n};
+  problem.rhs = {.form = OperandForm::kPanels,
+                 .dtype = weights,
+                 .panels = OperandShape::Panels::Of(format),
+                 .lines = n};
   return problem;
 }
 
