@@ -34,7 +34,14 @@ def tidy(batch: Batch) -> tuple[bool, str]:
         joined.flush()
         command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
         result = subprocess.run(
-            [*command, joined.name, "--", *batch.flags, "-ferror-limit=0"],
+            [
+                *command,
+                joined.name,
+                "--",
+                *batch.flags,
+                "-ferror-limit=0",
+                "-Wno-unknown-warning-option",
+            ],
             capture_output=True,
             text=True,
             check=False,

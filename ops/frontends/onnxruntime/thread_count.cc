@@ -12,11 +12,13 @@
 namespace kiln::ort {
 namespace {
 
-// Many times what a sleeping thread takes to wake.
+// The first roll call waits out another program's time slice. The others need only allow a sleeping
+// thread to wake.
+constexpr std::chrono::milliseconds kFirstPatience(8);
 constexpr std::chrono::milliseconds kPatience(1);
 
 // Each task holds its thread until `most` have arrived, or none has for a while.
-int CallRoll(OrtKernelContext* kernel, int most) {
+int CallRoll(OrtKernelContext* kernel, int most, std::chrono::milliseconds patience) {
   std::mutex mutex;
   std::condition_variable closing;
   int arrived = 0;
@@ -26,7 +28,7 @@ int CallRoll(OrtKernelContext* kernel, int most) {
     std::unique_lock lock(mutex);
     if (is_closed) return;
     const int place = ++arrived;
-    if (place < most) closing.wait_for(lock, kPatience, closed);
+    if (place < most) closing.wait_for(lock, patience, closed);
     if (place < arrived) return closing.wait(lock, closed);
     is_closed = true;
     closing.notify_all();
@@ -45,10 +47,12 @@ void ParallelFor(OrtKernelContext* kernel, int count, absl::FunctionRef<void(int
 
 int ThreadCount::Get(OrtKernelContext* kernel) {
   const uint64_t query = ++queries_;
-  const bool is_power_of_16 = std::has_single_bit(query) && std::countr_zero(query) % 4 == 0;
-  if (is_power_of_16) {
+  const bool is_power_of_4 = std::has_single_bit(query) && std::countr_zero(query) % 2 == 0;
+  if (is_power_of_4) {
     const auto cpus = static_cast<int>(std::thread::hardware_concurrency());
-    if (most_seen_ < cpus) most_seen_ = std::max(CallRoll(kernel, cpus), most_seen_.load());
+    const auto patience = query == 1 ? kFirstPatience : kPatience;
+    if (most_seen_ < cpus)
+      most_seen_ = std::max(CallRoll(kernel, cpus, patience), most_seen_.load());
   }
   return most_seen_;
 }

@@ -430,16 +430,21 @@ class ResourcesTest(SessionTest):
             others = nanoseconds()
             session = kiln_session(proto, threads)
             self.assertEqual(session.layers, ["MatMul"])
-            before = nanoseconds()
-            for _ in range(20):
-                session.run(None, model.feeds)
-            after = nanoseconds()
-            pool = after.keys() - others.keys()
+            session.run(None, model.feeds)
+            pool = nanoseconds().keys() - others.keys()
             self.assertEqual(len(pool), threads - 1)
             caller = str(threading.get_native_id())
             for worker in pool if len(os.sched_getaffinity(0)) > 1 else ():
-                share = (after[worker] - before[worker]) / (after[caller] - before[caller])
-                self.assertGreater(share, 0.05)
+                # On a busy machine, the worker may miss the provider's first counts.
+                for _ in range(60):
+                    before = nanoseconds()
+                    for _ in range(20):
+                        session.run(None, model.feeds)
+                    after = nanoseconds()
+                    if after[worker] - before[worker] > 0.05 * (after[caller] - before[caller]):
+                        break
+                else:
+                    self.fail("the session's worker never took its share")
 
     def test_each_weight_is_held_once(self):
         """There are two weights of 16 MiB."""
