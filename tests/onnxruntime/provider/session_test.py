@@ -365,6 +365,9 @@ class ConcurrencyTest(SessionTest):
         self.race(threads=1)
 
     def test_first_runs_of_every_kind_of_layer_may_overlap(self):
+        if onnxruntime.__version__.startswith("1.24."):
+            self.skipTest("stock ONNX Runtime 1.24 divides by zero on one of the random graphs")
+
         def run(_):
             start.wait()
             return [session.run(None, graph.feeds) for _ in range(3)]
