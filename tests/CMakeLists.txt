@@ -16,7 +16,8 @@ kiln_compile_by_folder(kiln_test_support)
 target_compile_options(kiln_test_support PUBLIC $<$<CONFIG:Release>:-Og>)
 
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)  # Here optimising saves more time than it takes.
-  target_compile_options(kiln PRIVATE $<$<CONFIG:Sanitized>:-O1>)
+  # Unrolling the portable kernels with all their checks would take minutes.
+  target_compile_options(kiln PRIVATE "$<$<CONFIG:Sanitized>:-O1;-mllvm=-pragma-unroll-threshold=0>")
 endif()
 
 # One program per folder, because each pays for a link and, under Bochs, for a boot.
