@@ -68,8 +68,9 @@ class KILN_API BasicView {
 
 using TensorView = BasicView<const std::byte>;
 using MutableView = BasicView<std::byte>;
-extern template class BasicView<const std::byte>;
-extern template class BasicView<std::byte>;
+// Without KILN_API here too, clang gives these the visibility of std::byte, which it hides.
+extern template class KILN_API BasicView<const std::byte>;
+extern template class KILN_API BasicView<std::byte>;
 
 template <typename T>
 using ViewOf = std::conditional_t<std::is_const_v<T>, TensorView, MutableView>;
