@@ -1,6 +1,7 @@
 #include "kiln/ops/frontends/onnxruntime/provider.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "kiln/ops/frontends/onnxruntime/fused_node.h"
@@ -16,12 +17,23 @@ std::string Summary(const Layer& layer, const Selection& selection) {
                       selection.channels_last.contains(output) ? ", channels last" : "");
 }
 
+// A provider is shown the model's own values, even where AddInitializer has given others, and no
+// call lists those. But adding a name a second time fails, so a copy of the options can tell. Each
+// name may be asked about once.
+bool HasInitializer(Ort::SessionOptions& copy, const std::string& name) {
+  float unread = 0;
+  const auto cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  const Ort::Value value = Ort::Value::CreateTensor(cpu, &unread, 1, nullptr, 0);
+  return !Ort::Status(Ort::GetApi().AddInitializer(copy, name.c_str(), value)).IsOK();
+}
+
 }  // namespace
 
 Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger,
                    std::string_view host_version)
     : OrtEp{.ort_version_supported = ORT_API_VERSION},
       logger_(logger),
+      options_(Ort::ConstSessionOptions(options).Clone()),
       session_(options),
       takes_one_offer_(host_version >= "1.24.0" && host_version < "1.24.4") {
   // With these, a compiled model is saved, or only such a one is run.
@@ -52,9 +64,15 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   if (takes_one_offer_ && Ort::ConstGraph(offered).GetParentNode())
     return Log("Kiln leaves a subgraph, since taking that needs ONNX Runtime 1.24.4");
   if (takes_one_offer_ && !compiled_.empty()) return;
-  // A provider is shown the model's own values, even where AddInitializer has given others.
+  Ort::SessionOptions copy = options_.Clone();
   const Graph graph(offered, [&](const std::string& name) {
-    return session_.Setting("kiln.added_initializer." + name, "0") == "1";
+    if (!HasInitializer(copy, name)) return false;
+    if (!std::exchange(has_warned_of_initializers_, true)) {
+      Log(absl::StrCat("Kiln cannot pack the weights that AddInitializer gave, such as \"", name,
+                       "\", so their nodes stay with ONNX Runtime"),
+          ORT_LOGGING_LEVEL_WARNING);
+    }
+    return true;
   });
   const Selection selection = Select(session_, graph);
   // After inlining a function, ONNX Runtime offers the graph again. The log has said it all.

@@ -40,8 +40,10 @@ class Provider : public OrtEp {
   void Log(const std::string& message, OrtLoggingLevel level = ORT_LOGGING_LEVEL_INFO) const;
 
   Ort::Logger logger_;
+  Ort::SessionOptions options_;
   Session session_;
   bool stands_aside_ = false;
+  bool has_warned_of_initializers_ = false;
   // Before 1.24.4, ONNX Runtime gives the fused nodes of each offer the same names, and then
   // refuses the model.
   bool takes_one_offer_;

@@ -145,8 +145,8 @@ class WeightsTest(SessionTest):
         shared.add_initializer("w", value)
         external.add_external_initializers(["w"], [value])
         onnx.save(parsed(text, w=0 * w), self.folder / "zero.onnx", save_as_external_data=True)
-        with self.assertWarnsRegex(RuntimeWarning, "weights add_initializer gave"):
-            left = kiln_session(parsed(text, w=0 * w), options=shared)
+        left = kiln_session(parsed(text, w=0 * w), options=shared)
+        self.assertIn('weights that AddInitializer gave, such as "w"', left.log[0])
         taken = kiln_session(self.folder / "zero.onnx", options=external)
         self.assertEqual((left.layers, taken.layers), ([], ["MatMul"]))
         for session in (left, taken):

@@ -1,14 +1,12 @@
 """Runs stock ONNX Runtime's sessions on Kiln, as a plug-in execution provider.
 
-Importing this wraps three of ONNX Runtime's methods, since it has no hooks for these:
+Importing this wraps two of ONNX Runtime's methods, since it has no hooks for these:
 
 - It ignores the providers in a session's options if the session is also given a list of them, and
   much code gives `providers=["CPUExecutionProvider"]`. So the method that creates a session drops
   such a list, but only if `add_to` has seen the options.
 - It warns of the nodes that Kiln leaves, unless its own provider is added after Kiln. Adding that
   twice is an error, and options do not tell what they hold. So the method that adds keeps count.
-- It shows a provider the model's own weights, even where `add_initializer` has given others. So
-  that method notes their names, and Kiln leaves their nodes.
 """
 
 import functools
@@ -52,7 +50,6 @@ _FAST_MATH_KEY = f"ep.{PROVIDER.lower()}.fast_math"
 
 _lock = threading.RLock()
 _options_with_cpu: weakref.WeakSet[Any] = weakref.WeakSet()
-_options_with_weights: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def add_to(session_options: onnxruntime.SessionOptions, fast_math: bool = False) -> None:
@@ -113,12 +110,6 @@ def _add_provider(add: Callable[..., None], options: Any, devices: Any, *argumen
         _options_with_cpu.add(options)
 
 
-def _add_initializer(add: Callable[..., None], options: Any, name: str, *arguments: Any) -> None:
-    add(options, name, *arguments)
-    options.add_session_config_entry(f"kiln.added_initializer.{name}", "1")
-    _options_with_weights.add(options)
-
-
 def _create_session(
     create: Callable[..., None],
     session: Any,
@@ -156,10 +147,6 @@ def _create_session(
         reason = f"its options have {_CPU} first, which takes every node. Call add_to earlier"
     if next(name for name in session.get_providers() if name in (PROVIDER, _CPU)) != PROVIDER:
         _warn_of_loss(reason)
-    elif options in _options_with_weights:
-        _warn_of_loss(
-            "ONNX Runtime hides their values", "A node whose weights add_initializer gave"
-        )
 
 
 def _create_from_options(create_on: Callable[[Any], None], options: Any) -> None:
@@ -183,10 +170,9 @@ def _create_from_options(create_on: Callable[[Any], None], options: Any) -> None
     create_on(None)
 
 
-def _warn_of_loss(reason: str, subject: str = "This session") -> None:
-    warnings.warn(f"{subject} does not run on Kiln: {reason}.", RuntimeWarning, stacklevel=5)
+def _warn_of_loss(reason: str) -> None:
+    warnings.warn(f"This session does not run on Kiln: {reason}.", RuntimeWarning, stacklevel=5)
 
 
 _wrap(onnxruntime.InferenceSession, "_create_inference_session", _create_session)
 _wrap(onnxruntime.SessionOptions, "add_provider_for_devices", _add_provider)
-_wrap(onnxruntime.SessionOptions, "add_initializer", _add_initializer)
