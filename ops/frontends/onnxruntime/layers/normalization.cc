@@ -4,49 +4,49 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <optional>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kiln/ops/frontends/onnxruntime/layers/matchers.h"
+#include "kiln/ops/frontends/onnxruntime/layers/widest_vectors.h"
 
 namespace kiln::ort {
 namespace {
 
-// What SSE2 and NEON both have. Wider vectors would only wait for memory.
-using FloatQuad [[gnu::vector_size(16)]] = float;
+// Loops over this many columns become vectors of any width, so every CPU sums in the same order.
+constexpr int kLanes = 16;
 
-template <typename T>
-T LoadFloats(const float* from) {
-  T values;
-  std::memcpy(&values, from, sizeof(values));
-  return values;
+// The term may read the column that it replaces.
+template <typename Term>
+void SetColumns(float* row, int64_t width, Term term) {
+  int64_t col = 0;
+  for (; col + kLanes <= width; col += kLanes) {
+    std::array<float, kLanes> values;
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) values[i] = term(col + i);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) row[col + i] = values[i];
+  }
+  for (; col < width; ++col) row[col] = term(col);
 }
 
-template <typename T>
-T StoreFloats(T values, float* to) {
-  std::memcpy(to, &values, sizeof(values));
-  return values;
-}
-
-// The mean of term(column, zero), where `zero` is a float or a vector of them, as the term is.
 template <typename Term>
 float MeanOfColumns(int64_t width, Term term) {
   // Long rows are summed in pieces, so that the error does not grow with them.
   constexpr int64_t kPiece = 4096;
   double total = 0;
   int64_t col = 0;
-  while (col + 16 <= width) {
-    std::array<FloatQuad, 4> sums = {};
-    for (const int64_t end = std::min(width, col + kPiece); col + 16 <= end; col += 16) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < 4; ++i) sums[i] += term(col + 4 * i, FloatQuad{});
+  while (col + kLanes <= width) {
+    std::array<float, kLanes> sums = {};
+    for (const int64_t end = std::min(width, col + kPiece); col + kLanes <= end; col += kLanes) {
+      for (int i = 0; i < kLanes; ++i) sums[i] += term(col + i);
     }
-    const FloatQuad sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    total += (sum[0] + sum[1]) + (sum[2] + sum[3]);
+    for (int i = 0; i < 8; ++i) sums[i] += sums[i + 8];
+    for (int i = 0; i < 4; ++i) sums[i] += sums[i + 4];
+    total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
-  for (; col < width; ++col) total += term(col, 0.0F);
+  for (; col < width; ++col) total += term(col);
   return static_cast<float>(total * (1 / static_cast<double>(width)));
 }
 
@@ -67,51 +67,33 @@ struct NormalizationKernel {
     const Array sums = gives_sums && call.IsRead(1) ? call.Output(1, x.shape) : y;
     if (y.size() == 0) return;
     const int64_t skip_size = skip.size();
-    const auto normalize = centres ? &NormalizationKernel::NormalizeRow<true>
-                                   : &NormalizationKernel::NormalizeRow<false>;
     call.ForRanges(y.size() / width, 2 * y.bytes() * kWorkPerByte, [&](Range rows) {
       int64_t in_skip = rows.begin * width % skip_size;
       for (int64_t first = rows.begin * width; first < rows.end * width; first += width) {
-        (this->*normalize)(x.as<float>() + first, skip.as<float>() + in_skip,
-                           sums.as<float>() + first, y.as<float>() + first);
+        WithWidestVectors([&](auto /*bytes*/) {
+          NormalizeRow(x.as<float>() + first, skip.as<float>() + in_skip, sums.as<float>() + first,
+                       y.as<float>() + first);
+        });
         in_skip = in_skip + width == skip_size ? 0 : in_skip + width;
       }
     });
   }
 
   // `sums` may be `y`.
-  template <bool kCentres>
   void NormalizeRow(const float* x, const float* skip, float* sums, float* y) const {
     const int64_t width = std::ssize(scale);
-    float mean = 0;
     if (has_skip) {
-      mean = MeanOfColumns(width, [=, add = bias.data()]<typename T>(int64_t col, T) {
-        return StoreFloats(
-            LoadFloats<T>(x + col) + LoadFloats<T>(skip + col) + LoadFloats<T>(add + col),
-            sums + col);
-      });
+      SetColumns(sums, width,
+                 [=, add = bias.data()](int64_t col) { return x[col] + skip[col] + add[col]; });
       x = sums;
-    } else if (kCentres) {
-      mean =
-          MeanOfColumns(width, [=]<typename T>(int64_t col, T) { return LoadFloats<T>(x + col); });
     }
-    const auto deviation_at = [=]<typename T>(int64_t col, T) {
-      return LoadFloats<T>(x + col) - (kCentres ? mean : 0.0F);
-    };
-    const float variance = MeanOfColumns(width, [=]<typename T>(int64_t col, T) {
-      const T deviation = deviation_at(col, T{});
-      return deviation * deviation;
+    const float mean = centres ? MeanOfColumns(width, [=](int64_t col) { return x[col]; }) : 0;
+    const float variance =
+        MeanOfColumns(width, [=](int64_t col) { return (x[col] - mean) * (x[col] - mean); });
+    const float factor = 1 / std::sqrt(variance + epsilon);
+    SetColumns(y, width, [=, times = scale.data(), plus = shift.data()](int64_t col) {
+      return (x[col] - mean) * factor * times[col] + plus[col];
     });
-    const auto write = [=, factor = 1 / std::sqrt(variance + epsilon), times = scale.data(),
-                        plus = shift.data()]<typename T>(int64_t col, T) {
-      StoreFloats(
-          deviation_at(col, T{}) * factor * LoadFloats<T>(times + col) + LoadFloats<T>(plus + col),
-          y + col);
-    };
-    int64_t col = 0;
-#pragma GCC unroll 4
-    for (; col + 4 <= width; col += 4) write(col, FloatQuad{});
-    for (; col < width; ++col) write(col, 0.0F);
   }
 
   bool centres = false;     // RMS normalisation does not.

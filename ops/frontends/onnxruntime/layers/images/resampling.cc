@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kiln/ops/frontends/onnxruntime/layers/images/copying.h"
+#include "kiln/ops/frontends/onnxruntime/layers/widest_vectors.h"
 
 namespace kiln::ort {
 namespace {
@@ -144,25 +145,9 @@ void ResamplePixels(const ResamplingTask& task) {
   }
 }
 
-#if defined(__x86_64__)
-template <Combination kHow, typename T>
-[[gnu::target("avx2"), gnu::flatten]] void ResampleWithAvx2(const ResamplingTask& task) {
-  ResamplePixels<kHow, T, 32>(task);
-}
-
-template <Combination kHow, typename T>
-[[gnu::target("avx512bw"), gnu::flatten]] void ResampleWithAvx512(const ResamplingTask& task) {
-  ResamplePixels<kHow, T, 64>(task);
-}
-#endif
-
 template <Combination kHow, typename T>
 void ResampleWithWidestVectors(const ResamplingTask& task) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512bw")) return ResampleWithAvx512<kHow, T>(task);
-  if (__builtin_cpu_supports("avx2")) return ResampleWithAvx2<kHow, T>(task);
-#endif
-  ResamplePixels<kHow, T, 16>(task);
+  WithWidestVectors([&](auto bytes) { ResamplePixels<kHow, T, bytes()>(task); });
 }
 
 void Resample(Combination combination, const ResamplingTask& task) {
