@@ -14,8 +14,8 @@ set(jit_may_include "kiln/(core|jit)/|asmjit/")
 set(storage_may_include "kiln/(core|storage)/")
 set(ops_may_include "kiln/(core|jit|storage|ops)/|kiln/kiln(_c)?\\.h")
 
-# The plug-in for llama.cpp is a program's use of the library, and no part of it.
-set(may_call_system "^(core/platform|ops/frontends/llama)/")
+# A plug-in is a program's use of the library, and cannot reach core/platform.
+set(may_call_system "^(core/platform/|ops/frontends/(llama/|onnxruntime/session\\.cc))")
 # Any other header that ends in .h is the operating system's.
 set(portable_headers "^(kiln|absl|asmjit|nanobind)/|^(stddef|stdint|cxxabi|onnxruntime_[a-z]+_api|[a-z]+intrin)\\.h$")
 set(system_headers_of_cxx "^(csignal|filesystem|fstream)$")

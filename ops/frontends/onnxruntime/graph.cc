@@ -129,7 +129,10 @@ Graph::Graph(const OrtGraph* graph, absl::FunctionRef<bool(const std::string& na
       if (value != nullptr) value->producer = &node;
     }
   }
-  for (auto& [name, value] : values_) value.is_constant = value.is_constant && !is_replaced(name);
+  for (auto& [name, value] : values_) {
+    value.is_replaced = value.is_constant && is_replaced(name);
+    if (value.is_replaced) value.is_constant = false;
+  }
 }
 
 Value* Graph::Intern(const OrtValueInfo* handle) {

@@ -36,6 +36,9 @@ struct Value {
   std::vector<const Node*> consumers;
   bool is_graph_output = false;
   bool is_constant = false;
+  // An initializer for which the session has other values, which only a run shows. It is not
+  // constant.
+  bool is_replaced = false;
 
   int rank() const { return shape ? static_cast<int>(shape->size()) : kUnknown; }
   // A negative axis counts from the last. Axes before the first have one element.

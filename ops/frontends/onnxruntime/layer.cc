@@ -1,6 +1,7 @@
 #include "kiln/ops/frontends/onnxruntime/layer.h"
 
 #include <algorithm>
+#include <array>
 
 namespace kiln::ort {
 namespace {
@@ -35,7 +36,33 @@ bool FeedsItself(const Layer& layer) {
   return false;
 }
 
+// Operators that ONNX Runtime has in f16 on any CPU. One that is missing here only costs speed.
+bool RunsInF16(const Node* node) {
+  static constexpr auto kOperators = std::to_array<std::string_view>(
+      {"Attention", "Concat", "Expand", "Gather", "LayerNormalization", "Reshape",
+       "RotaryEmbedding", "SimplifiedLayerNormalization", "Slice", "Split", "Squeeze", "Transpose",
+       "Unsqueeze", "com.microsoft.GroupQueryAttention", "com.microsoft.MatMulNBits",
+       "com.microsoft.RotaryEmbedding", "com.microsoft.SkipLayerNormalization",
+       "com.microsoft.SkipSimplifiedLayerNormalization"});
+  return std::ranges::find(kOperators, node->op) != kOperators.end();
+}
+
 }  // namespace
+
+void RequireF32OrKeptF16(const Node& node) {
+  Require(node.input(0).is_float(), "it is not of f32 or f16");
+  const auto is_made = [](const Value* x) { return x != nullptr && x->producer != nullptr; };
+  const auto comes_as_f16 = [&](const Value* x) {
+    return is_made(x) && x->type == kHalf && RunsInF16(x->producer);
+  };
+  const auto leaves_as_f16 = [](const Value* y) {
+    return y != nullptr && (y->is_graph_output || std::ranges::any_of(y->consumers, RunsInF16));
+  };
+  Require(node.input(0).type == kFloat || std::ranges::none_of(node.inputs, is_made) ||
+              std::ranges::any_of(node.inputs, comes_as_f16) ||
+              std::ranges::any_of(node.outputs, leaves_as_f16),
+          "it is of f16, and ONNX Runtime may run it and its neighbours in f32");
+}
 
 int Layer::AddInput(const Value& value) {
   inputs.push_back(&value);

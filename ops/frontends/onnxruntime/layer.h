@@ -47,6 +47,9 @@ struct Layer {
 // ONNX Runtime runs most operators of f16 in f32, and keeps f32 between them. A layer in their
 // midst would round to f16, and could overflow where ONNX Runtime does not.
 inline void RequireF32(const Value& value) { Require(value.type == kFloat, "it is not of f32"); }
+// For an operator that ONNX Runtime has in f16 as well. It still runs such a node in f32 if it has
+// to run all its neighbours so.
+void RequireF32OrKeptF16(const Node& node);
 
 // The search of one graph for layers.
 class Search {

@@ -80,7 +80,6 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
   if (selection.layers.empty() && !compiled_.empty() &&
       std::ranges::any_of(graph.nodes(), is_assigned))
     return;
-  const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
   FusedNode::Copies copies;
   size_t taken = 0;
   for (const Layer& layer : selection.layers) {
@@ -90,6 +89,8 @@ void Provider::Claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claims) {
     std::vector<const OrtNode*> nodes;
     nodes.reserve(layer.nodes.size());
     for (const Node* node : layer.nodes) nodes.push_back(node->handle);
+    const bool drops_initializers = std::ranges::none_of(layer.inputs, &Value::is_replaced);
+    const OrtNodeFusionOptions fusion = {ORT_API_VERSION, drops_initializers};
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(),
                                                                         nodes.size(), &fusion));
     Log(absl::StrCat("Kiln takes ", Summary(layer, selection)));

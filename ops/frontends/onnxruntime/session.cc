@@ -1,5 +1,7 @@
 #include "kiln/ops/frontends/onnxruntime/session.h"
 
+#include <malloc.h>
+
 #include "absl/hash/hash.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -38,6 +40,15 @@ Session::Session(const OrtSessionOptions* options)
 std::string Session::Setting(const std::string& key, const std::string& otherwise) const {
   const auto found = settings_.find(key);
   return found == settings_.end() ? otherwise : found->second;
+}
+
+void Session::FinishPacking() {
+  if (packed_.empty()) return;
+  packed_.clear();
+#if defined(__GLIBC__)
+  // The originals lie among blocks that are still in use, so glibc would keep their pages.
+  malloc_trim(0);
+#endif
 }
 
 std::string Session::KeyOf(absl::Span<const Value* const> constants, std::string_view manner) {

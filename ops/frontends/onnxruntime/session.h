@@ -38,8 +38,9 @@ class Session {
     if (found == packed_.end()) found = packed_.emplace(key, Check(pack())).first;
     return std::get<typename decltype(pack())::value_type>(found->second);
   }
-  // Lets go of what was packed for layers that ONNX Runtime asked about and then did not compile.
-  void FinishPacking() { packed_.clear(); }
+  // Lets go of what was packed for layers that ONNX Runtime asked about and then did not compile,
+  // and returns the memory of the originals, which it has freed by then.
+  void FinishPacking();
 
  private:
   static std::string KeyOf(absl::Span<const Value* const> constants, std::string_view manner);

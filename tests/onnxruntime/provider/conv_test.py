@@ -42,6 +42,13 @@ class ConvTest(ProviderTest):
                 feeds = {x: model.random(1, 8, *size)}
                 self.assert_close(session.run(None, feeds)[0], stock.run(None, feeds)[0])
 
+    def test_same_padding_is_left_where_stock_would_crop(self):
+        for stride, layers in (4, ["Conv"]), (8, []):
+            model = Model()
+            x = model.input((1, 8, 16, 16))
+            y = conv(model, x, 8, 8, strides=[stride] * 2, auto_pad="SAME_UPPER")
+            self.check(model, y, layers)
+
     def test_a_result_whose_channels_are_a_power_of_two_apart(self):
         model = Model()
         x = model.input((2, 12, 16, 32))

@@ -37,6 +37,12 @@ class SurprisesTest(BetweenTest):
                 y = head(model, model.op("Concat", empty, x, axis=axis))
                 self.check(model, y, ["Conv", "Slice", "Relu", "Concat", "Conv"])
 
+    def test_the_maximum_of_no_pixels_is_minus_infinity(self):
+        model = Model()
+        empty = model.op("Slice", image(model, shape="free"), [0], [0], [2])
+        y = model.op("ReduceMax", empty, axes=[2, 3])
+        self.check(model, y, ["Conv", "Slice", "ReduceMax"])
+
     def test_a_pruned_model_may_still_declare_its_old_channels(self):
         model = Model()
         x = image(model)

@@ -68,6 +68,16 @@ class MatMulNBitsTest(ProviderTest):
             y = model.op("Mul", model.op("Mul", y, model.op("Sigmoid", y)), model.input((2, 3, 40)))
             self.check(model, y, [NBITS + steps])
 
+    def test_f16_is_taken_only_where_stock_keeps_f16(self):
+        codes, scales = np.full((32, 1, 16), 0x99, np.uint8), np.full(32, 30, np.float16)
+        for value, reshapes in (50, False), (1, True):
+            model = Model(dtype=np.float16)
+            x = model.op("Mul", model.input(np.full((1, 4, 32), value, np.float16)), 2.0)
+            if reshapes:
+                x = model.op("Reshape", x, [4, 32])
+            y = model.op(NBITS, x, codes, scales, K=32, N=32, bits=4, block_size=32)
+            self.check(model, model.op("Div", y, 1000.0), [NBITS] if reshapes else [])
+
     def test_reordered_blocks_are_left(self):
         model = Model()
         y, _ = nbits(model, (3,), 64, 40)

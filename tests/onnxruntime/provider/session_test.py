@@ -152,6 +152,24 @@ class WeightsTest(SessionTest):
         for session in (left, taken):
             self.assert_agrees(session, parsed(text, w=w), {"x": self.random(8, 64)})
 
+    def test_what_a_layer_reads_in_a_run_may_come_from_the_options(self):
+        for body in (
+            "p = MatMul(x, w) y = Add(p, b)",
+            "y = Gemm(x, w, b)",
+            "y = If(on) <"
+            "then_branch = t () => (float[8, 64] u) { p = MatMul(x, w) u = Mul(p, b) },"
+            "else_branch = e () => (float[8, 64] v) { v = Neg(x) }>",
+        ):
+            with self.subTest(body):
+                text = f"g (float[8, 64] x, bool on) => (float[8, 64] y) {{ {body} }}"
+                w, b = self.random(64, 64), self.random(64)
+                options, value = options_with(), onnxruntime.OrtValue.ortvalue_from_numpy(b)
+                options.add_initializer("b", value)
+                session = kiln_session(parsed(text, w=w, b=0 * b), options=options)
+                self.assertTrue(session.layers or "If" in body)
+                feeds = {"x": self.random(8, 64), "on": np.array(True)}
+                self.assert_agrees(session, parsed(text, w=w, b=b), feeds)
+
     def test_an_image_has_the_same_bits_in_any_batch_and_on_any_threads(self):
         x = self.random(3, 16, 40, 40)
         for fast_math in False, True:
@@ -405,8 +423,9 @@ MEASURE_MEMORY = """
 import ctypes, os, re, sys
 from session_test import *
 
-def resident():
-    ctypes.CDLL(None).malloc_trim(0)
+def resident(trims=True):
+    if trims:
+        ctypes.CDLL(None).malloc_trim(0)
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 model, proto = network()
@@ -415,7 +434,7 @@ before = resident()
 session = kiln_session(sys.argv[1])
 assert re.search(r"runs (\\d+) of \\1 nodes", session.log[-1]), session.log
 session.run(None, {"input0": np.ones(session.get_inputs()[0].shape, np.float32)})
-print(resident() - before)
+print(resident(trims=False) - before)
 del session
 print(resident() - before)
 """
@@ -450,14 +469,14 @@ class ResourcesTest(SessionTest):
                     self.fail("the session's worker never took its share")
 
     def test_each_weight_is_held_once(self):
-        """There are two weights of 16 MiB."""
+        """There are eight weights of 4 MiB."""
         for op, image, shape, uses in (
-            ("MatMul", (1, 2048), (2048, 2048), 2),
-            ("Conv", (1, 2048, 2, 2), (2048, 2048, 1, 1), 2),
+            ("MatMul", (1, 1024), (1024, 1024), 2),
+            ("Conv", (1, 1024, 2, 2), (1024, 1024, 1, 1), 2),
         ):
             model = Model()
             x = model.input(image)
-            for weight in uses * [model.constant(model.random(*shape)) for _ in range(2)]:
+            for weight in uses * [model.constant(model.random(*shape)) for _ in range(8)]:
                 x = model.op("Tanh", model.op(op, x, weight))
             for is_external in (False, True):
                 with self.subTest(op, is_external=is_external):

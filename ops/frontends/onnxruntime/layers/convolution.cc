@@ -59,7 +59,13 @@ ConvPlan SharedPlan(Session& session, const Value& filter, const ConvGeometry& g
 
 ConvGeometry ReadConvGeometry(const Node& node, const Shape& filter) {
   Require(filter.size() > 2, "its filter has no spatial axis");
-  return {ReadWindows(node, absl::MakeSpan(filter).subspan(2)), node.Int("group", 1)};
+  const Windows windows = ReadWindows(node, absl::MakeSpan(filter).subspan(2));
+  // With a longer stride it may crop the image, where ONNX pads by nothing.
+  for (const AxisWindow& window : windows) {
+    Require(window.auto_pad == AutoPad::kNone || window.stride <= window.span() + 1,
+            "ONNX Runtime has its own reading of this auto_pad");
+  }
+  return {windows, node.Int("group", 1)};
 }
 
 Convolution::Convolution(Session& session, const Node& node, const Value& filter, Fusion& fusion,

@@ -79,7 +79,7 @@ Layer FinishNBitsLayer(const Search& search, Layer layer, const PackedWeights& w
 
 Layer MatchMatMulNBits(const Search& search, const Node& node) {
   node.RequireOnly(6, {"K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked"});
-  Require(node.input(0).is_float(), "it is not of f32 or f16");
+  RequireF32OrKeptF16(node);
   Require(node.optional_input(4) == nullptr, "it has g_idx");
   Require(node.Int("weight_prepacked") == 0, "its weights are packed for a GPU");
   const Value* codes = &node.input(1);

@@ -167,7 +167,7 @@ Layer MatchGroupQueryAttention(const Search& search, const Node& node) {
        "v_quant_type", "kv_cache_bit_width", "sliding_window_cache"});
   const Value& query = node.input(0);
   const Value* past = node.optional_input(GroupQueryKernel::kPastKey);
-  Require(query.is_float(), "it is not of f32 or f16");
+  RequireF32OrKeptF16(node);
   Require((past == nullptr || past->type == query.type) && node.Int("kv_cache_bit_width") == 0 &&
               node.Text("k_quant_type", "NONE") == "NONE" &&
               node.Text("v_quant_type", "NONE") == "NONE",

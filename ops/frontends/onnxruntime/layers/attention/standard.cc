@@ -114,8 +114,8 @@ Layer MatchStandardAttention(const Search& search, const Node& node) {
       {"q_num_heads", "kv_num_heads", "scale", "softcap", "is_causal", "left_window_size",
        "right_window_size", "softmax_precision", "qk_matmul_output_mode"});
   const Value* mask = node.optional_input(StandardAttentionKernel::kMask);
-  Require(node.input(0).is_float() && node.input(2).type == node.input(0).type,
-          "it is not of f32 or f16");
+  RequireF32OrKeptF16(node);
+  Require(node.input(2).type == node.input(0).type, "its values are of another type");
   Require(mask == nullptr || mask->is_float() || mask->type == kBool, "its mask holds integers");
   Require(node.optional_output(3) == nullptr, "its scores are an output");
   Require(node.optional_input(StandardAttentionKernel::kLengths) == nullptr ||

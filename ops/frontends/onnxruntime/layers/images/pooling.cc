@@ -109,6 +109,8 @@ Layer MatchReduction(const Search&, const Node& node) {
     const Array x = call.Input(0);
     Require(x.rank() == rank, "an image does not have the axes that the model declares");
     Resampling pooling = EmptyPooling(combination, x);
+    if (combination == Combination::kMaximum && x.type == kFloat)
+      pooling.fill = -std::numeric_limits<double>::infinity();
     for (const int64_t axis : axes)
       pooling.axes[axis] = TapsOfPool({.taps = x.shape[axis]}, x.shape[axis], {});
     const Shape shape = pooling.OutputShape(x.shape);
