@@ -36,9 +36,12 @@ struct SoftmaxKey {
   };
 
   Stage stage;
+  // The rest of each row is masked, so its weights may be left unwritten.
+  uint8_t keys = kBlockKeys;
 
   std::string ToString() const {
-    return stage == Stage::kMaxima ? "row maxima" : "softmax weights";
+    if (stage == Stage::kMaxima) return "row maxima";
+    return "softmax weights of " + std::to_string(keys) + " keys";
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "kiln/jit/tile/softmax_generator.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <map>
@@ -15,7 +16,7 @@ namespace {
 
 class SoftmaxGenerator {
  public:
-  explicit SoftmaxGenerator(Emitter& e) : e_(e), vectors_(kBlockKeys / e.lanes()) {}
+  SoftmaxGenerator(Emitter& e, int keys) : e_(e), vectors_(keys / e.lanes()) {}
 
   void EmitMaxima() {
     const std::vector<ScopedVec> maxima = e_.TakeVecs(2);  // Two chains.
@@ -36,7 +37,7 @@ class SoftmaxGenerator {
     const ScopedVec maximum = e_.TakeVec();
     const ScopedVec high = e_.TakeVec();
     const ScopedVec low = e_.TakeVec();
-    const int in_step = e_.free_vecs() > 16 ? 4 : 2;
+    const int in_step = std::min(vectors_, e_.free_vecs() > 16 ? 4 : 2);
     const std::vector<ScopedVec> x = e_.TakeVecs(in_step);
     const std::vector<ScopedVec> t0 = e_.TakeVecs(in_step);
     const std::vector<ScopedVec> t1 = e_.TakeVecs(in_step);
@@ -127,9 +128,9 @@ class SoftmaxGenerator {
 absl::StatusOr<Code> GenerateSoftmax(Isa isa, SoftmaxKey key, bool with_listing) {
   const std::unique_ptr<Emitter> emitter = Emitter::Create(isa, with_listing);
   if (key.stage == SoftmaxKey::Stage::kMaxima)
-    SoftmaxGenerator(*emitter).EmitMaxima();
+    SoftmaxGenerator(*emitter, key.keys).EmitMaxima();
   else
-    SoftmaxGenerator(*emitter).EmitWeights();
+    SoftmaxGenerator(*emitter, key.keys).EmitWeights();
   return emitter->Finish();
 }
 

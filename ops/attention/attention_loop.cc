@@ -94,6 +94,7 @@ AttentionKernels::AttentionKernels(const AttentionCall& call, const AttentionSch
                                    KernelProvider& provider)
     : maxima(FindSoftmax(provider, {SoftmaxKey::Stage::kMaxima})),
       weights(FindSoftmax(provider, {SoftmaxKey::Stage::kWeights})),
+      half_of_weights(FindSoftmax(provider, {SoftmaxKey::Stage::kWeights, kBlockKeys / 2})),
       schedule_(schedule),
       provider_(provider),
       scores_{KeyOfScores(call, schedule)},
@@ -247,6 +248,8 @@ void AttentionLoop::LocateRows() {
         output_rows_[row] = const_cast<std::byte*>(call_.output.Row(first_head + member, query));
         for (int64_t i = 0; i < call_.depth; i += kPanelWidth)
           __builtin_prefetch(query_rows_[row] + i * call_.q.element_bytes);
+        for (int64_t i = unit_.value_cols.begin; i < unit_.value_cols.end; i += kPanelWidth)
+          __builtin_prefetch(output_rows_[row] + i * call_.output.element_bytes);
       }
     }
   }
@@ -344,7 +347,7 @@ void AttentionLoop::SumValues(absl::Span<const KeyBlock> blocks) {
       const SoftmaxArgs args = {scores + rows.begin * kBlockKeys,
                                 weights_ + rows.begin * kBlockKeys,
                                 states_ + FirstRowOf(kv_head) + rows.begin, rows.size()};
-      kernels_.weights(&args);
+      (blocks[i].seen >> kBlockKeys / 2 == 0 ? kernels_.half_of_weights : kernels_.weights)(&args);
       AddValues(blocks[i], kv_head, next);
     }
   }

@@ -33,6 +33,7 @@ class AttentionKernels {
 
   const SoftmaxFunction maxima;
   const SoftmaxFunction weights;
+  const SoftmaxFunction half_of_weights;  // For a block whose second half no row sees.
 
  private:
   static constexpr int kMostRows = 8;
