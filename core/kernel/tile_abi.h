@@ -32,6 +32,8 @@ namespace kiln {
 inline constexpr int kMaxEpilogueSteps = 24;
 // The output, and the operands of the steps.
 inline constexpr int kMaxMatrices = 28;
+// Enough for the LHS, the output and a residual.
+inline constexpr int kMaxLookaheads = 3;
 
 // How the output, or an operand of a step, lies in memory. Its strides are arguments.
 struct MatrixShape {
@@ -122,10 +124,12 @@ struct TileKey {
   QuantLayout quant;
 
   uint8_t prefetch_streams = 1;
-  int16_t listed_prefetches =
-      0;  // Per turn, from TileArgs::prefetch_list. Not with prefetch_lines.
-  int16_t steps =
-      kAtRunTime;  // The baked k: every segment has this many. Required unless segmented.
+  // Per turn, from TileArgs::prefetch_list. Not with prefetch_lines.
+  int16_t listed_prefetches = 0;
+  // Per turn, from each of TileArgs::lookaheads. Not with either of those.
+  std::array<int16_t, kMaxLookaheads> lookahead_lines{};
+  // The baked k: every segment has this many. Required unless segmented.
+  int16_t steps = kAtRunTime;
   int16_t a_row_bytes = kAtRunTime;
   int16_t a_step_bytes = kAtRunTime;
   int16_t b_panel_bytes = kAtRunTime;
@@ -178,6 +182,12 @@ struct GatheredRow {
 };
 
 struct TileArgs {
+  // Memory that is prefetched in order. It moves on after each whole turn of the depth loop.
+  struct Lookahead {
+    const std::byte* next;
+    int64_t turn_bytes;
+  };
+
   const std::byte* a;
   int64_t a_row_bytes;
   int64_t a_step_bytes;
@@ -213,6 +223,7 @@ struct TileArgs {
   // For memory that does not lie like B: the offsets of its lines, from the address
   // prefetch_offset.
   const int64_t* prefetch_list;
+  std::array<Lookahead, kMaxLookaheads> lookaheads;
 
   std::array<MatrixRef, kMaxMatrices> matrices;
 };

@@ -90,8 +90,9 @@ IsaSet DetectIsas(bool cpuinfo_works) {
 Microarchitecture DetectMicroarchitecture() {
   const uint32_t signature = Cpuid(1, 0).eax;
   const uint32_t family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
-  const bool zen5 = Cpuid(0, 0).ebx == signature_AMD_ebx && family >= 0x1A;
-  return zen5 ? Microarchitecture::kZen5 : Microarchitecture::kGeneric;
+  const uint32_t vendor = Cpuid(0, 0).ebx;
+  if (vendor == signature_AMD_ebx && family >= 0x1A) return Microarchitecture::kZen5;
+  return vendor == signature_INTEL_ebx ? Microarchitecture::kIntel : Microarchitecture::kGeneric;
 }
 
 #elif defined(__aarch64__)

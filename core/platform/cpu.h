@@ -12,7 +12,7 @@ namespace kiln {
 inline constexpr int kCacheLineBytes = 64;
 
 // The cores that the planner tells apart.
-enum class Microarchitecture : uint8_t { kGeneric, kZen5 };
+enum class Microarchitecture : uint8_t { kGeneric, kZen5, kIntel };
 
 struct CpuFacts {
   std::string name;

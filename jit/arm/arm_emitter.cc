@@ -143,10 +143,12 @@ void ArmEmitter::AddWord(Address d, Address source) {
   as_.str(kValueScratch.w(), At(d, 4));
 }
 
-void ArmEmitter::Prefetch(Address address, Gp offset) {
+void ArmEmitter::Prefetch(Address address, std::optional<Gp> offset) {
   // Debian's asmjit has no prfm. This is its register-offset form, as pldl1keep.
   const uint32_t base = asmjit_compat::BaseId(Bare(address));
-  const uint32_t instruction = 0xF8A06800 | static_cast<uint32_t>(offset.id) << 16 | base << 5;
+  constexpr Gp kZeroRegister = {31};
+  const auto index = static_cast<uint32_t>(offset.value_or(kZeroRegister).id);
+  const uint32_t instruction = 0xF8A06800 | index << 16 | base << 5;
   as_.embed(&instruction, sizeof instruction);
 }
 

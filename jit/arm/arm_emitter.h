@@ -29,7 +29,7 @@ class ArmEmitter final : public AsmjitEmitter {
   void Multiply(Gp d, Address source) override;
   void AddWord(Address d, Address source) override;
 
-  void Prefetch(Address address, Gp offset) override;
+  void Prefetch(Address address, std::optional<Gp> offset) override;
   void Load(Vec d, Address source, int bytes) override;
   void Store(Address d, Vec source, int first, int bytes) override;
   void StoreStreaming(Address d, Vec source) override;

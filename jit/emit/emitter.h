@@ -95,7 +95,7 @@ class Emitter {
   virtual void AddWord(Address d, Address source) = 0;  // Of 32 bits.
 
   // Memory. No operation touches a byte that it was not asked for.
-  virtual void Prefetch(Address address, Gp offset) = 0;
+  virtual void Prefetch(Address address, std::optional<Gp> offset) = 0;
   virtual void Load(Vec d, Address source, int bytes) = 0;  // The rest of d becomes zero.
   // Stores `bytes` bytes of the source, starting at its byte `first`.
   virtual void Store(Address d, Vec source, int first, int bytes) = 0;

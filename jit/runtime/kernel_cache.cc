@@ -78,6 +78,7 @@ TileKey Generalize(TileKey key) {
   key.prefetch_lines = 0;
   key.prefetch_streams = 1;
   key.prefetches_output = false;
+  key.lookahead_lines = {};
   key.listed_prefetches = 0;
   key.decoding = TileKey::Decoding::kEveryTile;
   key.epilogue = {};

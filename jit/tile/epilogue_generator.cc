@@ -207,8 +207,6 @@ void EmitEpilogue(Emitter& e, const TileKey& key, const Accumulators& acc, TileP
 }
 
 void EmitEpiloguePrefetch(Emitter& e, const TileKey& key, TilePlace place) {
-  const ScopedGp zero = e.TakeGp();
-  e.Set(zero, int64_t{0});
   for (int index = key.epilogue.matrix_count - 1; index >= 0; --index) {
     const MatrixShape& shape = key.epilogue.matrices[index];
     if (!shape.rows_differ() || shape.columns != Spacing::kAdjacent) continue;
@@ -216,7 +214,7 @@ void EmitEpiloguePrefetch(Emitter& e, const TileKey& key, TilePlace place) {
     for (int row = 0; row < key.rows; ++row) {
       const Address start = cursor.At(row, 0, key.cols).address;
       for (int64_t byte = 0; byte < key.cols * BytesOf(shape.dtype); byte += kCacheLineBytes)
-        e.Prefetch(start + byte, zero);
+        e.Prefetch(start + byte, std::nullopt);
     }
   }
 }

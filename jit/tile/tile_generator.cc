@@ -13,6 +13,7 @@
 #include "kiln/jit/tile/tile_generator.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -50,6 +51,9 @@ class TileGenerator {
     if (key_.prefetch_lines > 0 || prefetch_list_)
       e_.Load(prefetch_offset_, KILN_ARGUMENT(prefetch_offset));
     if (prefetch_list_) e_.Load(*prefetch_list_, KILN_ARGUMENT(prefetch_list));
+    for (int i = 0; i < kMaxLookaheads; ++i) {
+      if (key_.lookahead_lines[i] > 0) lookaheads_[i] = CopyToLocal(LookaheadArgument(i));
+    }
 
     const Label tile = e_.NewLabel();
     const Label next_tile = e_.NewLabel();
@@ -68,6 +72,10 @@ class TileGenerator {
     return key_.kernel_family().recipe == Recipe::kTileMatrix && !key_.quantized();
   }
   bool UsesSums() const { return key_.segmented || key_.epilogue.matrix_count == 0; }
+
+  Address LookaheadArgument(int index) const {
+    return KILN_ARGUMENT(lookaheads) + index * int64_t{sizeof(TileArgs::Lookahead)};
+  }
 
   Address CopyToLocal(Address source) {
     const Address local = e_.NewLocal(8);
@@ -285,11 +293,24 @@ class TileGenerator {
       e_.Prefetch(frame.b.At(panel, 0) + int64_t{line} * kCacheLineBytes, prefetch_offset_);
   }
 
+  void EmitLookahead(int index) {
+    if (key_.lookahead_lines[index] == 0) return;
+    const Gp next = prefetch_offset_;  // The widest tiles have no other register free.
+    e_.Load(next, lookaheads_[index]);
+    for (int64_t line = 0; line < key_.lookahead_lines[index]; ++line)
+      e_.Prefetch({next, line * kCacheLineBytes}, std::nullopt);
+    e_.Add(next, LookaheadArgument(index) + offsetof(TileArgs::Lookahead, turn_bytes));
+    e_.Store(lookaheads_[index], next);
+  }
+
   void EmitSteps(TileFrame& frame, DotRecipe& recipe, int steps, bool prefetches) {
     const int lines =
         prefetches ? key_.prefetch_lines * key_.prefetch_streams + key_.listed_prefetches : 0;
     for (int step = 0, line = 0; step < steps; ++step) {
       while (line * steps < (step + 1) * lines && line < lines) EmitPrefetch(frame, line++);
+      for (int i = 0; i < kMaxLookaheads && prefetches; ++i) {
+        if (i * steps / kMaxLookaheads == step) EmitLookahead(i);
+      }
       recipe.EmitStep(step, steps);
       frame.a.AfterStep();
       frame.b.AfterStep();
@@ -328,6 +349,7 @@ class TileGenerator {
   Address col_;
   Address sums_;
   Address segment_;
+  std::array<Address, kMaxLookaheads> lookaheads_;
 };
 
 #undef KILN_ARGUMENT

@@ -140,9 +140,9 @@ void X86Emitter::AddWord(Address d, Address source) {
   as_.add(At(d), x86::eax);
 }
 
-void X86Emitter::Prefetch(Address address, Gp offset) {
+void X86Emitter::Prefetch(Address address, std::optional<Gp> offset) {
   x86::Mem where = At(address);
-  asmjit_compat::SetIndex(where, gpq(offset.id));
+  if (offset) asmjit_compat::SetIndex(where, gpq(offset->id));
   as_.prefetcht0(where);
 }
 

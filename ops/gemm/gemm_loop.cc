@@ -141,6 +141,7 @@ void GemmLoop::RunChunk(Range rows, Range cols) {
                               scratch_.At<GatheredRow>(layout_.gathered_rows), first));
   }
   chunk_first_row_ = rows.begin;
+  if (schedule_.looks_ahead() && !query_only_) AimLookaheads(rows, cols);
   // Every group takes a strip while it is in cache.
   for (int64_t col = cols.begin; col < cols.end; col += strips_ * tile.cols) {
     BeginStrip(col, rows, cols);
@@ -178,6 +179,7 @@ TileKey GemmLoop::KeyOf(int64_t rows) const {
   key.decoding = TileKey::Decoding::kToScratch;
   key.prefetch_lines = 0;
   key.prefetches_output = false;
+  key.lookahead_lines = {};
   key.epilogue = {};
   return key;
 }
@@ -253,6 +255,26 @@ void GemmLoop::RunTiles(int64_t rows, int64_t tiles, int64_t first, const std::b
     if (recording_ != nullptr) recording_->Add(kernel, args_);
   }
   args_.prefetch_offset += tiles * prefetch_bytes_per_tile_;
+  for (int i = 0; i < kMaxLookaheads && lookahead_turns_ > 0; ++i)
+    args_.lookaheads[i].next += tiles * lookahead_turns_ * args_.lookaheads[i].turn_bytes;
+}
+
+// While the tiles of one chunk run, they fetch the next chunk's rows, each a share of them.
+void GemmLoop::AimLookaheads(Range rows, Range cols) {
+  const TileKey& tile = schedule_.tile;
+  lookahead_turns_ = depth_.size() / tile.unroll;
+  const int64_t turns =
+      lookahead_turns_ * CeilDiv(rows.size(), tile.rows) * CeilDiv(cols.size(), tile.cols);
+  const int64_t next_rows = std::min(rows.size(), lhs_.lines - rows.end);
+  for (int i = 0; i < kMaxLookaheads; ++i) {
+    const auto [matrix, row_bytes] = schedule_.lookaheads[i];
+    const bool is_lhs = matrix == Schedule::Lookahead::kLhs;
+    TileArgs::Lookahead& lookahead = args_.lookaheads[i] = {a_.data, 0};
+    if (next_rows == 0 || (!is_lhs && args_.matrices[matrix].row_bytes != row_bytes)) continue;
+    lookahead = {is_lhs ? a_.data + rows.size() * row_bytes
+                        : args_.matrices[matrix].data + rows.end * row_bytes,
+                 next_rows * row_bytes / turns};
+  }
 }
 
 // While the tiles of one strip run, they fetch the strip that comes next, each a share of it.

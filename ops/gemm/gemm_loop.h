@@ -50,6 +50,7 @@ class GemmLoop {
   TileKey KeyOf(int64_t rows) const;
   const TileKernel& KernelOf(int64_t rows);
   void AimPrefetch(Range strip, Range cols, int64_t rows);
+  void AimLookaheads(Range rows, Range cols);
 
   const GemmCall& call_;
   const PreparedGemm& gemm_;
@@ -75,6 +76,7 @@ class GemmLoop {
   bool strip_decoded_ = false;
   std::byte* strip_sums_ = nullptr;  // Of the chunk's first row.
   int64_t prefetch_bytes_per_tile_ = 0;
+  int64_t lookahead_turns_ = 0;  // Of one tile.
   // The microkernels that memory was too short for, by rows and strip. They stay compiled-in for
   // this task, so that whichever one suspends a sum also resumes it.
   std::bitset<2 * (kMaxTileRows + size_t{1})> delayed_kernels_;

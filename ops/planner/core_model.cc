@@ -25,12 +25,23 @@ constexpr CoreModel kZen5Model = {
     .tall_packed_rhs_share_of_l2 = 1.0 / 2,
 };
 
+// Set by timing on Ice Lake, with AVX-512 and with AVX2.
+constexpr CoreModel kIntelModel = {
+    // Memory is far away. For one row these gain 10%: the first on two threads, the second on one.
+    .waiting_tile_prefetch = 768,
+    .fetched_strip_share_of_l2 = 1.0 / 4,
+    // Worth 1% to 2% of a whole network.
+    .large_tile_unroll = 8,
+};
+
 }  // namespace
 
 const CoreModel& ModelOf(Microarchitecture core) {
   switch (core) {
     case Microarchitecture::kZen5:
       return kZen5Model;
+    case Microarchitecture::kIntel:
+      return kIntelModel;
     case Microarchitecture::kGeneric:
       break;
   }

@@ -6,6 +6,7 @@
 //
 //   Zen 3       Set by timing on Zen 3, and checked on Zen 2.
 //   Zen 2       Set by timing on Zen 2 alone.
+//   Zen 5       Likewise. So is Ice Lake, a Xeon with 48 KiB of L1 and 1.25 MiB of L2.
 //   Estimated   From instruction counts and the cores' published rates. Only their ratios matter.
 
 #include <cstdint>
@@ -47,10 +48,25 @@ struct CoreModel {
   // In bytes. A tile that mostly waits for memory prefetches just ahead of itself. Zero leaves it
   // to prefetch the next strip, as a busier tile does.
   int64_t waiting_tile_prefetch = 256;
+  // It does that anyway if a strip fits in this share of L2, and its task has this many, since the
+  // last one's prefetches are wasted.
+  double fetched_strip_share_of_l2 = 0;
+  int64_t least_fetched_strips = 8;
   // If positive, any lone tile of rows prefetches this far ahead, shared among its panels.
   int64_t lone_tile_prefetch = 0;
   // Up to two tiles of rows fetch the next strip as this many streams.
   int next_strip_streams = 2;
+
+  // With up to this many rows, weights that are larger than L1 are prefetched too. Ice Lake.
+  int64_t cold_rhs_rows = 512;
+
+  // Lookaheads. Ice Lake.
+
+  // A matrix that is larger than this share of L2 is taken to come from beyond it.
+  double distant_rows_share_of_l2 = 1.0 / 2;
+  // A chunk's rows of all such take this share, or up to twice that if they would be too few.
+  double lookahead_share_of_l2 = 1.0 / 8;
+  int64_t least_lookahead_rows = 48;
 
   // A tile prefetches an output that is larger than this share of L2, and its residual, if K is at
   // most this. Zen 5.

@@ -7,7 +7,7 @@
 //   best.
 //   4. The tasks and their regions, and a narrower tile if that evens them out (sharing_out.cc).
 //   5. The cache blocks of a region: KC, MC and NC, from the sizes of the caches.
-//   6. The microkernel's loop, its prefetching, and the order of the tiles.
+//   6. The microkernel's loop, its prefetching (prefetching.cc), and the order of the tiles.
 //
 // If the kind allows it, the transposed product is planned too, and runs if it is clearly cheaper.
 // Every number is a field of CoreModel.
@@ -15,11 +15,11 @@
 #include "kiln/ops/planner/planner.h"
 
 #include <algorithm>
-#include <span>
 
 #include "kiln/ops/planner/cost_model.h"
 #include "kiln/ops/planner/draft.h"
 #include "kiln/ops/planner/kind_policy.h"
+#include "kiln/ops/planner/prefetching.h"
 #include "kiln/ops/planner/sharing_out.h"
 
 namespace kiln {
@@ -170,57 +170,23 @@ void ChooseCacheBlocks(Draft& draft, const KindPolicy& policy) {
       draft.streams_rhs_rows
           ? draft.core.streamed_rows_at_once
           : EvenPiece(draft.k, TunedOr(tuning.depth_block, policy.DepthLimit(draft)), kRunDepth);
+  const int64_t lookahead_rows = ChooseLookaheads(draft);
+  const int64_t chunk_limit = s.looks_ahead() ? lookahead_rows : ChunkLimit(draft);
   s.chunk_rows =
-      EvenPiece(draft.task_rows, TunedOr(tuning.chunk_rows, ChunkLimit(draft)), draft.row_unit());
+      EvenPiece(draft.task_rows, TunedOr(tuning.chunk_rows, chunk_limit), draft.row_unit());
   const int64_t row_limit = s.rhs == Access::kPacking ? draft.core.packed_rhs_rows : s.chunk_rows;
   s.block_rows = EvenPiece(draft.task_rows, TunedOr(tuning.block_rows, row_limit), s.chunk_rows);
-  s.block_cols = EvenPiece(draft.task_cols, TunedOr(tuning.block_cols, policy.ColumnLimit(draft)),
-                           draft.col_unit());
-}
-
-// In bytes ahead of the tile itself. Zero if it should fetch the next strip instead.
-int64_t PrefetchDistance(const Draft& draft, int64_t tiles) {
-  const CoreModel& core = draft.core;
-  const TileKey& tile = draft.schedule.tile;
-  if (tiles == 1 && draft.tuning.prefetch_distance > 0) return draft.tuning.prefetch_distance;
-  if (tiles == 1 && core.lone_tile_prefetch > 0) return core.lone_tile_prefetch / tile.panels();
-  const bool waits =
-      draft.regime == Regime::kOneRow
-          ? tile.panels() > core.few_rows_panels
-          : draft.m == 2 && draft.family.multiplies_f32() && tile.b_stored == DType::kF32;
-  return waits ? core.waiting_tile_prefetch : 0;
-}
-
-// The tiles of a strip share the work of prefetching as many bytes as the strip has.
-void ChoosePrefetch(Draft& draft) {
-  if (draft.tuning.prefetch_distance < 0 || !draft.streams_rhs_panels()) return;
-  Schedule& s = draft.schedule;
-  const int64_t tiles = CeilDiv(std::min(draft.task_rows, s.chunk_rows), s.tile.rows);
-  s.prefetch_distance = PrefetchDistance(draft, tiles);
-  if (tiles <= 2 && s.prefetch_distance == 0)
-    s.tile.prefetch_streams = draft.core.next_strip_streams;
-  const int64_t turn_bytes = s.tile.BytesOfB(s.tile.unroll * draft.family.depth_group());
-  s.tile.prefetch_lines = CeilDiv(turn_bytes, tiles * s.tile.prefetch_streams * kCacheLineBytes);
-}
-
-// A store that misses the cache waits in a queue, but a load of the residual stalls a short tile.
-void ChooseOutputPrefetch(Draft& draft) {
-  const CoreModel& core = draft.core;
-  TileKey& tile = draft.schedule.tile;
-  const auto matrices = std::span(tile.epilogue.matrices).first(tile.epilogue.matrix_count);
-  tile.prefetches_output =
-      draft.regime == Regime::kManyRows && draft.family.multiplies_f32() &&
-      draft.k <= std::min(core.output_prefetch_depth, draft.schedule.depth_block) &&
-      4 * Real(draft.m) * Real(draft.n) > Real(draft.ShareOfL2(core.cached_output_share_of_l2)) &&
-      std::ranges::count_if(matrices, [](const MatrixShape& shape) {
-        return shape.rows_differ() && shape.columns == MatrixShape::Spacing::kAdjacent;
-      }) > 1;
+  const int64_t col_limit =
+      s.looks_ahead() ? RoundUp(draft.task_cols, draft.col_unit()) : policy.ColumnLimit(draft);
+  s.block_cols =
+      EvenPiece(draft.task_cols, TunedOr(tuning.block_cols, col_limit), draft.col_unit());
 }
 
 void ChooseOrderOfTiles(Draft& draft, const KindPolicy& policy) {
   TileKey& tile = draft.schedule.tile;
   // Prefetching, decoding and the matrix unit all work a strip at a time.
-  const bool can = tile.prefetch_lines == 0 && tile.decoding == Decoding::kEveryTile &&
+  const bool can = tile.prefetch_lines == 0 && !draft.schedule.looks_ahead() &&
+                   tile.decoding == Decoding::kEveryTile &&
                    draft.family.recipe != Recipe::kTileMatrix && draft.n >= 2 * draft.col_unit();
   tile.across =
       can && (draft.tuning.across == 0 ? policy.RunsAcross(draft) : draft.tuning.across > 0);
@@ -248,8 +214,7 @@ void Complete(Draft& draft) {
   ChooseCacheBlocks(draft, policy);
   CutBlocksForStealing(draft);
   policy.ChooseDepthLoop(draft);
-  ChoosePrefetch(draft);
-  ChooseOutputPrefetch(draft);
+  ChoosePrefetching(draft);
   ChooseOrderOfTiles(draft, policy);
 }
 

@@ -3,6 +3,7 @@
 
 // What the planner answers.
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -43,6 +44,14 @@ constexpr bool Converts(Access access) {
 //         for each strip of tile.cols (NR)                    its RHS stays in L1 or L2
 //           for each tile of up to tile.rows (MR)             inside the microkernel
 struct Schedule {
+  // A matrix whose rows each chunk prefetches for the next, if they turn out to lie end to end.
+  struct Lookahead {
+    static constexpr int kLhs = -1;
+
+    int matrix = 0;         // Or one of the epilogue's.
+    int64_t row_bytes = 0;  // Zero if there is none.
+  };
+
   bool transposed = false;  // Everything below is about the transposed product.
   Access lhs = Access::kStrided;
   Access rhs = Access::kStrided;
@@ -61,7 +70,9 @@ struct Schedule {
   bool steals = false;  // A task that has finished takes blocks from the others' regions.
   // If positive, the RHS is prefetched this many bytes ahead of its use. If not, a strip ahead.
   int64_t prefetch_distance = 0;
+  std::array<Lookahead, kMaxLookaheads> lookaheads{};
 
+  bool looks_ahead() const { return lookaheads[0].row_bytes > 0; }
   std::string Describe(const Problem& problem) const;
 };
 

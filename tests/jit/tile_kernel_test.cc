@@ -293,6 +293,10 @@ TEST(TileGeneratorNativeTest, EveryTileInTheTableFitsItsRegistersWithTheHungries
         EXPECT_THAT(GenerateTile(variant).status(), IsOk()) << variant.ToString();
       for (const TileKey& variant : WithExpandedWeights(key))
         EXPECT_THAT(GenerateTile(variant).status(), IsOk()) << variant.ToString();
+      if (!family.multiplies_f32()) continue;
+      key.prefetch_lines = 0;
+      key.lookahead_lines.fill(1);
+      EXPECT_THAT(GenerateTile(key).status(), IsOk()) << key.ToString();
     }
   }
 }

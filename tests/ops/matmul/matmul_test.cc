@@ -67,6 +67,17 @@ TEST_P(MatMulTest, BatchAxesBroadcastAsInNumPy) {
   }
 }
 
+TEST_P(MatMulTest, ChunksThatLookAheadMatchTheReference) {
+  constexpr int64_t kCols = 70, kDepth = 35;
+  const int64_t rows = HostCpu().l2_bytes / 4 / kDepth + 1;
+  const MutableView a = Random(kF32, {rows, kDepth});
+  const MutableView w = Random(kF32, {kDepth, kCols});
+  const MatMulOptions options = {.epilogue = Epilogue().Add(Random(kF32, {rows, kCols})).Relu()};
+  const MutableView c = Make(kF32, {rows, kCols});
+  ASSERT_THAT(Multiply(context_, /*prepacked=*/true, a, w, c, options), IsOk());
+  EXPECT_TRUE(Holds(c, Reference(a, w, options)));
+}
+
 TEST_P(MatMulTest, AnEmptyOutputTouchesNothing) {
   const auto null = [](DType type, Extents extents) {
     return MutableView(nullptr, Layout::Strided(type, extents, {}));

@@ -27,6 +27,7 @@ CpuFacts MadeUpCpu(Isa isa, int64_t l1_kib, int64_t l2_kib,
 CpuFacts Desktop() { return MadeUpCpu(Isa::kAvx2, 32, 512); }
 CpuFacts Server() { return MadeUpCpu(Isa::kAvx512Vnni, 48, 2048); }
 CpuFacts Zen5() { return MadeUpCpu(Isa::kAvx512Bf16, 48, 1024, Microarchitecture::kZen5); }
+CpuFacts IceLake() { return MadeUpCpu(Isa::kAvx512Vnni, 48, 1280, Microarchitecture::kIntel); }
 CpuFacts Phone() { return MadeUpCpu(Isa::kDotprod, 32, 128); }
 CpuFacts AmxServer() { return MadeUpCpu(Isa::kAmx, 48, 2048); }
 
@@ -143,6 +144,10 @@ TEST(PlannerTest, OneRowStreamsAsItsCoreLikes) {
   EXPECT_EQ(PlanOn(Server(), problem).tile.panels(), 4);
   EXPECT_LT(PlanOn(Server(), problem).prefetch_distance, PlanOn(Zen5(), problem).prefetch_distance);
   EXPECT_LT(PlanOn(Zen5(), problem).tile.panels(), 4);
+  EXPECT_EQ(PlanOn(IceLake(), problem).prefetch_distance, 0);
+  EXPECT_GT(PlanOn(IceLake(), problem).tile.prefetch_lines, 0);
+  EXPECT_GT(PlanOn(IceLake(), problem, 32).prefetch_distance, 0);
+  EXPECT_GT(PlanOn(IceLake(), PackedProblem(1, 4096, 4096)).prefetch_distance, 0);
 }
 
 TEST(PlannerTest, AnExpertsSmallMatrixIsPrefetched) {
@@ -151,10 +156,30 @@ TEST(PlannerTest, AnExpertsSmallMatrixIsPrefetched) {
     EXPECT_GT(PlanOn(cpu, problem).tile.prefetch_lines, 0);
 }
 
-TEST(PlannerTest, OnlyWeightsThatOutgrowTheCacheArePrefetched) {
+TEST(PlannerTest, AFewRowsPrefetchOnlyWeightsThatOutgrowTheCache) {
   const Problem problem = PackedProblem(8, 256, 256);
   EXPECT_EQ(PlanOn(Server(), problem).tile.prefetch_lines, 0);
   EXPECT_GT(PlanOn(Phone(), problem).tile.prefetch_lines, 0);
+}
+
+TEST(PlannerTest, ASmallImagesWeightsArePrefetchedThoughTheyWouldFitTheCache) {
+  EXPECT_GT(PlanOn(Server(), PackedProblem(196, 96, 576)).tile.prefetch_lines, 0);
+  EXPECT_EQ(PlanOn(Server(), PackedProblem(196, 64, 64)).tile.prefetch_lines, 0);
+}
+
+TEST(PlannerTest, ChunksLookAheadAtWhatIsLargeIfTheWeightsAreSmall) {
+  const auto widths = [](int64_t m, int64_t n, int64_t k) {
+    Problem problem = PackedProblem(m, n, k);
+    problem.epilogue.matrix_count = 1;
+    const Schedule s = PlanOn(IceLake(), problem);
+    EXPECT_EQ(s.tile.lookahead_lines[0] > 0, s.looks_ahead());
+    return std::array{s.lookaheads[0].row_bytes / 4, s.lookaheads[1].row_bytes / 4};
+  };
+  using Widths = std::array<int64_t, 2>;
+  EXPECT_EQ(widths(3136, 128, 256), (Widths{256, 128}));
+  EXPECT_EQ(widths(3136, 256, 32), (Widths{256, 0}));
+  EXPECT_EQ(widths(196, 128, 256), (Widths{0, 0}));
+  EXPECT_EQ(widths(3136, 1024, 256), (Widths{0, 0}));
 }
 
 TEST(PlannerTest, CacheBlocksFitEachCpusL2) {
@@ -209,8 +234,13 @@ TEST(PlannerTest, AnyTuningOnAnyCpuGivesAScheduleThatTheLoopNestCanRun) {
     return static_cast<int>(std::pow(most, static_cast<double>(random()) / 0x1p32));
   };
   const auto setting = [&](double most) { return random() % 4 == 0 ? up_to(most) - 2 : 0; };
-  const std::array cpus = {Desktop(), Server(),    Zen5(),
-                           Phone(),   AmxServer(), MadeUpCpu(Isa::kPortable, 4, 4)};
+  const std::array cpus = {Desktop(),
+                           Server(),
+                           Zen5(),
+                           IceLake(),
+                           Phone(),
+                           AmxServer(),
+                           MadeUpCpu(Isa::kPortable, 4, 4)};
   for (int i = 0; i < 3000; ++i) {
     const int64_t m = up_to(5000), n = up_to(5000), k = up_to(30000);
     const std::array problems = {PlainProblem(m, n, k), PackedProblem(m, n, k, DType::kBF16),
