@@ -6,6 +6,7 @@ flash attention. Each side's figure is its best.
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import statistics
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -182,7 +184,10 @@ def change(stock: float, kiln: float, digits: int) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
-    models = [find_model(name, arguments.layers) for name in arguments.models]
+    # A child's peak memory starts at its parent's, which making a model here would raise.
+    with ProcessPoolExecutor(1) as maker:
+        find = functools.partial(find_model, layers=arguments.layers)
+        models = list(maker.map(find, arguments.models))
     tests = [test for test in TESTS if test in arguments.tests]
     speed = [["Model", "Threads", "Depth", *(TESTS[test] for test in tests)]]
     loading = [["Model", "Loading, seconds", "Peak memory, MiB"]]
